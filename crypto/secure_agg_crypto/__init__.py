@@ -1,0 +1,1 @@
+"""Keys, boxes, rings, masks and the secure-sum protocols as state machines."""

@@ -1,0 +1,1 @@
+"""The federating executor, its strategies, and the values and channels they use."""

@@ -24,6 +24,13 @@ benchmark: $(VENV)/dev.stamp
 protos: $(VENV)/dev.stamp
 	cd crypto && $(abspath $(BIN))/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg_crypto/messages.proto
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg/_network/network.proto
+	@# federated-language ships no .proto files, so its descriptors stand in for them.
+	$(BIN)/python -c "import sys; from google.protobuf import any_pb2, descriptor_pb2 as d; \
+	  from federated_language.proto import array_pb2, computation_pb2, data_type_pb2; \
+	  files = [d.FileDescriptorProto.FromString(m.DESCRIPTOR.serialized_pb) \
+	           for m in (any_pb2, data_type_pb2, array_pb2, computation_pb2)]; \
+	  sys.stdout.buffer.write(d.FileDescriptorSet(file=files).SerializeToString())" > $(VENV)/imports.pb
+	$(BIN)/python -m grpc_tools.protoc -I. --descriptor_set_in=$(VENV)/imports.pb --python_out=. --pyi_out=. federating_strategies/serialization/executor.proto
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,61 @@
+"""Computations as bytes and files: one `Computation` message, with no header."""
+
+import os
+import secrets
+from pathlib import Path
+
+import federated_language as fl
+from federated_language.proto import computation_pb2
+
+from federating_strategies.serialization import wire
+from secure_agg_crypto.errors import InputError, InputTypeError
+
+
+def computation_from_bytes(
+    data: bytes, what: str = "the computation"
+) -> fl.framework.ConcreteComputation:
+    """Parses a serialized `Computation` without running any of it. `what` names it in errors."""
+    proto = wire.parse(computation_pb2.Computation, data, what)
+    if not proto.HasField("type") or proto.WhichOneof("computation") is None:
+        raise InputError(f"{what} lacks a type or a body: it is truncated or in another format")
+    type_spec = wire.read_type(proto.type, what)
+    if not isinstance(type_spec, fl.FunctionType):
+        raise InputTypeError(f"{what} has the type {type_spec}, which is not a function's")
+    return fl.framework.ConcreteComputation.from_proto(proto)
+
+
+def load_computation(path: str | os.PathLike[str]) -> fl.framework.ConcreteComputation:
+    """Opens a computation that `save_computation` or TensorFlow Federated wrote."""
+    try:
+        if Path(path).stat().st_size > wire.MAX_MESSAGE_BYTES:
+            raise InputError(f"{path} is larger than any computation can be (2 GiB)")
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    return computation_from_bytes(data, f"the computation in {path}")
+
+
+def save_computation(
+    computation: fl.framework.ConcreteComputation, path: str | os.PathLike[str]
+) -> None:
+    """Writes a computation. The file appears whole or not at all, and only if it would load."""
+    if isinstance(computation, fl.framework.PolymorphicComputation):
+        raise InputTypeError("declare the computation's parameter types before saving it")
+    if not isinstance(computation, fl.framework.ConcreteComputation):
+        raise InputTypeError(f"expected a computation, found {type(computation).__name__}")
+    data = wire.dump(computation.to_proto(), "the computation")
+    computation_from_bytes(data)
+    target = Path(path)
+    partial = target.parent / f".{secrets.token_hex(8)}.partial"
+    try:
+        with partial.open("xb") as file:
+            try:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,1 @@
+"""Traces, checks and runs TensorFlow computations. TensorFlow itself is imported on first use."""

@@ -1,0 +1,64 @@
+"""Converts between a sequence's elements and a dataset's graph, which is how TFF 0.87 sends one."""
+
+import itertools
+from typing import Any
+
+import federated_language as fl
+import numpy as np
+
+from federating_strategies.tensorflow import graphs, guard, sequences, tensors
+from federating_strategies.tensorflow.imported import ImportedGraph
+from federating_strategies.tensorflow.lazy import tf
+
+
+def elements_from_graph(
+    serialized_graph_def: bytes, element_type: fl.Type, *, allow_unsafe_ops: bool = False
+) -> list[Any]:
+    """Runs a dataset's graph, and lists its canonical elements.
+
+    The graph must pass the guard, and end within `sequences.MAX_ELEMENTS` elements (a million) and
+    `sequences.MAX_BYTES` bytes (4 GiB).
+    """
+    graph_def = graphs.parse(serialized_graph_def)
+    output = graphs.take_dataset_output(graph_def)
+    guard.check(graph_def, allow_unsafe_ops=allow_unsafe_ops)
+    elements: list[Any]
+    [elements] = ImportedGraph(graph_def, [], [(output, fl.SequenceType(element_type))])([])
+    return elements
+
+
+def graph_from_elements(elements: list[Any], element_type: fl.Type) -> bytes:
+    """Serializes the graph of a dataset that yields the given canonical elements."""
+    layout = sequences.Layout(element_type)
+    graph_def = tf.compat.v1.GraphDef()
+    graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
+
+    def add_dataset(op: str, types_attribute: str, inputs: list[str]) -> str:
+        node = graphs.add_node(graph_def, op, f"dataset_{len(graph_def.node)}", inputs)
+        node.attr[types_attribute].list.type.extend(s.dtype.as_datatype_enum for s in layout.specs)
+        node.attr["output_shapes"].list.shape.extend(s.shape.as_proto() for s in layout.specs)
+        return str(node.name)
+
+    def add_slices(columns: list[Any]) -> str:
+        inputs = [graphs.add_constant(graph_def, f"data_{len(graph_def.node)}", x) for x in columns]
+        return add_dataset("TensorSliceDataset", "Toutput_types", inputs)
+
+    def concatenate(parts: list[str]) -> str:
+        # A balanced tree, since TensorFlow recurses through it for each element.
+        if len(parts) == 1:
+            return parts[0]
+        halves = [concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])]
+        return add_dataset("ConcatenateDataset", "output_types", halves)
+
+    runs = itertools.groupby(map(layout.components, elements), lambda row: [x.shape for x in row])
+    parts = [add_slices([np.stack(column) for column in zip(*run, strict=True)]) for _, run in runs]
+    parts = parts or [add_slices([_no_rows(tensor_type) for tensor_type in layout.types])]
+    output = graphs.add_node(graph_def, "_Retval", "dataset", [concatenate(parts)])
+    output.attr["T"].type = tf.variant.as_datatype_enum
+    output.attr["index"].i = 0
+    return bytes(graph_def.SerializeToString(deterministic=True))
+
+
+def _no_rows(tensor_type: fl.TensorType) -> Any:
+    shape = [dim or 0 for dim in tensor_type.shape or ()]
+    return np.empty([0, *shape], tensors.array_dtype(tensor_type))

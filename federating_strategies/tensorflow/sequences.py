@@ -1,0 +1,138 @@
+"""Carries sequences into and out of a graph, in which they are datasets.
+
+A dataset's element is a flat list of components. `tf.data` orders the members of a dict by key,
+whatever the dict's own order, so a struct whose members all have names is laid out that way.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import federated_language as fl
+import numpy as np
+from numpy.typing import NDArray
+
+from federating_strategies import values
+from federating_strategies.tensorflow import tensors
+from federating_strategies.tensorflow.lazy import tf
+from secure_agg_crypto.errors import InputError
+
+MAX_ELEMENTS = 1_000_000
+MAX_BYTES = 2**32
+
+
+class Layout:
+    """The components of one element type, in the order of `tf.data`."""
+
+    def __init__(self, element_type: fl.Type) -> None:
+        self._element_type = element_type
+        leaf_types = [leaf_type for _, _, leaf_type in values.leaves(None, element_type)]
+        if not leaf_types or not all(isinstance(t, fl.TensorType) for t in leaf_types):
+            raise InputError(f"a dataset's elements must hold tensors, found {element_type}")
+        self._order = _order(element_type, itertools.count())
+        self._inverse = np.argsort(self._order).tolist()
+        self.types = [leaf_types[index] for index in self._order]
+        self.specs = tuple(tensors.spec(tensor_type) for tensor_type in self.types)
+
+    def components(self, element: Any) -> list[Any]:
+        flat = values.flatten(element)
+        return [flat[index] for index in self._order]
+
+    def element(self, components: Sequence[Any]) -> Any:
+        return values.unflatten((components[i] for i in self._inverse), self._element_type)
+
+
+def _order(type_spec: fl.Type, counter: Iterator[int]) -> list[int]:
+    if not isinstance(type_spec, fl.StructType):
+        return [next(counter)]
+    members = [(name, _order(member, counter)) for name, member in type_spec.items()]
+    if all(name for name, _ in members):
+        members.sort()
+    return [index for _, indices in members for index in indices]
+
+
+def fed_dataset(layout: Layout) -> tuple[Any, list[Any]]:
+    """Adds a dataset to the default graph. Returns its variant, and placeholders for `feeds`.
+
+    Elements may differ in shape, so each component arrives as all of its values end to end, all of
+    its dimensions end to end, and a table of where each element's part of both starts and stops.
+    """
+    placeholder = tf.compat.v1.placeholder
+    columns = [
+        (placeholder(spec.dtype, [None]), placeholder(tf.int64, [None])) for spec in layout.specs
+    ]
+    tables = [placeholder(tf.int64, [None, 4]) for _ in columns]
+
+    def cut(*rows: Any) -> tuple[Any, ...]:
+        parts = []
+        for (flat, dims), row, spec in zip(columns, rows, layout.specs, strict=True):
+            start, stop, first_dim, last_dim = tf.split(row, 4)
+            shape = tf.strided_slice(dims, first_dim, last_dim)
+            parts.append(tf.reshape(tf.strided_slice(flat, start, stop), shape))
+            parts[-1].set_shape(spec.shape)
+        return tuple(parts)
+
+    # The data is in memory already, and tuning a pipeline costs milliseconds on every call.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    options.experimental_optimization.apply_default_optimizations = False
+    dataset = tf.data.Dataset.from_tensor_slices(tuple(tables))
+    dataset = dataset.map(tf.autograph.experimental.do_not_convert(cut)).with_options(options)
+    placeholders = [p for pair, table in zip(columns, tables, strict=True) for p in (*pair, table)]
+    return tf.data.experimental.to_variant(dataset), placeholders
+
+
+def feeds(layout: Layout, elements: list[Any]) -> list[NDArray[Any]]:
+    """The values of the placeholders of `fed_dataset`."""
+    rows = [layout.components(element) for element in elements]
+    result = []
+    for index, tensor_type in enumerate(layout.types):
+        column = [row[index] for row in rows]
+        sizes = np.array([(x.size, x.ndim) for x in column], np.int64).reshape(-1, 2)
+        stops = sizes.cumsum(axis=0)
+        empty = np.empty(0, tensors.array_dtype(tensor_type))
+        result += [
+            np.concatenate([empty, *(x.ravel() for x in column)]),
+            np.array([dim for x in column for dim in x.shape], np.int64),
+            np.stack([stops - sizes, stops], axis=2).reshape(-1, 4),
+        ]
+    return result
+
+
+def add_reader(layout: Layout, variant: Any) -> tuple[Any, list[Any]]:
+    """Adds an iterator to the default graph.
+
+    Returns a tensor that starts it and gives the dataset's cardinality, and the next components.
+    """
+    structure = {
+        "output_types": [spec.dtype for spec in layout.specs],
+        "output_shapes": [spec.shape for spec in layout.specs],
+    }
+    iterator = tf.raw_ops.IteratorV2(shared_name="", container="", **structure)
+    with tf.control_dependencies([tf.raw_ops.MakeIterator(dataset=variant, iterator=iterator)]):
+        start = tf.raw_ops.DatasetCardinality(input_dataset=variant)
+    return start, tf.raw_ops.IteratorGetNext(iterator=iterator, **structure)
+
+
+def read(layout: Layout, cardinality: int, get_next: Callable[[], Sequence[Any]]) -> list[Any]:
+    """Lists the elements of a started reader."""
+    elements: list[Any] = []
+    size = 0
+    too_long = cardinality == tf.data.INFINITE_CARDINALITY or cardinality > MAX_ELEMENTS
+    while not too_long:
+        try:
+            fetched = get_next()
+        except tf.errors.OutOfRangeError:
+            return elements
+        components = [tensors.result(x, t) for x, t in zip(fetched, layout.types, strict=True)]
+        elements.append(layout.element(components))
+        size += sum(map(_size, components))
+        too_long = len(elements) > MAX_ELEMENTS or size > MAX_BYTES
+    raise InputError(
+        f"a dataset is endless, or exceeds the limit of {MAX_ELEMENTS:,} elements and "
+        f"{MAX_BYTES:,} bytes for a sequence; batch it, or shorten it with take()"
+    )
+
+
+def _size(array: NDArray[Any]) -> int:
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype == object else 0)

@@ -85,12 +85,12 @@ def _write(
             element = target.struct.element.add(name=name)
             _write(element.value, member, member_type, graphs, depth + 1)
     elif isinstance(type_spec, fl.FederatedType):
-        _check_type_depth(type_spec, depth)
+        wire.check_type_depth(type_spec, depth)
         target.federated.type.CopyFrom(type_spec.to_proto().federated)
         for member in [value] if type_spec.all_equal else value:
             _write(target.federated.value.add(), member, type_spec.member, graphs, depth + 1)
     elif isinstance(type_spec, fl.SequenceType):
-        _check_type_depth(type_spec, depth)
+        wire.check_type_depth(type_spec, depth)
         _write_sequence(target.sequence, value, type_spec.element, graphs)
     else:
         raise InputTypeError(f"a value of type {type_spec} cannot be serialized")
@@ -120,9 +120,3 @@ def element_tensor_types(element_type: fl.Type, path: str) -> list[fl.TensorType
             f"{path}: a sequence's elements must be tensors or structs of them, not {element_type}"
         )
     return found
-
-
-def _check_type_depth(type_spec: fl.Type, depth: int) -> None:
-    wire.check_depth(depth, "value")
-    for child in type_spec.children():
-        _check_type_depth(child, depth + 1)

@@ -1,0 +1,1 @@
+"""Local computations in JAX. Nothing here imports JAX until it is needed."""

@@ -1,12 +1,10 @@
 """Converts between a sequence's elements and a dataset's graph, which is how TFF 0.87 sends one."""
 
-import itertools
 from typing import Any
 
 import federated_language as fl
-import numpy as np
 
-from federating_strategies.tensorflow import graphs, guard, sequences, tensors
+from federating_strategies.tensorflow import graphs, guard, sequences
 from federating_strategies.tensorflow.imported import ImportedGraph
 from federating_strategies.tensorflow.lazy import tf
 
@@ -22,9 +20,8 @@ def elements_from_graph(
     graph_def = graphs.parse(serialized_graph_def)
     output = graphs.take_dataset_output(graph_def)
     guard.check(graph_def, allow_unsafe_ops=allow_unsafe_ops)
-    elements: list[Any]
-    [elements] = ImportedGraph(graph_def, [], [(output, fl.SequenceType(element_type))])([])
-    return elements
+    graph = ImportedGraph(graph_def, [], [(output, fl.SequenceType(element_type))])
+    return list(graph([])[0])
 
 
 def graph_from_elements(elements: list[Any], element_type: fl.Type) -> bytes:
@@ -50,15 +47,8 @@ def graph_from_elements(elements: list[Any], element_type: fl.Type) -> bytes:
         halves = [concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])]
         return add_dataset("ConcatenateDataset", "output_types", halves)
 
-    runs = itertools.groupby(map(layout.components, elements), lambda row: [x.shape for x in row])
-    parts = [add_slices([np.stack(column) for column in zip(*run, strict=True)]) for _, run in runs]
-    parts = parts or [add_slices([_no_rows(tensor_type) for tensor_type in layout.types])]
+    parts = [add_slices(columns) for columns in layout.stacks(elements)]
     output = graphs.add_node(graph_def, "_Retval", "dataset", [concatenate(parts)])
     output.attr["T"].type = tf.variant.as_datatype_enum
     output.attr["index"].i = 0
     return bytes(graph_def.SerializeToString(deterministic=True))
-
-
-def _no_rows(tensor_type: fl.TensorType) -> Any:
-    shape = [dim or 0 for dim in tensor_type.shape or ()]
-    return np.empty([0, *shape], tensors.array_dtype(tensor_type))

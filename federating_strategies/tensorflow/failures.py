@@ -33,7 +33,7 @@ def _culprit(text: str, graph_def: Any) -> str:
         ]
         if matches:
             node, nodes = max(
-                matches, key=lambda m: (len(m[0].name), len(_assertion_text(*m, text)))
+                matches, key=lambda m: (len(m[0].name), len(_assertion_text(m[0], m[1], text)))
             )
             quoted = _assertion_text(node, nodes, text)
             return f" in {node.op} (node {node.name!r})" + (f": {quoted!r}" if quoted else "")

@@ -9,6 +9,8 @@ from federating_strategies.tensorflow.lazy import tf
 from secure_agg_crypto.errors import InputError
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2", "PlaceholderWithDefault")
+# Given this name, `VarHandleOp` makes a new variable each time, which dies with its handle.
+ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 
 def parse(serialized: bytes) -> Any:

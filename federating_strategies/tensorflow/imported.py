@@ -6,7 +6,14 @@ from typing import Any
 
 import federated_language as fl
 
-from federating_strategies.tensorflow import failures, graphs, isolation, sequences, tensors
+from federating_strategies.tensorflow import (
+    failures,
+    graphs,
+    isolation,
+    reductions,
+    sequences,
+    tensors,
+)
 from federating_strategies.tensorflow.bindings import Leaves
 from federating_strategies.tensorflow.lazy import config_pb2, tf
 from secure_agg_crypto.errors import InputError
@@ -24,6 +31,7 @@ class ImportedGraph:
         self._graph = tf.Graph()
         self._run = config_pb2.CallableOptions()
         self._readers: dict[int, Any] = {}
+        reductions.replace_with_loops(graph_def)
         _localize(graph_def)
         if initializer:
             graphs.run_first(graph_def, initializer)
@@ -42,7 +50,7 @@ class ImportedGraph:
     def __call__(self, leaves: Sequence[Any]) -> list[Any]:
         if not self._results:
             return []
-        feeds = []
+        feeds: list[Any] = []
         for leaf, layout in zip(leaves, self._parameters, strict=True):
             feeds += [leaf] if layout is None else sequences.feeds(layout, leaf)
         try:
@@ -107,8 +115,10 @@ def _layout(leaf_type: fl.Type) -> sequences.Layout | None:
 @functools.cache
 def _config() -> Any:
     config = config_pb2.ConfigProto(allow_soft_placement=True)
+    config.inter_op_parallelism_threads = -1  # the caller's thread; clients have one each
     # Optimizing a round's many small graphs takes longer than running them hundreds of times.
     config.graph_options.rewrite_options.disable_meta_optimizer = True
+    config.graph_options.optimizer_options.opt_level = config_pb2.OptimizerOptions.L0
     return config
 
 

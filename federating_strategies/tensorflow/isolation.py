@@ -5,9 +5,6 @@ from typing import Any
 from federating_strategies.tensorflow import graphs, operations
 from federating_strategies.tensorflow.lazy import op_def_registry
 
-# Given this name, `VarHandleOp` makes a new variable each time, which dies with its handle.
-_ANONYMOUS = b"cd2c89b7-88b7-44c8-ad83-06c2a9158347"
-
 
 def make_reentrant(graph_def: Any) -> bool:
     """Gives each run its own variables, if that is all it takes for runs to share a session.
@@ -16,14 +13,18 @@ def make_reentrant(graph_def: Any) -> bool:
     """
     variables = [node for node in graph_def.node if node.op == "VarHandleOp"]
     names = [node.attr["shared_name"].s or node.name.encode() for node in variables]
+    names = [name for name in names if name != graphs.ANONYMOUS]
     if len(set(names)) != len(names):  # two handles to one variable
         return False
     for function_name, nodes in graphs.bodies(graph_def):
         for node in nodes:
-            if _keeps_state(node) and not (function_name is None and node.op == "VarHandleOp"):
+            if node.op != "VarHandleOp":
+                if _keeps_state(node):
+                    return False
+            elif function_name is not None and node.attr["shared_name"].s != graphs.ANONYMOUS:
                 return False
     for node in variables:
-        node.attr["shared_name"].s = _ANONYMOUS
+        node.attr["shared_name"].s = graphs.ANONYMOUS
     return True
 
 

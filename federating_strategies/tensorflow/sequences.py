@@ -34,12 +34,23 @@ class Layout:
         self.types = [leaf_types[index] for index in self._order]
         self.specs = tuple(tensors.spec(tensor_type) for tensor_type in self.types)
 
-    def components(self, element: Any) -> list[Any]:
-        flat = values.flatten(element)
-        return [flat[index] for index in self._order]
+    def stacks(self, elements: list[Any]) -> list[list[NDArray[Any]]]:
+        """Stacks the components of each stretch of elements of one shape. Gives at least one."""
+        if not elements:
+            return [[_no_rows(tensor_type) for tensor_type in self.types]]
+        rows = ([flat[index] for index in self._order] for flat in map(values.flatten, elements))
+        return [
+            [np.stack(column) for column in zip(*stretch, strict=True)]
+            for _, stretch in itertools.groupby(rows, lambda row: [x.shape for x in row])
+        ]
 
     def element(self, components: Sequence[Any]) -> Any:
         return values.unflatten((components[i] for i in self._inverse), self._element_type)
+
+
+def _no_rows(tensor_type: fl.TensorType) -> NDArray[Any]:
+    shape = [dim or 0 for dim in tensor_type.shape or ()]
+    return np.empty([0, *shape], tensors.array_dtype(tensor_type))
 
 
 def _order(type_spec: fl.Type, counter: Iterator[int]) -> list[int]:
@@ -54,45 +65,55 @@ def _order(type_spec: fl.Type, counter: Iterator[int]) -> list[int]:
 def fed_dataset(layout: Layout) -> tuple[Any, list[Any]]:
     """Adds a dataset to the default graph. Returns its variant, and placeholders for `feeds`.
 
-    Elements may differ in shape, so each component arrives as all of its values end to end, all of
-    its dimensions end to end, and a table of where each element's part of both starts and stops.
+    Elements may differ in shape. So each component arrives as its stacks' values end to end, their
+    dimensions end to end, and a table of where each stack's part of both starts and stops.
     """
     placeholder = tf.compat.v1.placeholder
-    columns = [
-        (placeholder(spec.dtype, [None]), placeholder(tf.int64, [None])) for spec in layout.specs
-    ]
-    tables = [placeholder(tf.int64, [None, 4]) for _ in columns]
+    length = placeholder(tf.int64, [])
+    flats = [placeholder(spec.dtype, [None]) for spec in layout.specs]
+    dims = [placeholder(tf.int64, [None]) for _ in layout.specs]
+    tables = [placeholder(tf.int64, [None, 4]) for _ in layout.specs]
 
-    def cut(*rows: Any) -> tuple[Any, ...]:
-        parts = []
-        for (flat, dims), row, spec in zip(columns, rows, layout.specs, strict=True):
+    @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
+    def unstack(*rows: Any) -> Any:
+        stacks = []
+        for flat, dim, row, spec in zip(flats, dims, rows, layout.specs, strict=True):
             start, stop, first_dim, last_dim = tf.split(row, 4)
-            shape = tf.strided_slice(dims, first_dim, last_dim)
-            parts.append(tf.reshape(tf.strided_slice(flat, start, stop), shape))
-            parts[-1].set_shape(spec.shape)
-        return tuple(parts)
+            shape = tf.strided_slice(dim, first_dim, last_dim)
+            stacks.append(tf.reshape(tf.strided_slice(flat, start, stop), shape))
+            stacks[-1].set_shape(tf.TensorShape([None]).concatenate(spec.shape))
+        return tf.data.Dataset.from_tensor_slices(tuple(stacks))
 
-    # The data is in memory already, and tuning a pipeline costs milliseconds on every call.
+    def two_stacks() -> Any:
+        # Batches and a shorter last one. This spares `flat_map`, which compiles on every run.
+        first, second = (unstack(*(table[row] for table in tables)) for row in range(2))
+        return first.concatenate(second)
+
+    def many_stacks() -> Any:
+        dataset = tf.data.Dataset.from_tensor_slices(tuple(tables)).flat_map(unstack)
+        return dataset.apply(tf.data.experimental.assert_cardinality(length))
+
+    dataset = tf.cond(tf.equal(tf.size(tables[0]), 2 * 4), two_stacks, many_stacks)
+    # The data is in memory already, and tuning a pipeline costs milliseconds on every run.
     options = tf.data.Options()
     options.autotune.enabled = False
     options.experimental_optimization.apply_default_optimizations = False
-    dataset = tf.data.Dataset.from_tensor_slices(tuple(tables))
-    dataset = dataset.map(tf.autograph.experimental.do_not_convert(cut)).with_options(options)
-    placeholders = [p for pair, table in zip(columns, tables, strict=True) for p in (*pair, table)]
-    return tf.data.experimental.to_variant(dataset), placeholders
+    variant = tf.data.experimental.to_variant(dataset.with_options(options))
+    placeholders = itertools.chain(*zip(flats, dims, tables, strict=True))
+    return variant, [length, *placeholders]
 
 
 def feeds(layout: Layout, elements: list[Any]) -> list[NDArray[Any]]:
     """The values of the placeholders of `fed_dataset`."""
-    rows = [layout.components(element) for element in elements]
-    result = []
-    for index, tensor_type in enumerate(layout.types):
-        column = [row[index] for row in rows]
-        sizes = np.array([(x.size, x.ndim) for x in column], np.int64).reshape(-1, 2)
+    stacks = layout.stacks(elements)
+    if len(stacks) == 1:
+        stacks.append([x[:0] for x in stacks[0]])
+    result = [np.array(len(elements), np.int64)]
+    for column in zip(*stacks, strict=True):
+        sizes = np.array([(x.size, x.ndim) for x in column], np.int64)
         stops = sizes.cumsum(axis=0)
-        empty = np.empty(0, tensors.array_dtype(tensor_type))
         result += [
-            np.concatenate([empty, *(x.ravel() for x in column)]),
+            np.concatenate([x.ravel() for x in column]),
             np.array([dim for x in column for dim in x.shape], np.int64),
             np.stack([stops - sizes, stops], axis=2).reshape(-1, 4),
         ]

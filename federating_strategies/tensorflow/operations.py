@@ -23,6 +23,7 @@ TRANSIENT = _any_of("""
     Stateful(Uniform|UniformInt|UniformFullInt|StandardNormal|StandardNormalV2)
     Stateful(TruncatedNormal|RandomBinomial)
     (Tensor|TensorSlice|SparseTensorSlice|Range|List|Reduce|GroupByReducer)Dataset
+    DummySeedGenerator ShuffleDatasetV3
     DatasetToSingleElement AnonymousIteratorV3 MakeIterator IteratorGetNext(Sync|AsOptional)?
     AnonymousHashTable AnonymousMutable(HashTable|HashTableOfTensors|DenseHashTable)
     LookupTable(Find|Insert|Remove|Import|Export|Size)V2 InitializeTable(V2|FromDataset)
@@ -34,10 +35,12 @@ LASTING = _any_of("""
     Mutable(HashTable|HashTableOfTensors|DenseHashTable)(V2)?
     Iterator(V2)? OneShotIterator AnonymousIterator(V2)? Iterator(To|From)StringHandle(V2)?
     Anonymous(SeedGenerator|RandomSeedGenerator|MemoryCache)
-    Dummy(SeedGenerator|MemoryCache|IterationCounter)
+    Dummy(MemoryCache|IterationCounter)
     Delete(Iterator|SeedGenerator|RandomSeedGenerator|MemoryCache)
-    ShuffleDatasetV[23] ShuffleAndRepeatDatasetV2 GlobalShuffleDataset RandomDataset(V2)?
+    ShuffleDatasetV2 ShuffleAndRepeatDatasetV2 GlobalShuffleDataset RandomDataset(V2)?
     GeneratorDataset CacheDataset(V2)? TensorArray\\w* Stack(Push|Pop|Close)?V2
+    (FIFO|PaddingFIFO|Priority|RandomShuffle)QueueV2
+    Queue(Enqueue|EnqueueMany|Dequeue|DequeueMany|DequeueUpTo|Size|Close|IsClosed)V2
     MutexV2 MutexLock ConsumeMutexLock (Learned|ThreadUnsafe)UnigramCandidateSampler
     Add(Many)?SparseToTensorsMap TakeManySparseFromTensorsMap
 """)
@@ -56,7 +59,7 @@ TEXT = _any_of("""
     ExtractGlimpse(V2)? ImageProjectiveTransformV[23] ScaleAndTranslate(Grad)?
     PartitionedCall CompositeTensorVariant(From|To)Components
     InitializeTable LookupTable(Find|Insert|Import|Export|Size)
-    (Options|Model|Optimize|Finalize)Dataset OptimizeDatasetV2 DatasetCardinality
+    (Options|Model|Optimize|Finalize|Rewrite)Dataset OptimizeDatasetV2 DatasetCardinality
     Parallel(Map|Batch|Filter|Interleave)Dataset(V[234])? LegacyParallelInterleaveDatasetV2
 """)
 """Stateless operations that take strings, and never treat one as a path, an address or code."""

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint benchmark protos
+.PHONY: demo test lint benchmark protos check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,23 @@ protos: $(VENV)/dev.stamp
 	           for m in (any_pb2, data_type_pb2, array_pb2, computation_pb2)]; \
 	  sys.stdout.buffer.write(d.FileDescriptorSet(file=files).SerializeToString())" > $(VENV)/imports.pb
 	$(BIN)/python -m grpc_tools.protoc -I. --descriptor_set_in=$(VENV)/imports.pb --python_out=. --pyi_out=. federating_strategies/serialization/executor.proto
+
+# TFF 0.87 needs Python 3.11, and pins a jaxlib that can no longer be installed.
+TFF_PYTHON ?= python3.11
+TFF := .peers/tff
+
+check-tff: $(VENV)/dev.stamp $(TFF)/installed.stamp
+	PYTHONPATH=examples $(TFF)/bin/python tests/service_tests/check_tff.py $(BIN)/secure-agg \
+	  > $(TFF)/check.log 2>&1 || { tail -n 40 $(TFF)/check.log; exit 1; }
+	grep '^check-tff' $(TFF)/check.log
+
+$(TFF)/installed.stamp:
+	$(TFF_PYTHON) -m venv $(TFF)
+	$(TFF)/bin/python -m pip install --quiet uv
+	printf 'jax==0.4.18\njaxlib==0.4.18\n' > $(TFF)/overrides.txt
+	$(TFF)/bin/uv pip install --quiet --python $(TFF)/bin/python --override $(TFF)/overrides.txt \
+	  tensorflow-federated==0.87.0 setuptools
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

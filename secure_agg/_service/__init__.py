@@ -1,0 +1,1 @@
+"""The executor service, over TFF's `ExecutorGroup` gRPC protocol, and its client."""

@@ -1,0 +1,87 @@
+"""Paillier: clients encrypt for the server, and the aggregator releases only the product."""
+
+import dataclasses
+import functools
+from typing import ClassVar
+
+from secure_agg_crypto import boxes
+from secure_agg_crypto.aggregated.protocol import AggregatedProtocol
+from secure_agg_crypto.aggregated.scheme import Scheme
+from secure_agg_crypto.aggregated.slots import Slots
+from secure_agg_crypto.context import Context
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.paillier_keys import MAX_BITS, MIN_BITS, PaillierPublicKey, PaillierSecretKey
+from secure_agg_crypto.protocol import whole
+from secure_agg_crypto.rings import Vector
+
+# A server's key lives as long as its process, so that clients build its table once.
+_server_key = functools.cache(PaillierSecretKey.generate)
+
+
+@dataclasses.dataclass(frozen=True)
+class Paillier(AggregatedProtocol):
+    """Additively homomorphic encryption. The server and aggregator must not collude.
+
+    Args:
+        key_bits: The length of the modulus, a multiple of 16 from 2048 to 8192.
+        min_clients: The fewest inputs that a released sum may hold.
+    """
+
+    name: ClassVar[str] = "paillier"
+    uploads_masked_vector: ClassVar[bool] = False
+    key_bits: int = 3072
+    min_clients: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "key_bits", whole("key_bits", self.key_bits, MIN_BITS, MAX_BITS))
+        if self.key_bits % 16:
+            raise InputError(f"key_bits must be a multiple of 16, found {self.key_bits}")
+
+    def max_payload(self, context: Context) -> int:
+        slots = Slots(context.layout, context.clients, self.key_bits)
+        return slots.count * (self.key_bits // 4) + boxes.OVERHEAD
+
+    def _scheme(self, context: Context, public_key: bytes | None) -> Scheme:
+        if public_key is None:
+            secret = _server_key(self.key_bits)
+            return _PaillierScheme(context, secret.public, secret)
+        return _PaillierScheme(context, PaillierPublicKey.from_bytes(public_key, self.key_bits))
+
+
+class _PaillierScheme(Scheme):
+    def __init__(
+        self, context: Context, key: PaillierPublicKey, secret: PaillierSecretKey | None = None
+    ) -> None:
+        super().__init__(context, key.to_bytes())
+        self._key = key
+        self._secret = secret
+        # Sized for the whole roster, and the aggregator takes one box from each member at most.
+        self._slots = Slots(self.layout, context.clients, key.n.bit_length())
+        self._product: list[int] = []
+        self.open_size = 0
+        self.secret_size = self._slots.count * key.ciphertext_bytes
+
+    def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
+        return b"", self._key.write(self._key.encrypt(self._slots.pack(vector)))
+
+    def absorb(self, client: int, secret: bytes) -> None:
+        ciphertexts = self._key.read(secret)
+        self._product = self._key.add(self._product, ciphertexts) if self._product else ciphertexts
+
+    def combined(self) -> Buffer:
+        blinds = self._slots.blinding()
+        encrypted = self._key.encrypt(list(blinds.values()))
+        blinded = self._key.add([self._product[position] for position in blinds], encrypted)
+        for position, ciphertext in zip(blinds, blinded, strict=True):
+            self._product[position] = ciphertext
+        return self._key.write(self._product)
+
+    def recover(self, open_sum: Vector, combined: Buffer) -> Vector:
+        if self._secret is None:
+            raise InputError("only the server holds the key that decrypts")
+        if len(combined) != self.secret_size:
+            raise ProtocolError(f"expected a product of {self.secret_size} bytes")
+        self._slots.unpack(self._secret.decrypt(self._key.read(bytes(combined))), open_sum)
+        return open_sum

@@ -1,0 +1,33 @@
+"""Builds the three roles of an aggregator protocol from its scheme."""
+
+import abc
+import dataclasses
+import functools
+from typing import ClassVar
+
+from secure_agg_crypto.aggregated.aggregator import AggregatorRole
+from secure_agg_crypto.aggregated.client import SubmittingClient
+from secure_agg_crypto.aggregated.scheme import Scheme
+from secure_agg_crypto.aggregated.server import ForwardingServer
+from secure_agg_crypto.context import Context
+from secure_agg_crypto.key_store import Keyring
+from secure_agg_crypto.protocol import Ledger, Load, Protocol
+
+
+@dataclasses.dataclass(frozen=True)
+class AggregatedProtocol(Protocol):
+    uses_aggregator: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def _scheme(self, context: Context, public_key: bytes | None) -> Scheme:
+        """The scheme for the key that the server sent, or for None the server's own."""
+
+    def client(self, context: Context, keys: Keyring, load: Load) -> SubmittingClient:
+        return SubmittingClient(context, keys, load, functools.partial(self._scheme, context))
+
+    def server(self, context: Context, keys: Keyring) -> ForwardingServer:
+        return ForwardingServer(context, self._scheme(context, None), self.min_clients)
+
+    def aggregator(self, context: Context, keys: Keyring, ledger: Ledger) -> AggregatorRole:
+        scheme = functools.partial(self._scheme, context)
+        return AggregatorRole(context, keys, ledger, scheme, self.min_clients)

@@ -1,0 +1,65 @@
+"""Two servers: one gets the masked input, the other the seed of the mask."""
+
+import dataclasses
+import os
+from typing import ClassVar
+
+from secure_agg_crypto import boxes, masks, packing, rings
+from secure_agg_crypto.aggregated.protocol import AggregatedProtocol
+from secure_agg_crypto.aggregated.scheme import Scheme
+from secure_agg_crypto.context import Context
+from secure_agg_crypto.derivation import Label, derive
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.rings import Vector
+
+_SEED_BYTES = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class TwoServer(AggregatedProtocol):
+    """Clients speak once and any number may drop. The server and aggregator must not collude.
+
+    Args:
+        min_clients: The fewest inputs that a released sum may hold.
+    """
+
+    name: ClassVar[str] = "two-server"
+    min_clients: int = 3
+
+    def max_payload(self, context: Context) -> int:
+        return packing.packed_size(context.layout) + boxes.OVERHEAD + _SEED_BYTES
+
+    def _scheme(self, context: Context, public_key: bytes | None) -> Scheme:
+        if public_key:
+            raise ProtocolError("the two-server protocol takes no public key")
+        return _SeedScheme(context)
+
+
+class _SeedScheme(Scheme):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, b"")
+        self.open_size = packing.packed_size(self.layout)
+        self.secret_size = _SEED_BYTES
+        self._masks: list[bytes] = []
+
+    def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
+        seed = os.urandom(_SEED_BYTES)
+        masks.apply_masks(self.layout, vector, [self._mask(client, seed)])
+        return packing.pack(self.layout, vector), seed
+
+    def absorb(self, client: int, secret: bytes) -> None:
+        self._masks.append(self._mask(client, secret))
+
+    def combined(self) -> Buffer:
+        total = rings.zeros(self.layout)
+        masks.apply_masks(self.layout, total, self._masks)
+        return packing.pack(self.layout, total)
+
+    def recover(self, open_sum: Vector, combined: Buffer) -> Vector:
+        packing.check(self.layout, combined)
+        packing.accumulate(self.layout, open_sum, combined, subtract=True)
+        return open_sum
+
+    def _mask(self, client: int, seed: bytes) -> bytes:
+        return derive(seed, Label.SERVER_MASK, self.box_context, client)

@@ -1,0 +1,64 @@
+"""AES-256 in counter mode, by whichever route is faster on this processor.
+
+GCM over zeros equals CTR from counter 2, and some OpenSSL builds have wider code for it. The two
+routes give the same bytes, so parties on different hardware agree.
+"""
+
+import functools
+import time
+from collections.abc import Callable
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from numpy.typing import NDArray
+
+BLOCK_BYTES = 1 << 18
+SLACK = 16  # Both routes want this much room after the stream.
+Fill = Callable[[bytes, int, memoryview], None]
+"""`fill(nonce, size, out)` writes `size` bytes of the stream for a 12-byte nonce to `out`."""
+
+_ZEROS = memoryview(np.zeros(BLOCK_BYTES, np.uint8).tobytes())
+_FIRST_COUNTER = (2).to_bytes(4, "big")
+_START = modes.CTR(bytes(16))
+
+
+def scratch() -> NDArray[np.uint8]:
+    """A buffer for one block, aligned to a cache line."""
+    raw = np.empty(BLOCK_BYTES + SLACK + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :]
+
+
+def through_ctr(key: bytes) -> Fill:
+    cipher = Cipher(algorithms.AES256(key), _START).encryptor()
+
+    def fill(nonce: bytes, size: int, out: memoryview) -> None:
+        cipher.reset_nonce(nonce + _FIRST_COUNTER)
+        cipher.update_into(_ZEROS[:size], out)
+
+    return fill
+
+
+def through_gcm(key: bytes) -> Fill:
+    cipher = AESGCM(key)
+
+    def fill(nonce: bytes, size: int, out: memoryview) -> None:
+        cipher.encrypt_into(nonce, _ZEROS[:size], None, out[: size + SLACK])
+
+    return fill
+
+
+@functools.cache
+def fastest() -> Callable[[bytes], Fill]:
+    """Times both routes once, for about a millisecond."""
+    out = scratch().data
+
+    def seconds(route: Callable[[bytes], Fill]) -> float:
+        fill, times = route(bytes(32)), []
+        for _ in range(8):
+            start = time.perf_counter()
+            fill(bytes(12), BLOCK_BYTES, out)
+            times.append(time.perf_counter() - start)
+        return min(times)
+
+    return min(through_ctr, through_gcm, key=seconds)

@@ -1,0 +1,48 @@
+"""Spreads work that releases the interpreter lock over the cores."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
+_state = threading.local()
+
+
+def cores() -> int:
+    """The cores free for the caller: one inside `for_each`, whose threads hold the rest."""
+    if getattr(_state, "busy", False):
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def for_each(function: Callable[[T], None], items: Iterable[T], threads: int) -> None:
+    """Calls `function` on each item. After a failure no more start, and the earliest is raised."""
+    threads = min(threads, cores())
+    if threads <= 1:
+        for item in items:
+            function(item)
+        return
+    pending = iter(list(enumerate(items)))
+    failures: dict[int, BaseException] = {}
+
+    def work() -> None:
+        _state.busy = True
+        position = -1
+        try:
+            while not failures and (entry := next(pending, None)) is not None:
+                position = entry[0]
+                function(entry[1])
+        except BaseException as error:
+            failures[position] = error
+        finally:
+            _state.busy = False
+
+    helpers = [threading.Thread(target=work, daemon=True) for _ in range(threads - 1)]
+    for helper in helpers:
+        helper.start()
+    work()
+    for helper in helpers:
+        helper.join()
+    if failures:
+        raise failures[min(failures)]

@@ -1,0 +1,108 @@
+"""Integers modulo `q` in the narrowest NumPy lanes that hold them.
+
+Lanes of a power-of-two ring wrap by themselves, so their bits above the ring's may hold anything
+until `reduce`. A ring above 64 bits has two lanes a value, low then high, on a last axis.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secure_agg_crypto.errors import InputError
+
+MAX_BITS = 128
+MAX_ODD_MODULUS = 2**63
+Lanes = NDArray[Any]
+_LOW = 2**64 - 1
+
+
+@dataclass(frozen=True)
+class Ring:
+    modulus: int
+
+    def __post_init__(self) -> None:
+        if not 2 <= self.modulus <= (2**MAX_BITS if self.binary else MAX_ODD_MODULUS):
+            raise InputError(
+                f"a ring of {self.bits} bits is out of range: the modulus is from 2 to 2**63, or "
+                f"a power of two up to 2**{MAX_BITS}; tighten the bounds"
+            )
+
+    @cached_property
+    def bits(self) -> int:
+        return (self.modulus - 1).bit_length()
+
+    @cached_property
+    def binary(self) -> bool:
+        """Whether the modulus is a power of two."""
+        return self.modulus & (self.modulus - 1) == 0
+
+    @cached_property
+    def wide(self) -> bool:
+        return self.bits > 64
+
+    @cached_property
+    def lane(self) -> np.dtype[Any]:
+        needed = self.bits if self.binary else self.bits + 1  # Room to add before reducing.
+        return np.dtype(f"<u{next((size for size in (1, 2, 4) if needed <= 8 * size), 8)}")
+
+    @property
+    def value_bytes(self) -> int:
+        return 16 if self.wide else self.lane.itemsize
+
+    def zeros(self, length: int) -> Lanes:
+        return np.zeros((length, 2) if self.wide else length, self.lane)
+
+    def view(self, raw: NDArray[np.uint8]) -> Lanes:
+        return raw.view(self.lane).reshape(-1, 2) if self.wide else raw.view(self.lane)
+
+    def add(self, total: Lanes, other: Lanes) -> None:
+        total += other
+        if self.wide:
+            total[:, 1] += total[:, 0] < other[:, 0]
+        elif not self.binary:
+            np.minimum(total, total - self.lane.type(self.modulus), out=total)
+
+    def subtract(self, total: Lanes, other: Lanes) -> None:
+        if self.wide:
+            total[:, 1] -= total[:, 0] < other[:, 0]
+        total -= other
+        if not self.binary:
+            np.minimum(total, total + self.lane.type(self.modulus), out=total)
+
+    def reduce(self, lanes: Lanes) -> None:
+        if self.wide:
+            lanes[:, 1] &= np.uint64((self.modulus - 1) >> 64)
+        elif self.binary:
+            lanes &= self.lane.type(self.modulus - 1)
+
+    def from_ints(self, numbers: Iterable[int]) -> Lanes:
+        reduced = [int(number) % self.modulus for number in numbers]
+        if self.wide:
+            return np.array([(n & _LOW, n >> 64) for n in reduced], self.lane).reshape(-1, 2)
+        return np.array(reduced, self.lane)
+
+    def to_ints(self, lanes: Lanes) -> list[int]:
+        if self.wide:
+            return [(low | high << 64) % self.modulus for low, high in lanes.tolist()]
+        return [number % self.modulus for number in lanes.tolist()]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A run of values in one ring. No client puts in more than `largest`."""
+
+    ring: Ring
+    length: int
+    largest: int
+
+
+Layout = tuple[Segment, ...]
+Vector = list[Lanes]
+
+
+def zeros(layout: Layout) -> Vector:
+    return [segment.ring.zeros(segment.length) for segment in layout]

@@ -1,0 +1,64 @@
+"""Reads the small TOML files that hold keys and rosters. Errors give a line, never its content."""
+
+import codecs
+import os
+import re
+import tomllib
+from collections.abc import Collection
+from typing import Any
+
+from secure_agg_crypto.errors import InputError
+
+StrPath = str | os.PathLike[str]
+MAX_FILE_BYTES = 32 * 2**20
+
+
+def read_text(path: StrPath) -> str:
+    """Decodes a file as editors save it: UTF-8 or UTF-16, with any line ends."""
+    try:
+        with open(path, "rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES} bytes")
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+    else:
+        return re.sub(r"\r+\n?", "\n", text)
+    raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8")
+
+
+def parse(text: str, path: StrPath, kind: str, version: int) -> dict[str, Any]:
+    """Parses a file of one of our formats, and returns its fields but `format` and `version`."""
+    try:
+        table = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = re.search(r"line \d+", str(error))
+        raise InputError(f"{path}, {line[0] if line else 'at its end'}: not valid TOML") from None
+    found = table.pop("format", None)
+    if found != kind:
+        ours = isinstance(found, str) and re.fullmatch("secure-agg-[a-z-]{1,20}", found)
+        raise InputError(f"{path} is not a {kind} file" + (f", but a {found} file" if ours else ""))
+    found = table.pop("version", None)
+    if type(found) is not int or found != version:
+        raise InputError(f"{path} is not of format version {version}; upgrade secure-agg")
+    return table
+
+
+def check_fields(
+    table: object, where: str, required: Collection[str], optional: Collection[str] = ()
+) -> dict[str, Any]:
+    """Refuses missing and unknown fields, so that a misspelt one is not passed over."""
+    if not isinstance(table, dict):
+        raise InputError(f"{where}: expected a table")
+    known = [*required, *optional]
+    if unknown := [field for field in table if field not in known]:
+        name = f" {unknown[0]!r}" if len(unknown[0]) < 20 else ""
+        raise InputError(f"{where}: unknown field{name}; the fields are {', '.join(known)}")
+    if missing := [field for field in required if field not in table]:
+        raise InputError(f"{where}: the field {missing[0]!r} is missing")
+    return table

@@ -5,7 +5,7 @@
 | tensor | `np.ndarray` of the type's dtype (0-d for a scalar; `bytes` objects for strings) |
 | struct | `tuple`, in the type's order; names live in the type |
 | sequence | `list` of elements |
-| federated | the member if all-equal, else a `list` of members |
+| federated | the member if all-equal, else a `list` of members (None for a dropped client) |
 
 Canonical values are shared freely, so nothing writes to one.
 """
@@ -54,7 +54,7 @@ def to_python(value: Any, type_spec: fl.Type) -> Any:
     if isinstance(type_spec, fl.FederatedType):
         if type_spec.all_equal:
             return to_python(value, type_spec.member)
-        return [to_python(member, type_spec.member) for member in value]
+        return [None if x is None else to_python(x, type_spec.member) for x in value]
     return value
 
 

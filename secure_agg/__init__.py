@@ -1,5 +1,89 @@
-"""Secure aggregation for federated computations and plain arrays."""
+"""Secure aggregation for federated computations and plain arrays.
 
+The code has had no outside audit.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from federating_strategies.channels import BoxChannel, Channel, ChannelGrid, PlaintextChannel
+from federating_strategies.executor import FederatingExecutor
+from federating_strategies.jax.tracing import jax_computation
+from federating_strategies.rounds.report import Report
+from federating_strategies.serialization import (
+    deserialize_value,
+    load_computation,
+    save_computation,
+    serialize_value,
+)
+from federating_strategies.strategy import FederatingStrategy
+from federating_strategies.tensorflow.tracing import tf_computation
+from secure_agg import _operators
+from secure_agg._arrays import Result, secure_mean, secure_sum
+from secure_agg._contexts import (
+    SecureAggregationStrategy,
+    async_context,
+    context,
+    executor_factory,
+    set_default_context,
+)
+from secure_agg._intrinsics import federated_secure_mean, federated_secure_modular_sum
+from secure_agg._ray.backend import Ray
+from secure_agg_crypto.aggregated.paillier import Paillier
+from secure_agg_crypto.aggregated.two_server import TwoServer
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
+from secure_agg_crypto.pairwise.protocol import Pairwise
 
-__all__ = ["InputError", "ProtocolError", "SecureAggError", "TooFewClientsError"]
+if TYPE_CHECKING:
+    from secure_agg._service.remote import RemoteExecutor
+
+__all__ = [
+    "BoxChannel",
+    "Channel",
+    "ChannelGrid",
+    "FederatingExecutor",
+    "FederatingStrategy",
+    "InputError",
+    "Paillier",
+    "Pairwise",
+    "PlaintextChannel",
+    "ProtocolError",
+    "Ray",
+    "RemoteExecutor",
+    "Report",
+    "Result",
+    "SecureAggError",
+    "SecureAggregationStrategy",
+    "TooFewClientsError",
+    "TwoServer",
+    "async_context",
+    "context",
+    "deserialize_value",
+    "executor_factory",
+    "federated_secure_mean",
+    "federated_secure_modular_sum",
+    "jax_computation",
+    "load_computation",
+    "save_computation",
+    "secure_mean",
+    "secure_sum",
+    "serialize_value",
+    "set_default_context",
+    "tf_computation",
+]
+
+_NEED_GRPC = {"RemoteExecutor": "_service.remote"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _NEED_GRPC:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_NEED_GRPC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+_operators.install()

@@ -1,0 +1,82 @@
+"""Parses computations once, and runs their compiled parts in TensorFlow or JAX."""
+
+import hashlib
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import federated_language as fl
+
+from secure_agg_crypto.errors import InputError
+
+_CACHED_COMPUTATIONS = 32
+_parsed: OrderedDict[bytes, "Parsed"] = OrderedDict()
+_loaded: dict[tuple[int, bool], Callable[[Any], Any]] = {}
+_lock = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Parsed:
+    block: fl.framework.ComputationBuildingBlock
+    compiled: list[fl.framework.CompiledComputation]
+    digest: bytes
+
+    def check(self, allow_unsafe_ops: bool) -> None:
+        """Refuses a forbidden graph before any part of the computation has run."""
+        for block in self.compiled:
+            runner(block, allow_unsafe_ops)
+
+
+def canonical_bytes(computation: Any) -> bytes:
+    """The bytes whose SHA-256 is a computation's digest."""
+    proto = computation.to_proto() if hasattr(computation, "to_proto") else computation
+    if getattr(getattr(proto, "DESCRIPTOR", None), "name", None) != "Computation":
+        raise InputError(f"expected a computation with a type, found {type(computation).__name__}")
+    return bytes(proto.SerializeToString(deterministic=True))
+
+
+def parse(computation: Any) -> Parsed:
+    """Takes a computation, a building block or a `Computation` message."""
+    digest = hashlib.sha256(canonical_bytes(computation)).digest()
+    with _lock:
+        if digest not in _parsed:
+            _parsed[digest] = _parse(computation, digest)
+            if len(_parsed) > _CACHED_COMPUTATIONS:
+                _parsed.popitem(last=False)
+        _parsed.move_to_end(digest)
+        return _parsed[digest]
+
+
+def runner(block: fl.framework.CompiledComputation, allow_unsafe_ops: bool) -> Callable[[Any], Any]:
+    """The function that runs a compiled block on a canonical value."""
+    key = id(block), allow_unsafe_ops  # Comparing blocks would compare whole graphs.
+    if key not in _loaded:
+        proto = block.to_proto()
+        if proto.HasField("tensorflow"):
+            from federating_strategies.tensorflow.executor import load
+        elif proto.HasField("xla"):
+            from federating_strategies.jax.executor import load
+        else:
+            raise InputError("a compiled computation is neither TensorFlow's nor JAX's")
+        _loaded[key] = load(proto, allow_unsafe_ops=allow_unsafe_ops)
+        weakref.finalize(block, _loaded.pop, key, None)
+    return _loaded[key]
+
+
+def _parse(computation: Any, digest: bytes) -> Parsed:
+    proto = computation.to_proto() if hasattr(computation, "to_proto") else computation
+    compiled = []
+
+    def visit(block: fl.framework.ComputationBuildingBlock) -> None:
+        if isinstance(block, fl.framework.CompiledComputation):
+            compiled.append(block)
+
+    try:
+        root = fl.framework.ComputationBuildingBlock.from_proto(proto)
+        fl.framework.visit_postorder(root, visit)
+    except (TypeError, ValueError, LookupError, NotImplementedError, RecursionError) as error:
+        raise InputError(f"the computation is not well formed: {str(error)[:300]}") from None
+    return Parsed(root, compiled, digest)

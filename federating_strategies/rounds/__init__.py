@@ -1,0 +1,1 @@
+"""Protocol runs: encoding tensors, carrying messages, and reporting. Knows no computations."""

@@ -1,0 +1,114 @@
+"""What each federated intrinsic adds to the graph."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import federated_language as fl
+import numpy as np
+
+from federating_strategies import arithmetic, values
+from federating_strategies.staged.nodes import Kind, Node, broadcast, local
+from federating_strategies.staged.sums import SECURE_INTRINSICS, SecureSum
+from federating_strategies.strategy import Call
+from secure_agg_crypto.errors import InputError
+
+Gathered = dict[int, Any]
+CLIENT_RESULT = "a client-placed result"
+
+
+def build(uri: str, argument: Any, signature: fl.FunctionType, call: Call) -> Node:
+    result = signature.result
+    if not isinstance(result, fl.FederatedType):
+        raise InputError(f"the intrinsic {uri} is not supported")
+    member = result.member
+    here = functools.partial(local, result.placement is fl.CLIENTS, member)
+
+    def fold(function: Callable[..., Any], *operands: Node) -> Node:
+        gathered = [Node(Kind.PLAIN, False, node.type, (node,), label=uri) for node in operands]
+        return here(lambda *dicts: function(*(list(d.values()) for d in dicts)), *gathered)
+
+    match uri.removeprefix("federated_"):
+        case "value_at_clients" | "value_at_server":
+            return here(lambda: argument)
+        case "eval_at_clients" | "eval_at_server":
+            return here(functools.partial(call, argument, None))
+        case "map" | "map_all_equal" | "apply":
+            return here(functools.partial(call, argument[0]), argument[1])
+        case "zip_at_clients" | "zip_at_server":
+            parameter = signature.parameter
+            return here(lambda *flat: values.unflatten(flat, parameter), *values.flatten(argument))
+        case "broadcast":
+            return broadcast(argument)
+        case "sum":
+            return fold(lambda members: arithmetic.total(members, member), argument)
+        case "mean":
+            return fold(lambda xs: arithmetic.mean(xs, [1] * len(xs), member), argument)
+        case "weighted_mean":
+            return fold(lambda xs, weights: arithmetic.mean(xs, weights, member), *argument)
+        case "min":
+            return fold(functools.partial(arithmetic.extreme, np.minimum), argument)
+        case "max":
+            return fold(functools.partial(arithmetic.extreme, np.maximum), argument)
+        case "aggregate":
+            return fold(functools.partial(_aggregate, call, *argument[1:]), argument[0])
+        case "select":
+            keys, max_key, source, function = argument
+            asked = Node(Kind.GATHER, False, keys.type, (keys,), label=f"the keys of {uri}")
+            select = functools.partial(_select, functools.partial(call, function))
+            chosen = local(False, member, select, asked, max_key, source)
+            return Node(Kind.SCATTER, True, member, (chosen,))
+        case "secure_select":
+            raise InputError(
+                f"{uri} is not supported: no protocol here hides the keys from the server; use "
+                "federated_select if they may be seen"
+            )
+    if uri not in SECURE_INTRINSICS:
+        raise InputError(f"the intrinsic {uri} is not supported")
+    operand, setting = argument
+    secure = SecureSum(uri, SECURE_INTRINSICS[uri], setting, signature.parameter[0].member)
+    shapes = _agreed_shapes(operand, secure)
+    return Node(Kind.SECURE, False, member, (operand, *shapes), secure, uri)
+
+
+def _aggregate(
+    call: Call, zero: Any, accumulate: Any, merge: Any, report: Any, members: list[Any]
+) -> Any:
+    # One server folds every member, so there is never a second partial result to merge.
+    return call(report, functools.reduce(lambda a, x: call(accumulate, (a, x)), members, zero))
+
+
+def _select(function: Callable[[Any], Any], keys: Gathered, max_key: Any, source: Any) -> Gathered:
+    slices = functools.cache(lambda key: function((source, np.asarray(key, np.int32))))
+    for client, asked in keys.items():
+        if asked.size and not 0 <= asked.min() <= asked.max() <= max_key:
+            raise InputError(f"client {client}: a select key is outside [0, max_key]")
+    return {client: [slices(key) for key in asked.tolist()] for client, asked in keys.items()}
+
+
+def _agreed_shapes(operand: Node, secure: SecureSum) -> list[Node]:
+    """Where a type leaves sizes open, the clients must tell the server theirs first."""
+    leaves = values.leaves(None, secure.operand)
+    if all(fl.array_shape_is_fully_defined(leaf_type.shape) for _, _, leaf_type in leaves):
+        return []
+    described = fl.StructType([fl.TensorType(np.int64, [None])] * len(leaves))
+
+    def shapes_of(value: Any) -> Any:
+        return tuple(np.array(array.shape, np.int64) for array in values.flatten(value))
+
+    def agree(gathered: Gathered) -> Any:
+        if not gathered:
+            raise InputError(f"{secure.uri} needs clients")
+        first = next(iter(gathered.values()))
+        for client, shapes in gathered.items():
+            for (path, _, _), expected, found in zip(leaves, first, shapes, strict=True):
+                if not np.array_equal(expected, found):
+                    raise InputError(
+                        f"client {client}, {secure.uri}'s {path}: expected the shape "
+                        f"{expected.tolist()}, found {found.tolist()}"
+                    )
+        return first
+
+    own = local(True, described, shapes_of, operand)
+    gathered = Node(Kind.GATHER, False, described, (own,), label=f"the shapes of {secure.uri}")
+    return [broadcast(local(False, described, agree, gathered))]

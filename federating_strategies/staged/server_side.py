@@ -1,0 +1,76 @@
+"""The server's part in a plan."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from federating_strategies import serialization
+from federating_strategies.rounds.codec import Decoded
+from federating_strategies.rounds.cohort import Cohort, Step
+from federating_strategies.rounds.report import Report
+from federating_strategies.staged.nodes import Kind, Node, postorder
+from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
+from federating_strategies.staged.sums import StageEncoding
+from secure_agg_crypto.packing import Buffer
+
+
+class ServerProgram:
+    def __init__(self, plan: Plan, cohort: Cohort) -> None:
+        self._plan = plan
+        self._cohort = cohort
+        self._values: dict[Node, Any] = {}
+        self._decoded: list[Decoded] = []
+
+    def run(self) -> tuple[list[Any], Report]:
+        """Returns the values of the plan's outputs."""
+        for index, step in enumerate(self._plan.steps):
+            self._run_step(index, step)
+        outputs = self._evaluate(self._plan.outputs)
+        error_bound = max((part.error_bound for part in self._decoded), default=0.0)
+        return outputs, self._cohort.meter.report(
+            error_bound, sum(p.clipped for p in self._decoded)
+        )
+
+    def _evaluate(self, nodes: Sequence[Node]) -> list[Any]:
+        for node in postorder(nodes, self._values):
+            arguments = [self._values[dependency] for dependency in node.dependencies]
+            is_input = node.kind is Kind.INPUT
+            self._values[node] = node.operation if is_input else node.operation(*arguments)
+        return [self._values[node] for node in nodes]
+
+    def _sources(self, nodes: Sequence[Node]) -> tuple[Any, ...]:
+        return tuple(self._evaluate([node.dependencies[0] for node in nodes]))
+
+    def _run_step(self, index: int, step: PlannedStep) -> None:
+        shared, personal = step.of(Kind.BROADCAST), step.of(Kind.SCATTER)
+        entries, personal_type = self._sources(personal), joint_type(personal)
+        clear_type, received = joint_type(step.clear), {}
+        encoding = StageEncoding([self._encoding(node) for node in step.secure])
+
+        def scatter(client: int) -> bytes:
+            return serialization.to_bytes(tuple(entry[client] for entry in entries), personal_type)
+
+        def take(client: int, data: Buffer) -> None:
+            received[client] = serialization.from_bytes(bytes(data), clear_type)
+
+        broadcast = b""
+        if shared:
+            broadcast = serialization.to_bytes(self._sources(shared), joint_type(shared))
+        total, included = self._cohort.step(
+            Step(
+                index,
+                step.aggregates,
+                encoding.spec if step.secure else None,
+                broadcast,
+                scatter if personal else None,
+                take if step.clear else None,
+            )
+        )
+        for position, node in enumerate(step.clear):
+            self._values[node] = {client: received[client][position] for client in included}
+        sums, parts = encoding.decode(total, len(included), [node.type for node in step.secure])
+        self._values.update(zip(step.secure, sums, strict=True))
+        self._decoded += parts
+
+    def _encoding(self, node: Node) -> Any:
+        shapes = self._sources(node.dependencies[1:]) or [None]
+        return node.operation.encoding(shapes[0], len(self._cohort.meter.members))

@@ -1,0 +1,61 @@
+"""The strategy that hosts every placement."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import federated_language as fl
+
+from federating_strategies import values
+from federating_strategies.rounds.inputs import ClientInputs
+from federating_strategies.rounds.report import Report
+from federating_strategies.rounds.simulation import Scenario, Simulation
+from federating_strategies.staged.client_side import ClientProgram
+from federating_strategies.staged.intrinsics import CLIENT_RESULT
+from federating_strategies.staged.nodes import Kind, Node
+from federating_strategies.staged.server_side import ServerProgram
+from federating_strategies.staged.strategy import StagedStrategy
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.protocol import whole
+
+
+class SimulatedStrategy(StagedStrategy):
+    def __init__(
+        self,
+        scenario: Scenario,
+        num_clients: int | None,
+        allow_plain_aggregation: bool,
+        on_report: Callable[[Report], None] | None = None,
+    ) -> None:
+        self.last_report: Report | None = None
+        self._scenario = scenario
+        self._clients = None if num_clients is None else whole("num_clients", num_clients, 0)
+        self._allow_plain_aggregation = allow_plain_aggregation
+        self._on_report = on_report
+
+    def client_input(self, value: Any, type_spec: fl.Type, path: str) -> ClientInputs:
+        inputs = ClientInputs(values.client_members(value, type_spec, path))
+        if self._clients is None:
+            self._clients = inputs.count
+        if inputs.count != self._clients:
+            raise InputError(f"{path}: expected {self._clients} clients, found {inputs.count}")
+        return inputs
+
+    def compute(self, placed: Sequence[tuple[Node, fl.FederatedType]]) -> list[Any]:
+        clients = self._clients or 0
+        plan = self.plan(placed, clients)
+        if plan.steps and self._clients is None:
+            raise InputError("no argument is placed at the clients, so give num_clients")
+        plain = [n for n in plan.disclosures if n.kind is Kind.PLAIN and n.label != CLIENT_RESULT]
+        if plain and not self._allow_plain_aggregation:
+            raise InputError(
+                f"{plain[0].label} aggregates client values in the clear, and "
+                "allow_plain_aggregation is False; use a secure sum or mean"
+            )
+        if any(step.secure for step in plan.steps):
+            self._scenario.protocol.settle(clients)
+        scenario = self._scenario if plan.steps else Scenario(self._scenario.protocol)
+        with Simulation(scenario, ClientProgram(plan, range(clients)), clients) as cohort:
+            results, self.last_report = ServerProgram(plan, cohort).run()
+        if self._on_report is not None:
+            self._on_report(self.last_report)
+        return results

@@ -1,0 +1,54 @@
+"""The interface between the interpreter and the meaning of placed values."""
+
+import abc
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import federated_language as fl
+
+from federating_strategies import values
+
+Call = Callable[[Any, Any], Any]
+"""`call(function, argument)` runs a function of the computation on an unplaced value."""
+
+
+class FederatingStrategy(abc.ABC):
+    """Decides how placed values are held, and what the federated intrinsics do to them.
+
+    Unplaced values are NumPy arrays, tuples for structs and lists for sequences. A placed value is
+    any object of the strategy's choice but a tuple. It may stand for work that is not done yet.
+    """
+
+    @abc.abstractmethod
+    def place(self, value: Any, type_spec: fl.FederatedType, path: str) -> Any:
+        """Takes in a caller's placed value. `path` names it in errors."""
+
+    @abc.abstractmethod
+    def intrinsic(self, uri: str, argument: Any, signature: fl.FunctionType, call: Call) -> Any:
+        """Returns a federated intrinsic's placed result, or refuses it with `InputError`."""
+
+    @abc.abstractmethod
+    def compute(self, placed: Sequence[tuple[Any, fl.FederatedType]]) -> list[Any]:
+        """Ends an invocation: gives each result's member, or a list with one for each client."""
+
+
+def embed(strategy: FederatingStrategy, value: Any, type_spec: fl.Type, path: str) -> Any:
+    """Turns a caller's value into the interpreter's."""
+    if isinstance(type_spec, fl.FederatedType):
+        return strategy.place(value, type_spec, path)
+    if not isinstance(type_spec, fl.StructType):
+        return values.from_python(value, type_spec, path)
+    members = zip(values.struct_elements(value, type_spec, path), type_spec.items(), strict=True)
+    return tuple(
+        embed(strategy, member, member_type, f"{path}[{name or index!r}]")
+        for index, (member, (name, member_type)) in enumerate(members)
+    )
+
+
+def materialize(strategy: FederatingStrategy, value: Any, type_spec: fl.Type) -> Any:
+    """Turns the interpreter's value into a canonical one, computing all placed parts together."""
+    leaves = [(leaf, leaf_type) for _, leaf, leaf_type in values.leaves(value, type_spec)]
+    placed = [pair for pair in leaves if isinstance(pair[1], fl.FederatedType)]
+    results = iter(strategy.compute(placed))
+    flat = [next(results) if isinstance(t, fl.FederatedType) else leaf for leaf, t in leaves]
+    return values.unflatten(flat, type_spec)

@@ -1,0 +1,53 @@
+"""The Ray backend's settings."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from federating_strategies.channels import ChannelGrid
+from federating_strategies.rounds.cohort import Workload
+from federating_strategies.rounds.hosts import Backend, Hosts
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.protocol import whole
+
+if TYPE_CHECKING:
+    from secure_agg._ray.pool import Pool
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Ray(Backend):
+    """Runs shards of the simulated clients in Ray actors. The server stays in this process.
+
+    Args:
+        address: A cluster to join. By default, the Ray that is running here, or a new local one.
+        workers: The number of actors. By default, one for each of Ray's CPUs.
+    """
+
+    address: str | None = None
+    workers: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.workers is not None:
+            whole("workers", self.workers, 1, 10_000)
+
+    def start(self, workload: Workload, clients: int, grid: ChannelGrid) -> Hosts:
+        if grid.pinned:
+            raise InputError("secret keys never leave their owner, so Ray cannot use a roster's")
+        pool = self._pool()
+        from secure_agg._ray.hosts import RayHosts
+
+        return RayHosts(pool, self.workers, workload, clients, grid)
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return self._pool().call(function, *arguments)
+
+    def _pool(self) -> "Pool":
+        try:
+            from secure_agg._ray.pool import connect
+        except ModuleNotFoundError as error:
+            if error.name != "ray":
+                raise
+            raise InputError('this backend needs Ray: pip install ".[ray]" in a clone') from None
+        return connect(self.address)

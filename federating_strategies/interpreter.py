@@ -39,7 +39,7 @@ class Interpreter:
                 raise InputError(f"the computation uses {block.name!r}, which it does not define")
             return scope[block.name]
         if isinstance(block, _blocks.Selection):
-            return self.select(self.evaluate(block.source, scope), block.as_index())
+            return self.evaluate(block.source, scope)[block.as_index()]
         if isinstance(block, _blocks.Struct):
             return tuple([self.evaluate(child, scope) for child in block.children()])
         if isinstance(block, _blocks.Call):
@@ -60,9 +60,6 @@ class Interpreter:
         if isinstance(block, _blocks.Intrinsic | _blocks.CompiledComputation):
             return block
         raise InputError(f"a {type(block).__name__} block cannot be run; pass data as an argument")
-
-    def select(self, source: Any, index: int) -> Any:
-        return source[index]
 
     def call(self, function: Any, argument: Any) -> Any:
         if isinstance(function, Closure):

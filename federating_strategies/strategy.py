@@ -38,7 +38,8 @@ def embed(strategy: FederatingStrategy, value: Any, type_spec: fl.Type, path: st
         return strategy.place(value, type_spec, path)
     if not isinstance(type_spec, fl.StructType):
         return values.from_python(value, type_spec, path)
-    members = zip(values.struct_elements(value, type_spec, path), type_spec.items(), strict=True)
+    parts = [None] * len(type_spec) if value is None else value  # Data that is held elsewhere.
+    members = zip(values.struct_elements(parts, type_spec, path), type_spec.items(), strict=True)
     return tuple(
         embed(strategy, member, member_type, f"{path}[{name or index!r}]")
         for index, (member, (name, member_type)) in enumerate(members)

@@ -27,7 +27,9 @@ from secure_agg._contexts import (
     executor_factory,
     set_default_context,
 )
+from secure_agg._inspection import computation_digest
 from secure_agg._intrinsics import federated_secure_mean, federated_secure_modular_sum
+from secure_agg._network.array_rounds import Weighted
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.aggregated.paillier import Paillier
 from secure_agg_crypto.aggregated.two_server import TwoServer
@@ -35,12 +37,17 @@ from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, 
 from secure_agg_crypto.pairwise.protocol import Pairwise
 
 if TYPE_CHECKING:
+    from secure_agg._network.aggregator import Aggregator
+    from secure_agg._network.client import Client
+    from secure_agg._network.server import Server
     from secure_agg._service.remote import RemoteExecutor
 
 __all__ = [
+    "Aggregator",
     "BoxChannel",
     "Channel",
     "ChannelGrid",
+    "Client",
     "FederatingExecutor",
     "FederatingStrategy",
     "InputError",
@@ -54,9 +61,12 @@ __all__ = [
     "Result",
     "SecureAggError",
     "SecureAggregationStrategy",
+    "Server",
     "TooFewClientsError",
     "TwoServer",
+    "Weighted",
     "async_context",
+    "computation_digest",
     "context",
     "deserialize_value",
     "executor_factory",
@@ -72,7 +82,12 @@ __all__ = [
     "tf_computation",
 ]
 
-_NEED_GRPC = {"RemoteExecutor": "_service.remote"}
+_NEED_GRPC = {
+    "Aggregator": "_network.aggregator",
+    "Client": "_network.client",
+    "RemoteExecutor": "_service.remote",
+    "Server": "_network.server",
+}
 
 if not TYPE_CHECKING:
 

@@ -16,6 +16,11 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def keep_to_one_core() -> None:
+    """For a thread that is itself one of as many workers as there are cores."""
+    _state.busy = True
+
+
 def for_each(function: Callable[[T], None], items: Iterable[T], threads: int) -> None:
     """Calls `function` on each item. After a failure no more start, and the earliest is raised."""
     threads = min(threads, cores())

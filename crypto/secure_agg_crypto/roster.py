@@ -40,6 +40,10 @@ class Roster:
         return {p: m for p, m in operators.items() if m} | dict(enumerate(self.clients))
 
     @cached_property
+    def by_verify_key(self) -> dict[bytes, int]:
+        return {member.verify_key.raw: party for party, member in self.members.items()}
+
+    @cached_property
     def digest(self) -> bytes:
         floors = self.floors
         fields = [f for p, m in self.members.items() for f in (str(p), m.name, m.key_text)]
@@ -91,7 +95,7 @@ class Roster:
 
 def check_distinct(members: Iterable[tuple[str, PublicIdentity]]) -> None:
     """Refuses a repeated name or key. Each member comes with the place it was read from."""
-    seen: dict[str | bytes, str] = {}
+    seen: dict[object, str] = {}
     for where, member in members:
         marks = member.name.casefold(), member.verify_key.raw, member.box_key.raw
         for mark, what in zip(marks, ("name", "key", "key"), strict=True):

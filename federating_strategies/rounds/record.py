@@ -46,12 +46,11 @@ class RoundRecord:
         with self._lock:
             self._db.close()
 
-    def claim(self, round_id: str) -> None:
-        """Records that a client is about to answer a round, which it does at most once."""
+    def claim(self, round_id: str) -> bool:
+        """Records that a client is about to answer a round. False if it has done so before."""
         with self._transaction():
             insert = "INSERT OR IGNORE INTO answered VALUES (?)"
-            if not self._db.execute(insert, [round_id]).rowcount:
-                raise ProtocolError("this client has already answered that round")
+            return self._db.execute(insert, [round_id]).rowcount == 1
 
     def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
         with self._transaction():

@@ -1,4 +1,4 @@
-"""A whole round in simulation: every party does all its cryptography, and messages pass in memory."""
+"""A simulated round: every party does all its cryptography, and messages pass in memory."""
 
 import os
 import time

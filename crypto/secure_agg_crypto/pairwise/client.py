@@ -113,7 +113,7 @@ class PairwiseClient(Responder):
         if not self._peers.keys() >= set(senders):
             raise ProtocolError("the delivery holds a box from a client outside the key list")
         add = [self._terms.self_mask(self._me, self._seed)]
-        subtract = []
+        subtract: list[bytes] = []
         faults = []
         for sender, sealed in zip(senders, delivery.boxes, strict=True):
             box, mask_key = self._peers[sender]

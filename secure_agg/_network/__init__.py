@@ -1,0 +1,1 @@
+"""The parties of a round between machines, over gRPC."""

@@ -1,0 +1,57 @@
+"""Which computations a client runs: those that its operator approved, and that keep its data in."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from federating_strategies import compiled, serialization
+from federating_strategies.staged.client_side import ClientProgram
+from secure_agg._network.client_round import Work
+from secure_agg._network.computation_rounds import ClientStrategy
+from secure_agg._network.terms import reading
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.packing import Buffer
+
+
+class Approval:
+    def __init__(
+        self,
+        client: int,
+        names: list[str],
+        data: Any,
+        approved: Iterable[str] | str,
+        allow_disclosure: bool,
+        allow_unsafe_ops: bool,
+    ) -> None:
+        self._client = client
+        self._names = names
+        self._data = data
+        digests = [approved] if isinstance(approved, str) else approved
+        self._approved = {str(digest).strip().lower() for digest in digests}
+        if not self._approved or not all(re.fullmatch("[0-9a-f]{64}", d) for d in self._approved):
+            raise InputError("approved takes digests of 64 hex digits, from `secure-agg inspect`")
+        self._allow_disclosure = allow_disclosure
+        self._allow_unsafe_ops = allow_unsafe_ops
+        self._parsed: dict[str, compiled.Parsed] = {}
+
+    def __call__(self, arrays: Any, computation: Buffer, public: Buffer) -> Work:
+        if arrays is not None:
+            raise ProtocolError("the server asked for arrays; this client runs computations only")
+        digest = hashlib.sha256(computation).hexdigest()
+        if digest not in self._approved:  # Before a byte of it is parsed.
+            raise ProtocolError(f"the computation {digest} is not approved by this client")
+        if digest not in self._parsed:
+            loaded = serialization.computation_from_bytes(bytes(computation))
+            self._parsed[digest] = compiled.parse(loaded)
+        self._parsed[digest].check(self._allow_unsafe_ops)
+        strategy = ClientStrategy(self._client, len(self._names), self._allow_unsafe_ops)
+        with reading("the server's call"):  # No data of this client's is read in here.
+            plan, derived = strategy.prepare(self._parsed[digest], public, self._data)
+        if plan.disclosures and not self._allow_disclosure:
+            labels = ", ".join(dict.fromkeys(node.label for node in plan.disclosures))
+            raise ProtocolError(
+                f"the computation sends this client's data in the clear ({labels}), which needs "
+                "allow_disclosure=True"
+            )
+        return Work(ClientProgram(plan, self._names), len(plan.steps), derived)

@@ -1,0 +1,170 @@
+"""A client of rounds between machines."""
+
+import asyncio
+import dataclasses
+import functools
+import inspect
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from federating_strategies.rounds.record import RoundRecord
+from secure_agg._network.approval import Approval
+from secure_agg._network.array_rounds import ArrayClient
+from secure_agg._network.client_round import Accept, ClientRound, Work
+from secure_agg._network.member import Member
+from secure_agg._network.packets import Packet
+from secure_agg._network.terms import reading
+from secure_agg._network.threads import in_thread
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.protocol import whole
+from secure_agg_crypto.wire import quoted
+
+log = logging.getLogger("secure_agg")
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """The server's word on one round that a client took part in."""
+
+    round: int
+    included: bool
+    reason: str
+    """Why the client is not in the result, if it is not."""
+
+
+class Client(Member):
+    """Dials the server and takes part in its rounds, on one connection.
+
+    A failed check of the server, or an input that does not fit, raises and closes the client.
+    Missing a deadline does neither: the client is in the next round again.
+    """
+
+    _placement = "clients"
+    _round: ClientRound | None = None
+    _deferred: Packet | None = None
+
+    def run(self, callback: Callable[[Any], Any], *, rounds: int | None = None) -> list[Outcome]:
+        """Answers `Server.sum` and `Server.mean`, for so many rounds or until the server closes.
+
+        `callback` gets the round's broadcast or None, and returns a value or a `Weighted`.
+        """
+        if not callable(callback):
+            raise InputError("run takes a function from the broadcast to this client's value")
+        clients, name = len(self._roster.clients), self._roster.clients[self._keys.party].name
+
+        def accept(arrays: Any, computation: Buffer, public: Buffer) -> Work:
+            if arrays is None:
+                raise ProtocolError("the server sent a computation; this client approved none")
+            with reading("the server's description of the arrays"):
+                return Work(ArrayClient(arrays, public, clients, f"client {name}", callback), 1)
+
+        return self._take_part(accept, rounds)
+
+    def run_computations(
+        self,
+        data: Any,
+        approved: Iterable[str] | str,
+        *,
+        rounds: int | None = None,
+        allow_disclosure: bool = False,
+        allow_unsafe_ops: bool = False,
+    ) -> list[Outcome]:
+        """Answers `Server.run`, for so many rounds or until the server closes.
+
+        Args:
+            data: This client's value for the client-placed parameter, or a tuple if there are
+                several, or a function that loads it for each round.
+            approved: The digests of the computations that may run.
+            rounds: The most rounds to take part in.
+            allow_disclosure: Warning: lets a computation send this client's values in the clear,
+                as plain aggregates, select keys, shapes or client-placed results.
+            allow_unsafe_ops: Warning: lets graphs read and write this machine's files.
+        """
+        names = [client.name for client in self._roster.clients]
+        switches = allow_disclosure, allow_unsafe_ops
+        return self._take_part(Approval(self._keys.party, names, data, approved, *switches), rounds)
+
+    async def run_async(self, callback: Callable[[Any], Any], **options: Any) -> list[Outcome]:
+        """`run` for asyncio, with a plain or an async callback. Cancelling it closes the client."""
+        loop = asyncio.get_running_loop()
+        awaited: list[Any] = []
+
+        def call(broadcast: Any) -> Any:
+            value = callback(broadcast)
+            if not inspect.iscoroutine(value):
+                return value
+            awaited[:] = [asyncio.run_coroutine_threadsafe(value, loop)]
+            return awaited[0].result()
+
+        def stop() -> None:
+            self.close()
+            for future in awaited:
+                future.cancel()
+
+        return await in_thread(functools.partial(self.run, call, **options), stop)
+
+    async def run_computations_async(
+        self, data: Any, approved: Iterable[str] | str, **options: Any
+    ) -> list[Outcome]:
+        work = functools.partial(self.run_computations, data, approved, **options)
+        return await in_thread(work, self.close)
+
+    def _take_part(self, accept: Accept, rounds: int | None) -> list[Outcome]:
+        rounds = None if rounds is None else whole("rounds", rounds, 1, 2**63)
+        outcomes: list[Outcome] = []
+        with self._session() as record:
+            while len(outcomes) != rounds:
+                packet, self._deferred = self._deferred or self._dialer.receive(self._lost), None
+                if self._round is None:
+                    if packet is None:
+                        break
+                    self._open(packet, accept, record)
+                elif outcome := self._continue(self._round, packet):
+                    log.info("round %d: %s", outcome.round, outcome.reason or "included")
+                    outcomes.append(outcome)
+                    self._round = None
+                del packet
+        return outcomes
+
+    def _open(self, packet: Packet, accept: Accept, record: RoundRecord) -> None:
+        if packet.kind == "opening":
+            opening = packet.frame.opening
+            # On disk before any answer, so that not even a crash lets a round be answered twice.
+            if record.claim(f"{opening.task.hex()}/{opening.round}"):
+                self._answer(packet, functools.partial(self._join, accept))
+                return
+            log.warning("refused round %d, which this client has already answered", opening.round)
+            self._decline(packet, ProtocolError("it has already answered this round"))
+        elif packet.frame.ticket:
+            self._decline(packet, ProtocolError("it restarted, and waits for the next round"))
+
+    def _join(self, accept: Accept, opening: Packet) -> Packet:
+        self._round = ClientRound(self._roster, self._keys, opening, accept)
+        log.info("round %d: taking part", self._round.opening.round)
+        return Packet.of(b"", b"", reply={})
+
+    def _continue(self, current: ClientRound, packet: Packet | None) -> Outcome | None:
+        number = current.opening.round
+        if packet is None or packet.kind == "opening":
+            self._deferred = packet
+            return Outcome(number, False, "the round ended with no word from the server")
+        if packet.kind != "closing":
+            self._answer(packet, current.answer)
+        elif (closing := packet.frame.closing).attempt == current.opening.attempt:
+            return Outcome(number, closing.included, quoted(closing.reason))
+        return None
+
+    def _answer(self, request: Packet, work: Callable[[Packet], Packet]) -> None:
+        try:
+            self._dialer.reply(request, work(request))
+        except Exception as error:
+            self._round = None
+            self._decline(request, error)
+            raise
+
+    def _lost(self) -> None:
+        if self._round is not None:
+            number, self._round = self._round.opening.round, None
+            raise ProtocolError(f"the server restarted in the middle of round {number}")

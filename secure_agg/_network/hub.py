@@ -1,0 +1,157 @@
+"""The server's listener. It runs gRPC in a thread of its own, and lets a round ask and wait."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import queue
+import threading
+import time
+from collections.abc import Collection, Coroutine, Iterator, Mapping
+from typing import Any, TypeVar
+
+import grpc
+
+from secure_agg._network import links
+from secure_agg._network.member_link import MemberLink, Stream
+from secure_agg._network.network_pb2 import Frame
+from secure_agg._network.packets import Packet, read_frame
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity import Identity
+from secure_agg_crypto.parties import SERVER
+from secure_agg_crypto.roster import Roster
+
+T = TypeVar("T")
+_LOGIN_SECONDS = 20.0
+_FAREWELL_SECONDS = 2.0
+_REMINDER_SECONDS = 2.0
+_NAMES_SHOWN = 8
+log = logging.getLogger("secure_agg")
+
+
+class Hub:
+    def __init__(self, roster: Roster, identity: Identity, listen: str) -> None:
+        self.task = os.urandom(16)
+        self._roster = roster
+        self._links = {party: MemberLink() for party in roster.members if party != SERVER}
+        links.checked_address(listen)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        try:
+            port = self._wait(self._listen(identity, listen))
+        except BaseException:
+            self._stop_loop()
+            raise
+        self.address = f"{listen.rpartition(':')[0]}:{port}"
+
+    def ask(
+        self,
+        stage: str,
+        packets: Mapping[int, Packet],
+        max_payload: int,
+        timeout: float | None,
+        interrupt: threading.Event,
+        *,
+        joining: bool = False,
+    ) -> Iterator[tuple[int, Packet | str]]:
+        """Yields each party's reply as it arrives, or why there is none."""
+        arrivals: queue.SimpleQueue[tuple[int, Packet | str]] = queue.SimpleQueue()
+
+        async def one(party: int, packet: Packet) -> None:
+            arrivals.put(
+                (party, await self._links[party].ask(packet, max_payload, timeout, joining))
+            )
+
+        calls = [
+            asyncio.run_coroutine_threadsafe(one(*item), self._loop) for item in packets.items()
+        ]
+        waiting, shown, due = set(packets), 0, time.monotonic() + 0.2
+        try:
+            while waiting:
+                if interrupt.is_set():
+                    raise ProtocolError("the round was cancelled")
+                if shown != len(waiting) and time.monotonic() >= due:
+                    log.info("%s: waiting for %s", stage, self._names(waiting))
+                    shown, due = len(waiting), time.monotonic() + _REMINDER_SECONDS
+                try:
+                    arrival = arrivals.get(timeout=0.1)
+                except queue.Empty:
+                    continue
+                waiting.remove(arrival[0])
+                yield arrival
+                del arrival
+        finally:
+            for call in calls:
+                call.cancel()
+
+    def notify(self, party: int, notice: Packet) -> None:
+        self._loop.call_soon_threadsafe(self._links[party].notify, notice)
+
+    def close(self) -> None:
+        if not self._loop.is_closed():
+            self._wait(self._farewell())
+            self._stop_loop()
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _names(self, parties: Collection[int]) -> str:
+        names = [self._roster.members[party].name for party in sorted(parties)[:_NAMES_SHOWN]]
+        more = len(parties) - len(names)
+        return ", ".join(names) + (f" and {more} more" if more else "")
+
+    async def _listen(self, identity: Identity, listen: str) -> int:
+        handlers: Any = {links.METHOD: grpc.stream_stream_rpc_method_handler(self._connection)}
+        service = grpc.method_handlers_generic_handler(links.SERVICE, handlers)
+        self._server = grpc.aio.server(handlers=[service], options=links.SERVER_OPTIONS)
+        try:
+            port = self._server.add_secure_port(listen, links.server_credentials(identity))
+        except RuntimeError:
+            raise InputError(f"cannot listen on {listen}: is it in use, or not local?") from None
+        await self._server.start()
+        return port
+
+    async def _farewell(self) -> None:
+        for link in self._links.values():
+            link.notify(Packet.of(goodbye={}))
+        await self._server.stop(_FAREWELL_SECONDS)
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    async def _connection(self, _: object, stream: Stream) -> None:
+        with contextlib.suppress(Exception):  # Whatever breaks a stream, it ends only that one.
+            try:
+                async with asyncio.timeout(_LOGIN_SECONDS):
+                    party = await self._login(stream)
+            except ProtocolError as error:
+                log.warning("refused a connection from %s: %s", stream.peer(), error)
+                refusal: str | None = str(error)
+            else:
+                refusal = await self._carry(party, stream)
+            if refusal is not None:
+                stream.set_code(grpc.StatusCode.PERMISSION_DENIED)
+                stream.set_details(refusal)
+
+    async def _login(self, stream: Stream) -> int:
+        challenge = os.urandom(32)
+        await stream.write(Frame(challenge=challenge).SerializeToString())
+        data = await stream.read()
+        greeting = read_frame(data if isinstance(data, bytes) else b"").hello
+        party = links.admit(greeting, self._roster, challenge)
+        await stream.write(Frame(welcome=self.task).SerializeToString())
+        return party
+
+    async def _carry(self, party: int, stream: Stream) -> str | None:
+        name = self._roster.members[party].name
+        present = {p for p, link in self._links.items() if link.connected} | {party}
+        clients = sum(member >= 0 for member in present)
+        log.info("%s joined (%d of %d clients)", name, clients, len(self._roster.clients))
+        return await self._links[party].serve(stream)

@@ -1,0 +1,85 @@
+"""What a client and the aggregator have in common: a key, a roster, a record and a link."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Self
+
+from federating_strategies.rounds.record import RoundRecord
+from secure_agg._encoding import positive
+from secure_agg._network.dialer import Dialer
+from secure_agg._network.packets import Packet
+from secure_agg._network.threads import in_thread
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.key_files import load_identity
+from secure_agg_crypto.parties import placement_of
+from secure_agg_crypto.roster import Roster
+from secure_agg_crypto.toml_files import StrPath
+
+
+class Member:
+    _placement: str
+
+    def __init__(
+        self,
+        roster: StrPath,
+        key: StrPath,
+        connect: str,
+        *,
+        state: StrPath | None = None,
+        timeout: float | None = None,
+        passphrase: str | None = None,
+    ) -> None:
+        """
+        Args:
+            roster: The roster file. Its floors are this member's own.
+            key: This member's key file.
+            connect: The server's HOST:PORT.
+            state: The folder of this member's round record. By default the key file's path with
+                `.state` added.
+            timeout: Seconds to wait for the server. By default without end for one that is not up
+                yet, and 15 for one that was lost.
+            passphrase: For a key file that has one.
+        """
+        self._roster, identity = Roster.load(roster), load_identity(key, passphrase)
+        keys = self._roster.key_store([identity])
+        self._keys = keys.keyring(keys.party_of(identity))
+        if (found := placement_of(self._keys.party)) != self._placement:
+            raise InputError(
+                f"the roster lists {identity.name!r} under {found}, not {self._placement}"
+            )
+        timeout = None if timeout is None else positive("timeout", timeout)
+        self._dialer = Dialer(self._roster, identity, connect, timeout)
+        self._state = f"{key}.state" if state is None else state
+        RoundRecord(self._state).close()
+
+    def close(self) -> None:
+        """Leaves for good. Another thread may call this to end a `run`."""
+        self._dialer.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await in_thread(self.close, self.close)
+
+    @contextlib.contextmanager
+    def _session(self) -> Iterator[RoundRecord]:
+        """After any failure the member leaves, and so answers nothing more."""
+        try:
+            with contextlib.closing(RoundRecord(self._state)) as record:
+                yield record
+        except BaseException:
+            self.close()
+            raise
+
+    def _decline(self, request: Packet, error: Exception) -> None:
+        # Only a complaint about the server goes to the server. Any other could tell of the data.
+        blames_server = isinstance(error, ProtocolError)
+        reason = str(error) if blames_server else "it failed, or its input does not fit the round"
+        self._dialer.reply(request, Packet.of(declined=reason))

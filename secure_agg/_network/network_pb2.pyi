@@ -1,0 +1,71 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Frame(_message.Message):
+    __slots__ = ("sizes", "ticket", "challenge", "hello", "welcome", "opening", "step", "request", "consult", "reply", "declined", "closing", "goodbye")
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    CHALLENGE_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    OPENING_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_FIELD_NUMBER: _ClassVar[int]
+    CONSULT_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    DECLINED_FIELD_NUMBER: _ClassVar[int]
+    CLOSING_FIELD_NUMBER: _ClassVar[int]
+    GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    sizes: _containers.RepeatedScalarFieldContainer[int]
+    ticket: bytes
+    challenge: bytes
+    hello: Hello
+    welcome: bytes
+    opening: Opening
+    step: int
+    request: Empty
+    consult: Empty
+    reply: Empty
+    declined: str
+    closing: Closing
+    goodbye: Empty
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., ticket: _Optional[bytes] = ..., challenge: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[bytes] = ..., opening: _Optional[_Union[Opening, _Mapping]] = ..., step: _Optional[int] = ..., request: _Optional[_Union[Empty, _Mapping]] = ..., consult: _Optional[_Union[Empty, _Mapping]] = ..., reply: _Optional[_Union[Empty, _Mapping]] = ..., declined: _Optional[str] = ..., closing: _Optional[_Union[Closing, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("verify_key", "roster", "signature")
+    VERIFY_KEY_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    verify_key: bytes
+    roster: bytes
+    signature: bytes
+    def __init__(self, verify_key: _Optional[bytes] = ..., roster: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Opening(_message.Message):
+    __slots__ = ("task", "round", "attempt")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    task: bytes
+    round: int
+    attempt: bytes
+    def __init__(self, task: _Optional[bytes] = ..., round: _Optional[int] = ..., attempt: _Optional[bytes] = ...) -> None: ...
+
+class Closing(_message.Message):
+    __slots__ = ("attempt", "included", "reason")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    INCLUDED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    attempt: bytes
+    included: bool
+    reason: str
+    def __init__(self, attempt: _Optional[bytes] = ..., included: _Optional[bool] = ..., reason: _Optional[str] = ...) -> None: ...

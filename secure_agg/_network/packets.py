@@ -1,0 +1,118 @@
+"""Packets on a link. Parts travel in chunks, so no limit of gRPC or protobuf applies to them."""
+
+import io
+import itertools
+import mmap
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any
+
+from google.protobuf.message import DecodeError
+
+from secure_agg._network.network_pb2 import Frame
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.packing import Buffer
+
+CHUNK_BYTES = 2**20
+MAX_HEADER_BYTES = 2**21
+MAX_PACKET_BYTES = 2**36
+_IN_MEMORY_BYTES = 2**18
+_PARTS = {"opening": 3, "step": 2, "request": 2, "consult": 3, "reply": 2}
+Part = Sequence[Buffer]
+"""Buffers that the receiver gets joined."""
+
+
+@dataclass(frozen=True, repr=False)
+class Packet:
+    frame: Frame
+    parts: Sequence[Part] = ()
+
+    @classmethod
+    def of(cls, *parts: Buffer | list[Buffer], **fields: Any) -> "Packet":
+        split = [part if isinstance(part, list) else [part] for part in parts]
+        return cls(Frame(sizes=[sum(map(len, part)) for part in split], **fields), split)
+
+    @property
+    def kind(self) -> str:
+        return self.frame.WhichOneof("body") or ""
+
+    @property
+    def size(self) -> int:
+        return sum(self.frame.sizes)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """A received packet's parts."""
+        return [buffer for (buffer,) in self.parts]
+
+    def with_ticket(self, ticket: bytes) -> "Packet":
+        frame = Frame(ticket=ticket)
+        frame.MergeFrom(self.frame)
+        return Packet(frame, self.parts)
+
+    def chunks(self) -> Iterator[bytes]:
+        yield self.frame.SerializeToString()
+        pieces: list[memoryview] = []
+        room = CHUNK_BYTES
+        for buffer in itertools.chain.from_iterable(self.parts):
+            rest = memoryview(buffer)
+            while rest:
+                pieces.append(rest[:room])
+                rest, room = rest[room:], room - len(pieces[-1])
+                if not room:
+                    yield b"".join(pieces)
+                    pieces, room = [], CHUNK_BYTES
+        if pieces:
+            yield b"".join(pieces)
+
+
+def read_frame(data: bytes) -> Frame:
+    try:
+        frame = Frame.FromString(data)
+    except DecodeError:
+        raise ProtocolError("a frame is malformed") from None
+    kind = frame.WhichOneof("body")
+    if kind is None or len(frame.sizes) != _PARTS.get(kind, 0):
+        raise ProtocolError("a frame is malformed")
+    if sum(frame.sizes) > MAX_PACKET_BYTES:
+        raise ProtocolError(f"a message is over the limit of {MAX_PACKET_BYTES} bytes")
+    return frame
+
+
+class Assembly:
+    """Gathers a packet's chunks. A large one waits in an unnamed temporary file, so that memory
+    does not grow with the senders, and a half-sent vector never touches the sum.
+    """
+
+    def __init__(self, frame: Frame, *, discard: bool = False) -> None:
+        self._frame = frame
+        self.missing = sum(frame.sizes)
+        self._file: IO[bytes] | None = None
+        self._discard = discard
+
+    def add(self, chunk: bytes) -> None:
+        if not 0 < len(chunk) <= self.missing:
+            raise ProtocolError("a message is not of the size that its frame gives")
+        try:
+            if self._file is None and not self._discard:
+                large = self.missing > _IN_MEMORY_BYTES
+                self._file = tempfile.TemporaryFile() if large else io.BytesIO()  # noqa: SIM115
+            if self._file is not None:
+                self._file.write(chunk)
+                self._file.flush()
+        except OSError as error:
+            raise InputError(f"cannot hold a message in {tempfile.gettempdir()}: {error}") from None
+        self.missing -= len(chunk)
+
+    def packet(self) -> Packet:
+        if self._file is None or isinstance(self._file, io.BytesIO):
+            whole = memoryview(self._file.getvalue() if self._file else b"")
+        else:
+            whole = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+        ends = itertools.pairwise(itertools.accumulate(self._frame.sizes, initial=0))
+        return Packet(self._frame, [[whole[start:stop]] for start, stop in ends])
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()

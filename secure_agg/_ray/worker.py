@@ -1,0 +1,60 @@
+"""The actor that hosts a shard of clients. Their secret keys are made here, and stay here."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from federating_strategies.channels import ChannelGrid
+from federating_strategies.rounds.hosts import Answer, ClientHost, Order
+from secure_agg._ray.shipping import unship
+from secure_agg_crypto import parallel
+from secure_agg_crypto.identity import PublicIdentity
+from secure_agg_crypto.key_store import KeyStore
+from secure_agg_crypto.wire import Message
+
+
+def portable(message: Message | None) -> Message | None:
+    return message and Message(message.header, bytes(message.payload))
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._rounds: dict[bytes, tuple[ClientHost, KeyStore]] = {}
+
+    def invoke(self, method: str, *arguments: Any) -> tuple[Any, Exception | None, list[Warning]]:
+        """Returns errors and warnings as values, so the caller sees them as if they were local."""
+        parallel.keep_to_one_core()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RuntimeWarning)
+            try:
+                result, error = getattr(self, method)(*arguments), None
+            except Exception as raised:
+                result, error = None, raised
+        return result, error, [w.message for w in caught if isinstance(w.message, RuntimeWarning)]
+
+    def call(self, shipped: bytes) -> Any:
+        return unship(shipped)()
+
+    def open(self, session: bytes, shipped: bytes) -> None:
+        workload, kinds = unship(shipped)
+        keys = KeyStore(roster_digest=session)
+        grid = ChannelGrid(kinds).session(keys, session)
+        self._rounds[session] = ClientHost(workload, grid), keys
+
+    def exchange_keys(
+        self, session: bytes, clients: Sequence[int], others: dict[int, PublicIdentity]
+    ) -> dict[int, PublicIdentity]:
+        keys = self._rounds[session][1]
+        keys.learn(others)
+        return {client: keys.public(client) for client in clients}
+
+    def begin(self, session: bytes, step: int, run: Any) -> None:
+        self._rounds[session][0].begin(step, run)
+
+    def answer(self, session: bytes, orders: dict[int, Order]) -> dict[int, Answer]:
+        host = self._rounds[session][0]
+        answers = {client: host.answer(client, order) for client, order in orders.items()}
+        return {c: Answer(portable(a.reply), a.packet, a.seconds) for c, a in answers.items()}
+
+    def close(self, session: bytes) -> None:
+        self._rounds.pop(session, None)

@@ -17,7 +17,11 @@ import federated_language as fl
 import numpy as np
 from numpy.typing import NDArray
 
-from secure_agg_crypto.errors import InputTypeError
+from secure_agg_crypto.errors import InputError, InputTypeError
+
+MAX_STREAMED_ELEMENTS = 1_000_000
+MAX_STREAMED_BYTES = 2**32
+_TF_INFINITE = -1
 
 
 def from_python(value: Any, type_spec: fl.Type, path: str = "value") -> Any:
@@ -33,7 +37,7 @@ def from_python(value: Any, type_spec: fl.Type, path: str = "value") -> Any:
     if isinstance(type_spec, fl.SequenceType):
         if isinstance(value, str | bytes | Mapping) or not _is_iterable(value):
             raise _mismatch(path, f"a list or dataset for {type_spec}", value)
-        return [from_python(x, type_spec.element, f"{path}[{i}]") for i, x in enumerate(value)]
+        return _sequence(value, type_spec.element, path)
     if isinstance(type_spec, fl.FederatedType):
         if type_spec.all_equal:
             return from_python(value, type_spec.member, path)
@@ -62,13 +66,15 @@ def pack_struct(members: list[Any], type_spec: fl.StructType) -> Any:
     """Builds the type's container: by default a dict if all members have names, else a tuple."""
     names = [name for name, _ in type_spec.items()]
     container = type_spec.python_container
-    plain_sequence = container in (list, tuple)
-    if not names or not all(names) or plain_sequence:
-        return container(members) if plain_sequence or (container and not names) else tuple(members)
+    if container in (list, tuple):
+        return container(members)
+    if not all(names) or (container is None and not names):
+        return tuple(members)
     named = dict(zip(names, members, strict=True))
     if container is None:
         return named
-    return container(named) if issubclass(container, Mapping) else container(**named)  # type: ignore[call-arg]
+    build: Any = container
+    return build(named) if issubclass(container, Mapping) else build(**named)
 
 
 def struct_elements(value: Any, type_spec: fl.StructType, path: str) -> list[Any]:
@@ -123,6 +129,24 @@ def unflatten(flat: Iterable[Any], type_spec: fl.Type) -> Any:
     if isinstance(type_spec, fl.StructType):
         return tuple(unflatten(remaining, member_type) for _, member_type in type_spec.items())
     return next(remaining)
+
+
+def _sequence(value: Any, element_type: fl.Type, path: str) -> list[Any]:
+    """Reads a dataset or an iterator to its end, which it may lack."""
+    sized = isinstance(value, list | tuple | np.ndarray)
+    endless = hasattr(value, "cardinality") and int(value.cardinality()) == _TF_INFINITE
+    elements: list[Any] = []
+    size = 0
+    for element in value:
+        too_long = len(elements) == MAX_STREAMED_ELEMENTS or size > MAX_STREAMED_BYTES
+        if endless or (too_long and not sized):
+            raise InputError(
+                f"{path}: a dataset or iterator must end within {MAX_STREAMED_ELEMENTS} "
+                f"elements and {MAX_STREAMED_BYTES} bytes; take() a part of it"
+            )
+        elements.append(from_python(element, element_type, f"{path}[{len(elements)}]"))
+        size += sum(getattr(leaf, "nbytes", 0) for leaf in flatten(elements[-1]))
+    return elements
 
 
 def _is_iterable(value: Any) -> bool:

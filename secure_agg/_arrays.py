@@ -192,7 +192,8 @@ def _describe(inputs: ClientInputs, client: int) -> Structure:
 
 
 def _source(values: Any, num_clients: int | None, setting: Scenario) -> Any:
-    if isinstance(values, str | bytes | Mapping) or not np.iterable(values):
+    iterable: bool = np.iterable(values)
+    if isinstance(values, str | bytes | Mapping) or not iterable:
         raise InputError(f"values needs one entry per client, found {type(values).__name__}")
     if not (isinstance(values, Sequence) or _is_indexed(values)):
         if num_clients is None:

@@ -1,4 +1,4 @@
-"""Nested dicts, lists, tuples and named tuples of arrays: their form, and matching a value to it."""
+"""Nested dicts, lists and tuples of arrays: their form, and matching a value to it."""
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,8 +14,8 @@ from secure_agg_crypto.errors import InputError, InputTypeError
 MAX_DEPTH = 32
 MAX_TENSORS = 1_000_000
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
-DTYPES = {dtype.name: dtype for dtype in map(np.dtype, ["bool", *_INTEGERS, *_FLOATS])}  # type: ignore[type-var]
+_FLOATS = ["float16", np.dtype(ml_dtypes.bfloat16).name, "float32", "float64"]
+DTYPES = {name: np.dtype(name) for name in ["bool", *_INTEGERS, *_FLOATS]}
 
 
 @dataclass(frozen=True)

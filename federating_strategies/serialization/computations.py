@@ -1,12 +1,12 @@
 """Computations as bytes and files: one `Computation` message, with no header."""
 
 import os
-import secrets
 from pathlib import Path
 
 import federated_language as fl
 from federated_language.proto import computation_pb2
 
+from federating_strategies.files import replacing
 from federating_strategies.serialization import wire
 from secure_agg_crypto.errors import InputError, InputTypeError
 
@@ -45,17 +45,5 @@ def save_computation(
         raise InputTypeError(f"expected a computation, found {type(computation).__name__}")
     data = wire.dump(computation.to_proto(), "the computation")
     computation_from_bytes(data)
-    target = Path(path)
-    partial = target.parent / f".{secrets.token_hex(8)}.partial"
-    try:
-        with partial.open("xb") as file:
-            try:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-                file.close()
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    with replacing(path) as partial:
+        partial.write_bytes(data)

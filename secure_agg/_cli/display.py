@@ -1,0 +1,77 @@
+"""Progress and reports, on standard error."""
+
+import collections
+import contextlib
+import logging
+import time
+from collections.abc import Iterator
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
+from rich.table import Table
+
+from federating_strategies.rounds.report import Observer, Report, Transfer
+
+_QUIET_SECONDS = 0.5
+_MEMBERS_SHOWN = 10
+
+
+@contextlib.contextmanager
+def progress() -> Iterator[Observer]:
+    """A bar for each phase, shown once the work has taken a noticeable time."""
+    console = Console(stderr=True)
+    columns = "{task.description:8}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    bars = Progress(*columns, console=console, transient=console.is_terminal)
+    tasks: dict[str, TaskID] = {}
+    replies: collections.Counter[str] = collections.Counter()
+    start = time.monotonic()
+
+    def observe(transfer: Transfer) -> None:
+        if isinstance(transfer.sender, int):
+            if transfer.phase not in tasks:
+                tasks[transfer.phase] = bars.add_task(transfer.phase, total=transfer.asked)
+            replies[transfer.phase] += 1
+            bars.update(tasks[transfer.phase], completed=replies[transfer.phase])
+            if not bars.live.is_started and time.monotonic() - start > _QUIET_SECONDS:
+                bars.start()
+
+    try:
+        yield observe
+    finally:
+        if bars.live.is_started:
+            bars.stop()
+
+
+@contextlib.contextmanager
+def status_lines() -> Iterator[None]:
+    """Shows who has joined and what a round waits for."""
+    log, handler = logging.getLogger("secure_agg"), logging.StreamHandler()
+    level = log.level
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+
+
+def show_report(report: Report, *, stderr: bool = True) -> None:
+    console = Console(stderr=stderr, markup=False, highlight=False, soft_wrap=True)
+    table = Table("phase", "role", "seconds", "sent", box=None)
+    for column in table.columns[2:]:
+        column.justify = "right"
+    for phase in report.phases:
+        table.add_row(phase.name, phase.role, f"{phase.seconds:.3f}", decimal(phase.sent_bytes))
+    console.print(table)
+    total = len(report.included) + len(report.dropped)
+    console.print(
+        f"{len(report.included)} of {total} clients included in {report.seconds:.2f} s; "
+        f"each sent up to {decimal(report.upload_bytes)}"
+    )
+    for label, members in (("included", report.included), ("dropped", report.dropped)):
+        if members and (isinstance(members[0], str) or len(members) <= _MEMBERS_SHOWN):
+            console.print(f"{label}: {', '.join(map(str, members))}")
+    if report.error_bound:
+        console.print(f"error at most {report.error_bound:.3g}; {report.clipped} values clipped")

@@ -1,0 +1,122 @@
+"""The `keygen` and `roster` commands."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from federating_strategies.files import replacing
+from secure_agg._cli import options
+from secure_agg_crypto import key_files, toml_files
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.identity import PublicIdentity, checked_name
+from secure_agg_crypto.parties import placement_of
+from secure_agg_crypto.protocol import Floors
+from secure_agg_crypto.roster import Roster, check_distinct
+
+Source = tuple[str, PublicIdentity]
+"""A member, and the file that it came from."""
+
+
+def keygen(
+    name: Annotated[str, Argument(metavar="NAME")],
+    folder: Annotated[Path, Option("--dir", metavar="DIR")] = Path(),
+    passphrase: Annotated[
+        bool, Option("--passphrase", help=f"Ask for one, or read {options.PASSPHRASE_VARIABLE}.")
+    ] = False,
+) -> None:
+    """Make a party's identity: DIR/NAME.key, to keep secret, and DIR/NAME.pub, to hand out."""
+    secret = options.ask_passphrase("New passphrase: ", confirm=True) if passphrase else None
+    path = key_files.generate_key(name, folder, passphrase=secret)
+    public = key_files.load_public(path.with_suffix(".pub"))
+    print(f"wrote {path} (secret) and {path.with_suffix('.pub')}", file=sys.stderr)
+    print(f"{public.fingerprint}  {public.name}")
+
+
+def roster(
+    clients: Annotated[list[Path] | None, Argument(metavar="CLIENT.pub...")] = None,
+    server: Annotated[Path | None, Option(metavar="S.pub")] = None,
+    aggregator: Annotated[Path | None, Option(metavar="A.pub")] = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Without it, only print.")] = None,
+    source: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Start from this roster.")
+    ] = None,
+    remove: Annotated[list[str] | None, Option(metavar="NAME", help="Drop a member.")] = None,
+    rotate: Annotated[
+        list[Path] | None, Option(metavar="NEW.pub", help="Replace the key of its namesake.")
+    ] = None,
+    min_clients: Annotated[int | None, Option(help="Floor: fewest inputs in a sum.")] = None,
+    threshold: Annotated[int | None, Option(help="Floor: least pairwise threshold.")] = None,
+    max_corrupt: Annotated[float | None, Option(help="Floor: share that may collude.")] = None,
+) -> None:
+    """Write or change the roster of pinned identities, and print fingerprints to compare."""
+    old = Roster.load(source) if source else None
+    groups: dict[str, list[Source]] = {"server": [], "aggregator": [], "clients": []}
+    for party, member in (old.members if old else {}).items():
+        groups[placement_of(party)].append((str(source), member))
+    for name in remove or ():
+        _replace(groups, name, [])
+    for path in rotate or ():
+        _replace(groups, _read(path)[1].name, [_read(path)])
+    for role, given in (("server", server), ("aggregator", aggregator)):
+        groups[role] = [_read(given)] if given else groups[role]
+    groups["clients"] += map(_read, clients or ())
+    if not groups["server"] or not groups["clients"]:
+        raise InputError("a roster needs --server and the clients' .pub files, or --from")
+    check_distinct(member for group in groups.values() for member in group)
+
+    replaced = _roster_at(out) if out and out.exists() else None
+    floors = next((known.floors for known in (old, replaced) if known), Floors())
+    changes = {"min_clients": min_clients, "threshold": threshold, "max_corrupt": max_corrupt}
+    given_floors: dict[str, Any] = {k: v for k, v in changes.items() if v is not None}
+    new = Roster(
+        groups["server"][0][1],
+        groups["aggregator"][0][1] if groups["aggregator"] else None,
+        tuple(member for _, member in groups["clients"]),
+        dataclasses.replace(floors, **given_floors),
+    )
+    if out is not None:
+        _save(new, out, replaced)
+    _show(new)
+
+
+def _read(path: Path) -> Source:
+    return str(path), key_files.load_public(path)
+
+
+def _replace(groups: dict[str, list[Source]], name: str, new: list[Source]) -> None:
+    for group in groups.values():
+        for index, (_, member) in enumerate(group):
+            if member.name == checked_name(name):
+                group[index : index + 1] = new
+                return
+    raise InputError(f"the roster given with --from has no member named {name!r}")
+
+
+def _roster_at(path: Path) -> Roster:
+    try:
+        return Roster.load(path)
+    except InputError as error:
+        raise InputError(f"{error}; so it is not overwritten") from None
+
+
+def _save(new: Roster, path: Path, replaced: Roster | None) -> None:
+    if replaced is not None and (text := toml_files.read_text(path)) != replaced.to_toml():
+        backup = Path(f"{path}.bak")
+        with replacing(backup) as partial:
+            partial.write_text(text, encoding="utf-8")
+        print(f"kept the edited roster, with its comments, as {backup}", file=sys.stderr)
+    with replacing(path) as partial:
+        partial.write_text(new.to_toml(), encoding="utf-8")
+
+
+def _show(shown: Roster) -> None:
+    for party, member in shown.members.items():
+        print(f"{member.fingerprint}  {placement_of(party).removesuffix('s'):10}  {member.name}")
+    floors = dataclasses.asdict(shown.floors)
+    print("floors:", ", ".join(f"{k}={v}" for k, v in floors.items() if v is not None))
+    print(f"{shown.fingerprint}  the whole roster")
+    if len(shown.clients) < shown.floors.min_clients:
+        print(f"warning: a round needs {shown.floors.min_clients} clients", file=sys.stderr)

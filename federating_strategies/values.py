@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 
 from secure_agg_crypto.errors import InputError, InputTypeError
 
-MAX_STREAMED_ELEMENTS = 1_000_000
-MAX_STREAMED_BYTES = 2**32
+MAX_SEQUENCE_ELEMENTS = 1_000_000
+MAX_SEQUENCE_BYTES = 2**32
 _TF_INFINITE = -1
 
 
@@ -138,11 +138,11 @@ def _sequence(value: Any, element_type: fl.Type, path: str) -> list[Any]:
     elements: list[Any] = []
     size = 0
     for element in value:
-        too_long = len(elements) == MAX_STREAMED_ELEMENTS or size > MAX_STREAMED_BYTES
+        too_long = len(elements) == MAX_SEQUENCE_ELEMENTS or size > MAX_SEQUENCE_BYTES
         if endless or (too_long and not sized):
             raise InputError(
-                f"{path}: a dataset or iterator must end within {MAX_STREAMED_ELEMENTS} "
-                f"elements and {MAX_STREAMED_BYTES} bytes; take() a part of it"
+                f"{path}: a dataset or iterator must end within {MAX_SEQUENCE_ELEMENTS} "
+                f"elements and {MAX_SEQUENCE_BYTES} bytes; take() a part of it"
             )
         elements.append(from_python(element, element_type, f"{path}[{len(elements)}]"))
         size += sum(getattr(leaf, "nbytes", 0) for leaf in flatten(elements[-1]))

@@ -12,7 +12,7 @@ from federating_strategies.channels import ChannelGrid
 from federating_strategies.rounds.codec import Array
 from federating_strategies.rounds.cohort import Contribution, Step, SumSpec, Workload
 from federating_strategies.rounds.hosts import Threads
-from federating_strategies.rounds.inputs import ClientInputs, Stream
+from federating_strategies.rounds.inputs import ClientInputs, Stream, snapshot
 from federating_strategies.rounds.report import Observer, Report
 from federating_strategies.rounds.simulation import Scenario, Simulation
 from secure_agg._encoding import DEFAULT_PRECISION, ArrayEncoding, Options, bounds_of
@@ -138,7 +138,7 @@ class _ArrayWorkload(Workload):
         self._weights = weights
         self._structure = structure
         self._encoding = encoding
-        self.spec = SumSpec(encoding.layout, encoding.digest)
+        self.spec = SumSpec.of(encoding)
 
     def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
         value = self._loaded.pop(client) if client in self._loaded else self._inputs.load(client)
@@ -197,7 +197,7 @@ def _source(values: Any, num_clients: int | None, setting: Scenario) -> Any:
         raise InputError(f"values needs one entry per client, found {type(values).__name__}")
     if not (isinstance(values, Sequence) or _is_indexed(values)):
         if num_clients is None:
-            return list(values)
+            return [snapshot(value) for value in values]
         count = whole("num_clients", num_clients, 0)
         return Stream(iter(values), count, setting.never_uploads())
     if num_clients not in (None, len(values)):

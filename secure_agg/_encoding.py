@@ -22,6 +22,7 @@ _WEIGHT_BITS = 20
 """Extra bits of a weighted value, so that weights down to 2**-20 cost no accuracy."""
 _TOTAL_WEIGHT_BITS = 32
 """Further bits of the weight itself, whose error would otherwise add to every value's."""
+_TOLERATED_LOSS = 16
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -73,10 +74,12 @@ class ArrayEncoding:
         self._weighted = options.max_weight is not None
         self._max_weight = positive("max_weight", options.max_weight) if self._weighted else 1.0
         self._unit = self._fine_unit = 1.0
+        self._heaviest = self._max_weight
         if self._weighted and not options.whole_weights:
             # The resolution is absolute, so a generous max_weight costs bytes and not accuracy.
             self._unit = 2.0 ** (min(0, math.ceil(math.log2(self._max_weight))) - _WEIGHT_BITS)
             self._fine_unit = self._unit * 2.0**-_TOTAL_WEIGHT_BITS
+            self._heaviest *= 1 + 2**-7  # Room for max_weight as the shortest float rounds it.
         self._limits: dict[int, float] = {}
         known: dict[Any, Rule] = {}
         rules = []
@@ -87,11 +90,14 @@ class ArrayEncoding:
                 known[key] = self._rule(leaf, clients, option, bound)
             rules.append(known[key])
         self._codec = Codec(leaves, rules)
-        counters = [math.ceil(self._max_weight / self._fine_unit)] * self._weighted
+        counters = [math.ceil(self._heaviest / self._fine_unit)] * self._weighted
         counters += [sum(math.prod(leaves[i].shape) for i in self._limits)] * bool(options.clip)
         self._counters = tuple(Segment(ring_for(clients, most), 1, most) for most in counters)
         self.layout = self._codec.layout + self._counters
         settings = repr((options.mean, self._weighted, self._max_weight, self._fine_unit))
+        self.limits = self._codec.limits | (
+            {("weight", self._max_weight)} if self._weighted else set()
+        )
         self.digest = digest(Label.CONTENT, self._codec.digest, settings)
 
     def encode(self, arrays: Sequence[Array], who: str) -> Vector:
@@ -99,7 +105,7 @@ class ArrayEncoding:
         if self._weighted:
             *arrays, given = arrays
             weight = float(given)
-            if not 0 <= weight <= self._max_weight:
+            if not 0 <= weight <= min(_limit(given.dtype, self._max_weight), self._heaviest):
                 raise InputError(
                     f"{who}: its weight is not within [0, {self._max_weight:g}]; raise max_weight "
                     "or cap the weight"
@@ -120,6 +126,8 @@ class ArrayEncoding:
         )
         if not divisor:
             raise InputError("the mean is undefined: all weights are zero; give one some weight")
+        if self._unit != 1 and divisor < count * self._unit / _TOLERATED_LOSS:
+            raise InputError("the weights are too small to give an accurate mean; scale them up")
         decoded = self._codec.decode(total[:split], count, divisor)
         error_bound = decoded.error_bound
         if self._limits:  # Each client's own float64 arithmetic.
@@ -134,10 +142,11 @@ class ArrayEncoding:
         if leaf.dtype.kind not in "biu":
             step = bound * 2.0 ** (1 - self._precision) * self._unit
             clip = bool(self._options.clip)
-            return fixed_point(leaf.dtype, clients, bound, step, self._max_weight, clip)
+            return fixed_point(leaf.dtype, clients, bound, step, self._heaviest, clip)
         if self._weighted:
-            bits = _TOTAL_WEIGHT_BITS - round(math.log2(self._unit))
-            return weighted_integers(leaf.dtype, clients, self._max_weight, bits)
+            least = -round(math.log2(self._unit))
+            bits = least + _TOTAL_WEIGHT_BITS
+            return weighted_integers(leaf.dtype, clients, self._heaviest, least, bits)
         result = np.dtype(np.uint64 if leaf.dtype == np.uint64 else np.int64)
         return integer_rule(
             leaf, clients, _FLOAT64 if self._options.mean else result, option, bound
@@ -145,13 +154,16 @@ class ArrayEncoding:
 
 
 def _float_limit(leaf: Leaf, bound: object) -> float:
-    """The bound, or its nearest value in the dtype if larger: float32's 0.1 is within 0.1."""
     if bound is None:
         raise InputError(
             f"{leaf.path}: floats need float_bound, a public limit on their size; choose it "
             "without looking at the data"
         )
-    limit = positive("float_bound", bound)
+    return _limit(leaf.dtype, positive("float_bound", bound))
+
+
+def _limit(dtype: np.dtype[Any], limit: float) -> float:
+    """The limit, or its nearest value in the dtype if larger: float32's 0.1 is within 0.1."""
     with np.errstate(over="ignore"):
-        nearest = float(leaf.dtype.type(limit))
+        nearest = limit if dtype.kind in "biu" else float(dtype.type(limit))
     return max(limit, nearest) if math.isfinite(nearest) else limit

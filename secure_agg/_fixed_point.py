@@ -25,12 +25,14 @@ def fixed_point(
 
 
 def weighted_integers(
-    dtype: np.dtype[Any], clients: int, max_weight: float, fraction_bits: int
+    dtype: np.dtype[Any], clients: int, max_weight: float, least_bits: int, bits: int
 ) -> Rule:
-    """Rounds `value * weight` to `fraction_bits` places, or to as many as the widest ring holds."""
-    most = math.ceil(max(map(abs, dtype_range(dtype))) * Fraction(max_weight))
-    bits = max(0, min(fraction_bits, MAX_BITS - 1 - (2 * most * clients).bit_length()))
-    return _WeightedIntegers(ring_for(clients, most << bits + 1), most << bits + 1, bits)
+    """Rounds `value * weight` to `bits` places, or fewer if the widest ring demands it."""
+    most = max(map(abs, dtype_range(dtype))) * Fraction(max_weight)
+    while bits > least_bits and 2 * math.ceil(most * 2**bits) * clients >> MAX_BITS:
+        bits -= 1
+    largest = 2 * math.ceil(most * 2**bits)
+    return _WeightedIntegers(ring_for(clients, largest), largest, bits)
 
 
 def _rounding(result: Array) -> float:
@@ -46,6 +48,10 @@ class _FixedPoint(Rule):
     bound: float
     step: float
     clip: bool
+
+    @property
+    def limit(self) -> float | None:
+        return None if self.clip else self.bound
 
     def encode(self, values: Array, weight: float) -> Lanes:
         reach, scale = self.largest // 2, weight / self.step

@@ -35,7 +35,8 @@ def _operate(value: fl.Value, name: str, swapped: bool, other: Any) -> fl.Value:
     if len(placements) > 1:
         raise InputTypeError("values at the server and at the clients cannot meet; broadcast one")
     (placement,) = placements
-    placed = [x if _is_placed(x) else fl.federated_value(x, placement) for x in operands]
+    place = fl.framework.create_federated_value
+    placed = [x if _is_placed(x) else fl.Value(place(x.comp, placement)) for x in operands]
     return fl.federated_map(operator, fl.federated_zip(placed))
 
 

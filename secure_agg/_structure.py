@@ -219,11 +219,11 @@ def _conform(leaf: Leaf, value: Any, where: str) -> Array:
         raise InputError(f"{where}: expected the shape {leaf.shape}, found {array.shape}")
     if np.can_cast(array.dtype, leaf.dtype):
         return array.astype(leaf.dtype, copy=False)
-    # A Python number has no dtype of its own, so it may take any that holds it.
+    # A Python number has no dtype of its own, so it may take any that holds it exactly.
     if type(value) in (int, float):
         with np.errstate(all="ignore"):
             converted = array.astype(leaf.dtype)
-        if leaf.dtype.kind not in "biu" or (type(value) is int and converted.item() == value):
+        if converted.item() == value and (type(value) is int or leaf.dtype.kind not in "biu"):
             return converted
     raise InputTypeError(
         f"{where}: expected {leaf.dtype.name}, found {array.dtype.name}; give every client's "

@@ -25,10 +25,10 @@ class TooFewClientsError(SecureAggError):
         self.remaining = remaining
         self.required = required
         self.total = total
-        self._where = where
+        self.where = where
 
     def __str__(self) -> str:
         return (
-            f"only {self.remaining} of {self.total} clients remain {self._where}, and "
+            f"only {self.remaining} of {self.total} clients remain {self.where}, and "
             f"{self.required} are needed; run a new round with more clients"
         )

@@ -20,6 +20,8 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.rings import Lanes, Layout, Ring, Segment, Vector
 
 Array = NDArray[Any]
+Limits = frozenset[tuple[str, float]]
+"""By tensor, the bounds beyond which a client's value is refused."""
 
 
 class UnfitError(Exception):
@@ -55,6 +57,11 @@ class Rule(abc.ABC):
     def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
         """Returns the sum of `count` clients' values over `divisor`, or raises `UnfitError`."""
 
+    @property
+    def limit(self) -> float | None:
+        """The bound beyond which `encode` refuses a value, if there is one."""
+        return None
+
     def warning(self, values: Array) -> str | None:
         """What a client should be told about values that the rule takes all the same."""
         return None
@@ -68,6 +75,7 @@ class Encoding(typing.Protocol):
 
     layout: Layout
     digest: bytes
+    limits: Limits
 
     def encode(self, arrays: Sequence[Array], who: str) -> Vector:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""
@@ -89,6 +97,11 @@ class Codec:
         self.layout: Layout = tuple(
             Segment(rule.ring, sum(self._sizes[i] for i in members), rule.largest)
             for rule, members in self._groups
+        )
+        self.limits: Limits = frozenset(
+            (f"{index} {leaves[index].path}", rule.limit)
+            for index, rule in enumerate(rules)
+            if rule.limit is not None
         )
         self.digest = digest(
             Label.CONTENT,

@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from federating_strategies.rounds.codec import Encoding, Limits
 from federating_strategies.rounds.report import Meter
+from secure_agg_crypto.derivation import Label, digest
 from secure_agg_crypto.packing import Buffer
 from secure_agg_crypto.rings import Layout, Vector
 
@@ -20,6 +22,13 @@ class SumSpec:
 
     layout: Layout
     tensors: bytes
+    limits: tuple[Limits, ...]
+
+    @classmethod
+    def of(cls, *parts: Encoding) -> Self:
+        layout = tuple(segment for part in parts for segment in part.layout)
+        tensors = digest(Label.CONTENT, *(part.digest for part in parts))
+        return cls(layout, tensors, tuple(part.limits for part in parts))
 
 
 @dataclass(frozen=True)
@@ -61,3 +70,7 @@ class Cohort(abc.ABC):
     @abc.abstractmethod
     def step(self, step: Step) -> tuple[Vector, tuple[int, ...]]:
         """Returns the secure sum, empty if the step has none, and the clients that took part."""
+
+    @abc.abstractmethod
+    def reject(self, client: int, reason: str) -> None:
+        """Deals with a client whose value in the clear turned out to be unusable."""

@@ -56,12 +56,16 @@ class Run:
     def _advance(self) -> Vector | None:
         server, start = self._server, time.perf_counter()
         closing = server.stage
-        self._meter.reasons = server.refusals | self._meter.reasons
+        for client, reason in server.refusals.items():
+            self._meter.reasons.setdefault(client, self._meter.with_names(reason))
         try:
             server.advance()
         except TooFewClientsError as error:
+            error.where = self._meter.with_names(error.where)
             explain(error, self._meter)
             raise
+        except ProtocolError as error:
+            raise ProtocolError(self._meter.with_names(str(error))) from None
         self._meter.charge(closing or server.stage, SERVER, time.perf_counter() - start)
         return server.total
 

@@ -2,10 +2,13 @@
 
 import copy
 import threading
-from collections.abc import Container, Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
 from secure_agg_crypto.errors import InputError
+
+_DEEPEST = 64
 
 
 class ClientInputs:
@@ -25,6 +28,20 @@ class ClientInputs:
         if isinstance(self._source, list | tuple) or hasattr(self._source, "__array__"):
             return ClientInputs({client: self._source[client] for client in clients}, self.count)
         return self
+
+
+def snapshot(value: Any, depth: int = 0) -> Any:
+    """Copies an iterator's item, since a generator may refill one buffer for every client."""
+    if depth > _DEEPEST:
+        return value  # It will be refused for its depth.
+    if isinstance(value, Mapping):
+        copied = {key: snapshot(member, depth + 1) for key, member in value.items()}
+        return OrderedDict(copied) if isinstance(value, OrderedDict) else copied
+    if isinstance(value, list | tuple):
+        plain = list if isinstance(value, list) else tuple
+        return getattr(value, "_make", plain)(snapshot(member, depth + 1) for member in value)
+    value = value.detach() if hasattr(value, "detach") else value
+    return value if callable(value) else copy.deepcopy(value)
 
 
 class Stream:
@@ -57,6 +74,5 @@ class Stream:
             if value is self:
                 raise InputError(f"values has {self._position} entries, not {self._count}")
             if self._position not in self._unused:
-                # A generator may refill one buffer, while another thread still reads the last.
-                self._ahead[self._position] = value if callable(value) else copy.deepcopy(value)
+                self._ahead[self._position] = snapshot(value)
             self._position += 1

@@ -95,6 +95,10 @@ class _Exact(_Integers):
 
     low: int
 
+    @property
+    def limit(self) -> float | None:
+        return None if self.low else self.largest
+
     def encode(self, values: Array, weight: float) -> Lanes:
         high = self.low + self.largest
         if dtype_range(values.dtype) != (self.low, high) and (

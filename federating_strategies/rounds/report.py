@@ -1,5 +1,6 @@
 """What a round tells its caller: the report at the end, and each message as it passes."""
 
+import re
 import threading
 import time
 from collections import Counter
@@ -85,6 +86,15 @@ class Meter:
 
     def name(self, party: int) -> Member:
         return self.members[party] if party >= 0 else placement_of(party)
+
+    def with_names(self, text: str) -> str:
+        """Puts members' names in place of the numbers by which a protocol knows them."""
+
+        def named(found: re.Match[str]) -> str:
+            number = int(found[1])
+            return f"client {self.members[number]}" if number < len(self.members) else found[0]
+
+        return re.sub(r"\bclient (\d{1,7})\b", named, text)
 
     def charge(self, phase: str, party: int, seconds: float = 0.0, sent: int = 0) -> None:
         key = phase, placement_of(party)

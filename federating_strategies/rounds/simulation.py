@@ -85,6 +85,9 @@ class Simulation(Cohort):
             self.meter.stages.append(included)
         return total, included
 
+    def reject(self, client: int, reason: str) -> None:
+        raise InputError(f"client {client}: {reason}")  # The caller gave this client's data.
+
     def exchange(self, stage: str, clients: list[int], request: Request, deliver: Deliver) -> None:
         def order(client: int) -> Order:
             return Order(request(client), self._packets(client) if stage == "upload" else None)

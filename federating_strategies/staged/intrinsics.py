@@ -1,6 +1,7 @@
 """What each federated intrinsic adds to the graph."""
 
 import functools
+import statistics
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +9,7 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import arithmetic, values
-from federating_strategies.staged.nodes import Kind, Node, broadcast, local
+from federating_strategies.staged.nodes import Kind, Node, RejectedError, broadcast, local
 from federating_strategies.staged.sums import SECURE_INTRINSICS, SecureSum
 from federating_strategies.strategy import Call
 from secure_agg_crypto.errors import InputError
@@ -80,9 +81,8 @@ def _aggregate(
 
 def _select(function: Callable[[Any], Any], keys: Gathered, max_key: Any, source: Any) -> Gathered:
     slices = functools.cache(lambda key: function((source, np.asarray(key, np.int32))))
-    for client, asked in keys.items():
-        if asked.size and not 0 <= asked.min() <= asked.max() <= max_key:
-            raise InputError(f"client {client}: a select key is outside [0, max_key]")
+    if bad := [c for c, k in keys.items() if k.size and not 0 <= k.min() <= k.max() <= max_key]:
+        raise RejectedError(dict.fromkeys(bad, "a select key is outside [0, max_key]"))
     return {client: [slices(key) for key in asked.tolist()] for client, asked in keys.items()}
 
 
@@ -99,15 +99,12 @@ def _agreed_shapes(operand: Node, secure: SecureSum) -> list[Node]:
     def agree(gathered: Gathered) -> Any:
         if not gathered:
             raise InputError(f"{secure.uri} needs clients")
-        first = next(iter(gathered.values()))
-        for client, shapes in gathered.items():
-            for (path, _, _), expected, found in zip(leaves, first, shapes, strict=True):
-                if not np.array_equal(expected, found):
-                    raise InputError(
-                        f"client {client}, {secure.uri}'s {path}: expected the shape "
-                        f"{expected.tolist()}, found {found.tolist()}"
-                    )
-        return first
+        found = {client: str([s.tolist() for s in shapes]) for client, shapes in gathered.items()}
+        usual = statistics.mode(found.values())
+        reason = f"{secure.uri} expected the shapes {usual}, found"
+        if odd := {client: f"{reason} {own}" for client, own in found.items() if own != usual}:
+            raise RejectedError(odd)
+        return next(iter(gathered.values()))
 
     own = local(True, described, shapes_of, operand)
     gathered = Node(Kind.GATHER, False, described, (own,), label=f"the shapes of {secure.uri}")

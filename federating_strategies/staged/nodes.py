@@ -8,6 +8,13 @@ from typing import Any
 import federated_language as fl
 
 
+class RejectedError(Exception):
+    """Raised by a server's operation on the clients in its first operand, a gathered dict."""
+
+    def __init__(self, reasons: dict[int, str]) -> None:
+        self.reasons = reasons
+
+
 class Kind(enum.Enum):
     INPUT = enum.auto()
     """A caller's value. `operation` holds it."""

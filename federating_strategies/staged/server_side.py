@@ -7,7 +7,7 @@ from federating_strategies import serialization
 from federating_strategies.rounds.codec import Decoded
 from federating_strategies.rounds.cohort import Cohort, Step
 from federating_strategies.rounds.report import Report
-from federating_strategies.staged.nodes import Kind, Node, postorder
+from federating_strategies.staged.nodes import Kind, Node, RejectedError, postorder
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
 from federating_strategies.staged.sums import StageEncoding
 from secure_agg_crypto.packing import Buffer
@@ -32,10 +32,19 @@ class ServerProgram:
 
     def _evaluate(self, nodes: Sequence[Node]) -> list[Any]:
         for node in postorder(nodes, self._values):
-            arguments = [self._values[dependency] for dependency in node.dependencies]
-            is_input = node.kind is Kind.INPUT
-            self._values[node] = node.operation if is_input else node.operation(*arguments)
+            self._values[node] = node.operation if node.kind is Kind.INPUT else self._apply(node)
         return [self._values[node] for node in nodes]
+
+    def _apply(self, node: Node) -> Any:
+        arguments = [self._values[dependency] for dependency in node.dependencies]
+        try:
+            return node.operation(*arguments)
+        except RejectedError as error:
+            reasons = error.reasons
+        for client, reason in reasons.items():
+            self._cohort.reject(client, reason)
+            del arguments[0][client]
+        return node.operation(*arguments)
 
     def _sources(self, nodes: Sequence[Node]) -> tuple[Any, ...]:
         return tuple(self._evaluate([node.dependencies[0] for node in nodes]))

@@ -12,7 +12,6 @@ from federating_strategies import values
 from federating_strategies.rounds.codec import Array, Codec, Decoded, Encoding, Leaf
 from federating_strategies.rounds.cohort import SumSpec
 from federating_strategies.rounds.integers import integer_rule
-from secure_agg_crypto.derivation import Label, digest
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.rings import Vector
 
@@ -76,10 +75,7 @@ class StageEncoding:
         merged = Codec([x for c in codecs for x in c.leaves], [r for c in codecs for r in c.rules])
         self._parts: list[tuple[Encoding, int]] = [(merged, len(merged.leaves))]
         self._parts += [pair for pair in sums if not isinstance(pair[0], Codec)]
-        self.spec = SumSpec(
-            tuple(segment for part, _ in self._parts for segment in part.layout),
-            digest(Label.CONTENT, *(part.digest for part, _ in self._parts)),
-        )
+        self.spec = SumSpec.of(*(part for part, _ in self._parts))
 
     def encode(self, operands: Sequence[Any], who: str) -> Vector:
         arrays = (array for index in self._order for array in values.flatten(operands[index]))

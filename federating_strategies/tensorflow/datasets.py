@@ -14,8 +14,7 @@ def elements_from_graph(
 ) -> list[Any]:
     """Runs a dataset's graph, and lists its canonical elements.
 
-    The graph must pass the guard, and end within `sequences.MAX_ELEMENTS` elements (a million) and
-    `sequences.MAX_BYTES` bytes (4 GiB).
+    The graph must pass the guard, and end within the limits that `values` sets for a sequence.
     """
     graph_def = graphs.parse(serialized_graph_def)
     output = graphs.take_dataset_output(graph_def)

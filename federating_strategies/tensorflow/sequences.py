@@ -17,9 +17,6 @@ from federating_strategies.tensorflow import tensors
 from federating_strategies.tensorflow.lazy import tf
 from secure_agg_crypto.errors import InputError
 
-MAX_ELEMENTS = 1_000_000
-MAX_BYTES = 2**32
-
 
 class Layout:
     """The components of one element type, in the order of `tf.data`."""
@@ -139,7 +136,9 @@ def read(layout: Layout, cardinality: int, get_next: Callable[[], Sequence[Any]]
     """Lists the elements of a started reader."""
     elements: list[Any] = []
     size = 0
-    too_long = cardinality == tf.data.INFINITE_CARDINALITY or cardinality > MAX_ELEMENTS
+    too_long = (
+        cardinality == tf.data.INFINITE_CARDINALITY or cardinality > values.MAX_SEQUENCE_ELEMENTS
+    )
     while not too_long:
         try:
             fetched = get_next()
@@ -148,10 +147,11 @@ def read(layout: Layout, cardinality: int, get_next: Callable[[], Sequence[Any]]
         components = [tensors.result(x, t) for x, t in zip(fetched, layout.types, strict=True)]
         elements.append(layout.element(components))
         size += sum(map(_size, components))
-        too_long = len(elements) > MAX_ELEMENTS or size > MAX_BYTES
+        too_long = len(elements) > values.MAX_SEQUENCE_ELEMENTS or size > values.MAX_SEQUENCE_BYTES
     raise InputError(
-        f"a dataset is endless, or exceeds the limit of {MAX_ELEMENTS:,} elements and "
-        f"{MAX_BYTES:,} bytes for a sequence; batch it, or shorten it with take()"
+        f"a dataset is endless, or exceeds the limit of {values.MAX_SEQUENCE_ELEMENTS:,} elements "
+        f"and {values.MAX_SEQUENCE_BYTES:,} bytes for a sequence; batch it, or shorten it with "
+        "take()"
     )
 
 

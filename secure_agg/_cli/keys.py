@@ -12,6 +12,7 @@ from secure_agg._cli import options
 from secure_agg_crypto import key_files, toml_files
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity import PublicIdentity, checked_name
+from secure_agg_crypto.pairwise.parameters import Cohort
 from secure_agg_crypto.parties import placement_of
 from secure_agg_crypto.protocol import Floors
 from secure_agg_crypto.roster import Roster, check_distinct
@@ -68,18 +69,28 @@ def roster(
     check_distinct(member for group in groups.values() for member in group)
 
     replaced = _roster_at(out) if out and out.exists() else None
-    floors = next((known.floors for known in (old, replaced) if known), Floors())
+    known = old or replaced
+    floors = known.floors if known else Floors()
     changes = {"min_clients": min_clients, "threshold": threshold, "max_corrupt": max_corrupt}
     given_floors: dict[str, Any] = {k: v for k, v in changes.items() if v is not None}
+    floors = dataclasses.replace(floors, **given_floors)
+    if known is None and min_clients is None:
+        least = max(floors.min_clients, _safe_cohort(len(groups["clients"]), floors))
+        floors = dataclasses.replace(floors, min_clients=least)
     new = Roster(
         groups["server"][0][1],
         groups["aggregator"][0][1] if groups["aggregator"] else None,
         tuple(member for _, member in groups["clients"]),
-        dataclasses.replace(floors, **given_floors),
+        floors,
     )
     if out is not None:
         _save(new, out, replaced)
     _show(new)
+
+
+def _safe_cohort(clients: int, floors: Floors) -> int:
+    """The smallest sum that holds two honest inputs, whichever clients collude with the server."""
+    return Cohort.of(clients, floors.max_corrupt, 0).corrupt + 2
 
 
 def _read(path: Path) -> Source:
@@ -120,3 +131,7 @@ def _show(shown: Roster) -> None:
     print(f"{shown.fingerprint}  the whole roster")
     if len(shown.clients) < shown.floors.min_clients:
         print(f"warning: a round needs {shown.floors.min_clients} clients", file=sys.stderr)
+    if shown.aggregator and shown.floors.min_clients < (
+        safe := _safe_cohort(len(shown.clients), shown.floors)
+    ):
+        print(f"warning: with an aggregator, max_corrupt needs min_clients={safe}", file=sys.stderr)

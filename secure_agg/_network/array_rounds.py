@@ -71,7 +71,7 @@ class ArrayClient(Workload):
             arrays.append(as_array(value.weight, f"{self._who}, its weight"))
             if arrays[-1].ndim:
                 raise InputError(f"{self._who}: a weight is one number")
-        spec = SumSpec(self._encoding.layout, self._encoding.digest)
+        spec = SumSpec.of(self._encoding)
         return Contribution(b"", spec, self._encoding.encode(arrays, self._who))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from federating_strategies.rounds.record import RoundRecord
 from secure_agg._network.approval import Approval
 from secure_agg._network.array_rounds import ArrayClient
-from secure_agg._network.client_round import Accept, ClientRound, Work
+from secure_agg._network.client_round import Accept, BoundBudget, ClientRound, Work
 from secure_agg._network.member import Member
 from secure_agg._network.packets import Packet
 from secure_agg._network.terms import reading
@@ -19,6 +19,7 @@ from secure_agg._network.threads import in_thread
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.packing import Buffer
 from secure_agg_crypto.protocol import whole
+from secure_agg_crypto.toml_files import StrPath
 from secure_agg_crypto.wire import quoted
 
 log = logging.getLogger("secure_agg")
@@ -42,8 +43,27 @@ class Client(Member):
     """
 
     _placement = "clients"
-    _round: ClientRound | None = None
-    _deferred: Packet | None = None
+
+    def __init__(
+        self,
+        roster: StrPath,
+        key: StrPath,
+        connect: str,
+        *,
+        state: StrPath | None = None,
+        timeout: float | None = None,
+        passphrase: str | None = None,
+        max_bound_sets: int = 16,
+    ) -> None:
+        """The other arguments are those of `Aggregator`.
+
+        Args:
+            max_bound_sets: How many different sets of bounds the server may test values against.
+        """
+        self._budget = BoundBudget(whole("max_bound_sets", max_bound_sets, 1, 2**63))
+        self._round: ClientRound | None = None
+        self._deferred: Packet | None = None
+        super().__init__(roster, key, connect, state=state, timeout=timeout, passphrase=passphrase)
 
     def run(self, callback: Callable[[Any], Any], *, rounds: int | None = None) -> list[Outcome]:
         """Answers `Server.sum` and `Server.mean`, for so many rounds or until the server closes.
@@ -79,7 +99,8 @@ class Client(Member):
             approved: The digests of the computations that may run.
             rounds: The most rounds to take part in.
             allow_disclosure: Warning: lets a computation send this client's values in the clear,
-                as plain aggregates, select keys, shapes or client-placed results.
+                as plain aggregates, select keys, shapes or client-placed results. With select,
+                a lying server can also give each client a model of its own.
             allow_unsafe_ops: Warning: lets graphs read and write this machine's files.
         """
         names = [client.name for client in self._roster.clients]
@@ -141,7 +162,7 @@ class Client(Member):
             self._decline(packet, ProtocolError("it restarted, and waits for the next round"))
 
     def _join(self, accept: Accept, opening: Packet) -> Packet:
-        self._round = ClientRound(self._roster, self._keys, opening, accept)
+        self._round = ClientRound(self._roster, self._keys, self._budget, opening, accept)
         log.info("round %d: taking part", self._round.opening.round)
         return Packet.of(b"", b"", reply={})
 

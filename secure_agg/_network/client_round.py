@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from federating_strategies.rounds.cohort import Workload
+from federating_strategies.rounds.cohort import SumSpec, Workload
 from secure_agg._network.packets import Packet
 from secure_agg._network.terms import RoundTerms, accept_protocol, read_json, reading
 from secure_agg_crypto.errors import ProtocolError
@@ -30,8 +30,30 @@ Accept = Callable[[Any, Buffer, Buffer], Work]
 """From the description of arrays, the computation and the public values. It may refuse."""
 
 
+class BoundBudget:
+    """Whether a client's value fits a bound is one bit about it, which the server learns.
+
+    The first misfit ends the client, so `k` sets of bounds tell apart at most `k + 2` cases.
+    """
+
+    def __init__(self, sets: int) -> None:
+        self._sets = sets
+        self._seen: set[object] = set()
+
+    def spend(self, spec: SumSpec) -> None:
+        if any(spec.limits):
+            self._seen.add(spec.limits)
+        if len(self._seen) > self._sets:
+            raise ProtocolError(
+                f"the server has tried more than {self._sets} sets of bounds, which could be a "
+                "search for this client's value; have it use clip=True, or raise max_bound_sets"
+            )
+
+
 class ClientRound:
-    def __init__(self, roster: Roster, keys: Keyring, opening: Packet, accept: Accept) -> None:
+    def __init__(
+        self, roster: Roster, keys: Keyring, budget: BoundBudget, opening: Packet, accept: Accept
+    ) -> None:
         announcement, computation, public = opening.buffers
         with reading("the server's announcement"):
             described = read_json(announcement)
@@ -39,6 +61,7 @@ class ClientRound:
             arrays = described["arrays"]
         self.opening = opening.frame.opening
         self._keys = keys
+        self._budget = budget
         self._work = accept(arrays, computation, public)
         self._terms = RoundTerms(roster, protocol, opening, self._work.derived)
         self._next_step = 0
@@ -61,6 +84,7 @@ class ClientRound:
         self._terms.bind(broadcast)
         contribution = self._work.workload.step(self._keys.party, index, broadcast, personal)
         if contribution.secure is not None:
+            self._budget.spend(contribution.secure)
             context = self._terms.context(index, contribution.secure)
             self._role = self._terms.protocol.client(context, self._keys, [contribution.vector].pop)
         return contribution.clear

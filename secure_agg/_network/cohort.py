@@ -2,9 +2,8 @@
 
 import contextlib
 import logging
-import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from federating_strategies.rounds.cohort import Cohort, Step
 from federating_strategies.rounds.driver import Deliver, Request, Run, explain
@@ -31,14 +30,14 @@ class NetworkCohort(Cohort):
         keys: Keyring,
         terms: RoundTerms,
         timeout: float | None,
-        interrupt: threading.Event,
+        cancelled: Callable[[], bool],
     ) -> None:
         self.meter = Meter([client.name for client in roster.clients])
         self._hub = hub
         self._keys = keys
         self._terms = terms
         self._timeout = timeout
-        self._interrupt = interrupt
+        self._cancelled = cancelled
         self._present = set(range(len(roster.clients)))
 
     @contextlib.contextmanager
@@ -78,7 +77,7 @@ class NetworkCohort(Cohort):
                 if step.take:
                     step.take(client, reply.payload)
             except InputError as error:
-                self._drop(client, f"it sent a bad value: {error}")
+                self.reject(client, f"it sent a bad value: {error}")
         self._require("after computing")
         total: Vector = []
         self._included = tuple(sorted(self._present))
@@ -113,7 +112,7 @@ class NetworkCohort(Cohort):
             self.meter.charge(stage, SERVER, sent=sum(packet.size for packet in packets.values()))
         for client, reply in self._timed(stage, packets, max_payload):
             if isinstance(reply, str):
-                self._drop(client, f"{reply} ({stage} stage)")
+                self.reject(client, f"{reply} ({stage} stage)")
             else:
                 yield client, reply
             del reply
@@ -125,14 +124,14 @@ class NetworkCohort(Cohort):
         label, start = f"round {self._opening.round}, {stage}", time.perf_counter()
         joining = stage in ("join", "open")
         for party, reply in self._hub.ask(
-            label, packets, max_payload, self._timeout, self._interrupt, joining=joining
+            label, packets, max_payload, self._timeout, self._cancelled, joining=joining
         ):
             self.meter.charge(stage, party, time.perf_counter() - start)
             yield party, reply if isinstance(reply, str) else _message(reply)
             del reply
             start = time.perf_counter()
 
-    def _drop(self, client: int, reason: str) -> None:
+    def reject(self, client: int, reason: str) -> None:
         log.warning("%s dropped: %s", self.meter.members[client], reason)
         self._present.discard(client)
         self.meter.reasons[client] = reason

@@ -19,6 +19,7 @@ from secure_agg_crypto.wire import quoted
 
 REDIAL_SECONDS = 15.0
 _FLUSH_SECONDS = 2.0
+_LINGER_SECONDS = 0.3
 log = logging.getLogger("secure_agg")
 
 
@@ -31,6 +32,7 @@ class _Stream:
 
     def __init__(self, address: str, credentials: grpc.ChannelCredentials) -> None:
         self._outbox: queue.SimpleQueue[Packet | None] = queue.SimpleQueue()
+        self._drained = threading.Event()
         self._channel = grpc.secure_channel(address, credentials, links.MEMBER_OPTIONS)
         method: Any = self._channel.stream_stream(f"/{links.SERVICE}/{links.METHOD}")
         self.call = method(self._out())
@@ -47,14 +49,18 @@ class _Stream:
     def close(self, *, flush: bool = False) -> None:
         self._outbox.put(None)
         if flush:
+            self._drained.wait(_FLUSH_SECONDS)
             with contextlib.suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
-                self.call.exception(_FLUSH_SECONDS)
+                self.call.exception(_LINGER_SECONDS)
         self._channel.close()
 
     def _out(self) -> Iterator[bytes]:
-        while (packet := self._outbox.get()) is not None:
-            yield from packet.chunks()
-            del packet
+        try:
+            while (packet := self._outbox.get()) is not None:
+                yield from packet.chunks()
+                del packet
+        finally:
+            self._drained.set()
 
     def _next(self) -> bytes:
         try:
@@ -82,7 +88,7 @@ class Dialer:
         self._timeout = timeout
         self._credentials = links.member_credentials(roster.server)
         self._stream: _Stream | None = None
-        self._task = b""
+        self.task = b""
         self._last_reply: Packet | None = None
         self._closed = threading.Event()
 
@@ -100,7 +106,8 @@ class Dialer:
             elif self._last_reply and packet.frame.ticket == self._last_reply.frame.ticket != b"":
                 stream.send(self._last_reply)  # The stored bytes: nothing is masked twice.
             else:
-                self._last_reply = None
+                if packet.frame.ticket:  # A notice may be an old one, sent again to a new stream.
+                    self._last_reply = None
                 return packet
         return None
 
@@ -123,12 +130,12 @@ class Dialer:
             stream.close()
 
     def _connect(self, on_restart: Callable[[], None]) -> _Stream:
-        patience = REDIAL_SECONDS if self._task and self._timeout is None else self._timeout
+        patience = REDIAL_SECONDS if self.task and self._timeout is None else self._timeout
         start, pause = time.monotonic(), 0.05
         while not self._closed.is_set():
             left = None if patience is None else patience - (time.monotonic() - start)
             if left is not None and left <= 0:
-                what = "lost, and could not reach again," if self._task else "could not reach"
+                what = "lost, and could not reach again," if self.task else "could not reach"
                 raise ProtocolError(f"{what} the server at {self._address} in {patience:g} s")
             try:
                 stream, task = self._login(left)
@@ -140,7 +147,7 @@ class Dialer:
                 pause = min(2 * pause, 0.5)
                 continue
             log.info("connected to %s at %s", self._roster.server.name, self._address)
-            previous, self._task = self._task, task
+            previous, self.task = self.task, task
             if previous not in (b"", task):
                 on_restart()
             return stream

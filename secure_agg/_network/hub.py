@@ -7,7 +7,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Collection, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping
 from typing import Any, TypeVar
 
 import grpc
@@ -51,7 +51,7 @@ class Hub:
         packets: Mapping[int, Packet],
         max_payload: int,
         timeout: float | None,
-        interrupt: threading.Event,
+        cancelled: Callable[[], bool],
         *,
         joining: bool = False,
     ) -> Iterator[tuple[int, Packet | str]]:
@@ -69,7 +69,7 @@ class Hub:
         waiting, shown, due = set(packets), 0, time.monotonic() + 0.2
         try:
             while waiting:
-                if interrupt.is_set():
+                if cancelled():
                     raise ProtocolError("the round was cancelled")
                 if shown != len(waiting) and time.monotonic() >= due:
                     log.info("%s: waiting for %s", stage, self._names(waiting))

@@ -71,7 +71,7 @@ class Server:
         self._timeout = None if timeout is None else positive("timeout", timeout)
         self._rounds = 0
         self._lock = threading.Lock()
-        self._interrupt = threading.Event()
+        self._call = threading.local()
         self._closed = False
         self._hub = Hub(self._roster, identity, listen)
 
@@ -150,7 +150,6 @@ class Server:
     def close(self) -> None:
         """Ends any round, and tells the members that there will be no more."""
         self._closed = True
-        self._interrupt.set()
         with self._lock:
             self._hub.close()
 
@@ -164,20 +163,25 @@ class Server:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        await in_thread(self.close, self._interrupt.set)
+        await in_thread(self.close, self.close)
 
     async def _in_thread(self, work: Callable[[], Result]) -> Result:
-        try:
-            return await in_thread(work, self._interrupt.set)
-        finally:
-            if not self._closed:
-                self._interrupt.clear()
+        cancelled = threading.Event()
+
+        def call() -> Result:
+            self._call.cancelled = cancelled
+            return work()
+
+        return await in_thread(call, cancelled.set)
+
+    def _cancelled(self) -> bool:
+        return self._closed or (hasattr(self._call, "cancelled") and self._call.cancelled.is_set())
 
     def _arrays(self, form: Structure, options: Options, broadcast: Any) -> Result:
         encoding = ArrayEncoding(form.leaves, options, self._clients)
         described, buffers = array_rounds.announce(form, options, broadcast)
         with self._round(described, b"", buffers, b"") as cohort:
-            total, included = cohort.step(Step(0, True, SumSpec(encoding.layout, encoding.digest)))
+            total, included = cohort.step(Step(0, True, SumSpec.of(encoding)))
             decoded = encoding.decode(total, len(included))
         report = cohort.meter.report(decoded.error_bound, decoded.clipped)
         return Result(form.unflatten(decoded.arrays), report)
@@ -203,7 +207,7 @@ class Server:
             opening = Packet.of(announcement, computation, public, opening=names)
             terms = RoundTerms(self._roster, self._protocol, opening, derived)
             cohort = NetworkCohort(
-                self._hub, self._roster, self._keys, terms, self._timeout, self._interrupt
+                self._hub, self._roster, self._keys, terms, self._timeout, self._cancelled
             )
             with cohort.opened(opening) if opened else contextlib.nullcontext():
                 yield cohort

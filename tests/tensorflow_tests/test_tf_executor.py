@@ -14,7 +14,7 @@ from tf_blocks import block_from_graph
 
 import secure_agg as sa
 from federating_strategies import values
-from federating_strategies.tensorflow import datasets, executor, sequences
+from federating_strategies.tensorflow import datasets, executor
 from federating_strategies.tensorflow.imported import ImportedGraph
 
 
@@ -210,10 +210,10 @@ def test_we_read_tensorflows_dataset_graphs():
         datasets.elements_from_graph(b"", RECORD)
 
 
-@pytest.mark.parametrize("limit", ["MAX_ELEMENTS", "MAX_BYTES"])
+@pytest.mark.parametrize("limit", ["MAX_SEQUENCE_ELEMENTS", "MAX_SEQUENCE_BYTES"])
 @pytest.mark.parametrize("hidden", [False, True])
 def test_an_endless_dataset_is_refused(limit, hidden, monkeypatch):
-    monkeypatch.setattr(sequences, limit, 100)
+    monkeypatch.setattr(f"federating_strategies.values.{limit}", 100)
     endless = tf.data.Dataset.range(3).repeat()
     graph = graph_of(endless.filter(lambda x: x > 0) if hidden else endless).numpy()
     with pytest.raises(sa.InputError, match="endless, or exceeds the limit"):

@@ -40,6 +40,7 @@ class PairwiseServer(ServerRole):
         self._sum = rings.zeros(self.context.layout)
         self._uploaded: set[int] = set()
         self._confirmations: dict[int, pb.Signature] = {}
+        self._revealed: set[int] = set()
         self._shares: dict[int, dict[int, bytes]] = {}
         """By owner and holder, for each secret that must be rebuilt."""
 
@@ -133,6 +134,7 @@ class PairwiseServer(ServerRole):
             raise ProtocolError("a share is malformed")
         for owner, share in shares.items():
             self._shares[owner][sender] = share
+        self._revealed.add(sender)
 
     def _holders(self, client: int, among: Container[int]) -> list[int]:
         return [holder for holder in self._terms.graph.holders(client) if holder in among]
@@ -180,7 +182,12 @@ class PairwiseServer(ServerRole):
     def _rebuild(self, owner: int, suspects: set[int]) -> bytes:
         """Rebuilds and checks a secret. With a share to spare, it passes over a false one."""
         shares, threshold = self._shares[owner], self._terms.threshold
-        self._require_holders(owner, len(shares))
+        if len(shares) < threshold:
+            self._require_holders(owner, len(self._holders(owner, self._revealed)))
+            raise ProtocolError(
+                f"too few neighbours could open the boxes of client {owner}, so its masks cannot "
+                "be removed; take it out of the cohort"
+            )
         holders = sorted(shares, key=lambda holder: (holder in suspects, holder))[: threshold + 1]
         for left_out in [None, *holders[:threshold]] if len(holders) > threshold else [None]:
             chosen = [holder for holder in holders if holder != left_out][:threshold]

@@ -1,0 +1,64 @@
+"""The walk-through of docs/deployment.md, with every party as a process on this machine."""
+
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+ORGANISATIONS = ["north", "south", "west"]
+
+
+def start(folder, line):
+    print("$ secure-agg", line, flush=True)
+    return subprocess.Popen([sys.executable, "-m", "secure_agg", *line.split()], cwd=folder)
+
+
+def run(folder, *lines):
+    """Runs the commands side by side, as their owners would."""
+    processes = [start(folder, line) for line in lines]
+    try:
+        assert [process.wait(120) for process in processes] == [0] * len(lines)
+    finally:
+        for process in processes:
+            process.kill()
+
+
+def one_round(folder, key_folders):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    run(
+        folder,
+        f"serve --roster roster.toml --key keys/hub.key --listen {address} --like template.npz "
+        "--float-bound 1000 --timeout 60 --out total.npz",
+        *(
+            f"join --roster roster.toml --key {keys}/{name}.key --connect {address} {name}.npz"
+            for name, keys in zip(ORGANISATIONS, key_folders, strict=True)
+        ),
+    )
+    with np.load(folder / "total.npz") as total:
+        print("total:", {name: array.tolist() for name, array in total.items()}, flush=True)
+        assert total["cases"].tolist() == [6, 60]
+
+
+def main(folder):
+    np.savez(folder / "template.npz", cases=np.zeros(2, np.int64), cost=np.float64(0))
+    for number, name in enumerate(ORGANISATIONS, 1):
+        np.savez(folder / f"{name}.npz", cases=np.int64([number, 10 * number]), cost=100.5 * number)
+
+    run(folder, *(f"keygen {name} --dir keys" for name in ["hub", *ORGANISATIONS]))
+    members = " ".join(f"keys/{name}.pub" for name in ORGANISATIONS)
+    run(folder, f"roster --server keys/hub.pub --out roster.toml {members}")
+    one_round(folder, ["keys", "keys", "keys"])
+
+    run(folder, "keygen west --dir new-keys")
+    run(folder, "roster --from roster.toml --rotate new-keys/west.pub --out roster.toml")
+    one_round(folder, ["keys", "keys", "new-keys"])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

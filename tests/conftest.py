@@ -1,0 +1,42 @@
+import dataclasses
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from deployment import Deployment
+from secure_agg._cli.main import run
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@dataclasses.dataclass
+class Finished:
+    status: int
+    out: str
+    err: str
+
+    def refuses(self, *words):
+        """Whether the command ended with status 2 and one line that holds all these words."""
+        lines = self.err.splitlines()
+        return self.status == 2 and len(lines) == 1 and all(word in lines[0] for word in words)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command line in this process, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        return Finished(run([str(argument) for argument in arguments]), *capsys.readouterr())
+
+    return call
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    with Deployment(tmp_path) as made:
+        yield made

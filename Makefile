@@ -18,9 +18,6 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/dev.stamp
-	$(BIN)/python -m benchmarks.run
-
 protos: $(VENV)/dev.stamp
 	cd crypto && $(abspath $(BIN))/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg_crypto/messages.proto
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg/_network/network.proto
@@ -35,6 +32,9 @@ protos: $(VENV)/dev.stamp
 # TFF 0.87 needs Python 3.11, and pins a jaxlib that can no longer be installed.
 TFF_PYTHON ?= python3.11
 TFF := .peers/tff
+
+benchmark: $(VENV)/dev.stamp $(TFF)/installed.stamp
+	$(BIN)/python -m benchmarks.run $(SECTIONS)
 
 check-tff: $(VENV)/dev.stamp $(TFF)/installed.stamp
 	PYTHONPATH=examples $(TFF)/bin/python tests/service_tests/check_tff.py $(BIN)/secure-agg \

@@ -12,7 +12,7 @@ from federating_strategies.rounds.codec import Array, Rule, UnfitError
 from federating_strategies.rounds.integers import dtype_range, ring_for, to_float
 from secure_agg_crypto.rings import MAX_BITS, Lanes
 
-_BLOCK = 1 << 15
+_BLOCK = 1 << 16
 _EXACT_BELOW = 2**50
 
 
@@ -55,22 +55,22 @@ class _FixedPoint(Rule):
 
     def encode(self, values: Array, weight: float) -> Lanes:
         reach, scale = self.largest // 2, weight / self.step
-        lanes = np.empty((len(values), 2) if self.ring.wide else len(values), self.ring.lane)
-        scratch = np.empty(min(_BLOCK, len(values)), np.float64)
-        within = self._check(values)
+        lanes = self.ring.empty(len(values))
+        # Scaling by a power of two is exact in float32 too, which is twice as fast.
+        single = values.dtype == np.float32 and reach <= 2**21 and math.frexp(scale)[0] == 0.5
+        single = single and not self.clip and 2.0**-100 < scale < 2.0**100
+        work, bits, places = (np.float32, np.uint32, 23) if single else (np.float64, np.uint64, 52)
+        scratch = np.empty(min(_BLOCK, len(values)), work)
         for start in range(0, len(values), _BLOCK):
             block, out = values[start : start + _BLOCK], lanes[start : start + _BLOCK]
             scaled = scratch[: len(block)]
-            np.copyto(scaled, block)
-            if not within:
-                np.clip(scaled, -self.bound, self.bound, out=scaled)
-            scaled *= scale
+            if not self._check(block):
+                block = np.clip(block.astype(work), -self.bound, self.bound)
+            np.multiply(block, scale, out=scaled, dtype=work)
             if reach < _EXACT_BELOW and not self.ring.wide:
-                # Adding 2**52 rounds to the nearest integer, and leaves it in the low bits.
-                scaled += 2.0**52 + reach
-                np.copyto(out, scaled.view(np.uint64), casting="unsafe")
-                if out.itemsize == 8:
-                    out &= np.uint64(2**52 - 1)
+                # This addition rounds to the nearest integer, and leaves it in the low bits.
+                scaled += 2**places + reach
+                np.bitwise_and(scaled.view(bits), 2**places - 1, out=out, casting="unsafe")
             else:
                 self._encode_large(np.rint(scaled).clip(-float(reach), float(reach)), out)
         return lanes

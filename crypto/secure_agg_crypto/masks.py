@@ -45,9 +45,9 @@ def _apply(blocks: list[_Block], keys: _Keys) -> None:
         streams = [(route(key), adds) for key, adds in keys[first : first + _KEYS_AT_ONCE]]
         for ring, lanes, segment, block in blocks:
             size, nonce = lanes.nbytes, _NONCE.pack(segment, block, 0)
-            mask = ring.view(raw[:size])
+            mask, binary = ring.view(raw[:size]), ring.binary
             for fill, adds in streams:
-                if ring.binary:
+                if binary:
                     fill(nonce, size, out)
                 else:
                     mask = _sample(ring, len(lanes), fill, segment, block, raw)

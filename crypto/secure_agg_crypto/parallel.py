@@ -11,8 +11,10 @@ _state = threading.local()
 
 def cores() -> int:
     """The cores free for the caller: one inside `for_each`, whose threads hold the rest."""
-    if getattr(_state, "busy", False):
-        return 1
+    return 1 if getattr(_state, "busy", False) else all_cores()
+
+
+def all_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

@@ -14,7 +14,7 @@ import gmpy2
 from secure_agg_crypto import parallel
 
 Randomiser = tuple[int, int]
-_WORTH_PROCESSES = 1024
+_WORTH_PROCESSES = 512
 _BATCH = 128
 _IDLE_SECONDS = 600
 _building = threading.Lock()
@@ -26,7 +26,7 @@ def draw(n: int, base: int, count: int) -> list[Randomiser]:
     The steps are too short for threads to pass the interpreter lock between them. Workers never
     see a plaintext, and keep their tables between rounds.
     """
-    cores = parallel.cores()
+    cores = parallel.all_cores()
     if count < _WORTH_PROCESSES or cores == 1:
         return _draw_here(n, base, count)
     import loky

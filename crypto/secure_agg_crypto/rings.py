@@ -20,6 +20,12 @@ Lanes = NDArray[Any]
 _LOW = 2**64 - 1
 
 
+def aligned(size: int) -> NDArray[np.uint8]:
+    """Uninitialised bytes that start on a cache line, so that no vector load straddles two."""
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size]
+
+
 @dataclass(frozen=True)
 class Ring:
     modulus: int
@@ -52,6 +58,9 @@ class Ring:
     @property
     def value_bytes(self) -> int:
         return 16 if self.wide else self.lane.itemsize
+
+    def empty(self, length: int) -> Lanes:
+        return self.view(aligned(length * self.value_bytes))
 
     def zeros(self, length: int) -> Lanes:
         return np.zeros((length, 2) if self.wide else length, self.lane)

@@ -1,0 +1,1 @@
+"""Benchmarks. `make benchmark` runs them all, and rewrites docs/performance.md."""

@@ -52,14 +52,14 @@ def memory_mb(field="VmHWM"):
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
-def last_json(*command):
+def last_json(*command, timeout=None):
     """Runs a command, ends whatever it left running, and parses its last line of JSON."""
     with tempfile.TemporaryFile("w+") as log:
         process = subprocess.Popen(
             [*map(str, command)], cwd=ROOT, stdout=log, stderr=log, start_new_session=True
         )
         try:
-            process.wait()
+            process.wait(timeout)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -84,4 +84,6 @@ def peer(environment, script, *arguments):
         subprocess.run([*uv, "venv", "--clear", "--python", "3.11", folder], check=True)
         subprocess.run([*uv, "pip", "install", "-p", folder, *PACKAGES[environment]], check=True)
         (folder / "installed.stamp").touch()
-    return last_json(folder / "bin/python", ROOT / "benchmarks/peers" / script, *arguments)
+    return last_json(
+        folder / "bin/python", ROOT / "benchmarks/peers" / script, *arguments, timeout=900
+    )

@@ -1,6 +1,7 @@
 """Calls a recorded computation in TFF's plaintext test runtime: FOLDER."""
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -20,4 +21,5 @@ for _ in range(21):
     start = time.perf_counter()
     computation(argument)
     seconds.append(time.perf_counter() - start)
-print(json.dumps({"first": seconds[0], "warm": statistics.median(seconds[1:])}))
+print(json.dumps({"first": seconds[0], "warm": statistics.median(seconds[1:])}), flush=True)
+os._exit(0)  # TFF's runtime can wait without end for its worker; the caller ends that.

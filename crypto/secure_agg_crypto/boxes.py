@@ -3,13 +3,13 @@
 `crypto_box` has no associated data and one key serves both directions, so the four go inside.
 """
 
+import functools
 import hashlib
 import os
 import struct
 
 from nacl import bindings, exceptions
 
-from secure_agg_crypto.derivation import Label
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.keys import BoxPublicKey, BoxSecretKey, Secret
 from secure_agg_crypto.parties import describe
@@ -17,8 +17,12 @@ from secure_agg_crypto.parties import describe
 _NONCE_BYTES = 24
 _TAG_BYTES = 16
 _HEADER = struct.Struct("<8s32sii")
-_KINDS = {label: hashlib.sha256(label).digest()[:8] for label in Label}
 OVERHEAD = _NONCE_BYTES + _TAG_BYTES + _HEADER.size
+
+
+@functools.lru_cache(maxsize=64)
+def _tag(kind: bytes) -> bytes:
+    return hashlib.sha256(kind).digest()[:8]
 
 
 class Box(Secret):
@@ -32,19 +36,19 @@ class Box(Secret):
         except exceptions.CryptoError:
             raise ProtocolError(f"the key of {describe(peer)} has low order") from None
 
-    def seal(self, kind: Label, context: bytes, content: bytes) -> bytes:
-        header = _HEADER.pack(_KINDS[kind], context, self._party, self._peer)
+    def seal(self, kind: bytes, context: bytes, content: bytes) -> bytes:
+        header = _HEADER.pack(_tag(kind), context, self._party, self._peer)
         nonce = os.urandom(_NONCE_BYTES)
         return nonce + bindings.crypto_box_easy_afternm(header + content, nonce, self._key)
 
-    def open(self, kind: Label, context: bytes, box: bytes) -> bytes:
+    def open(self, kind: bytes, context: bytes, box: bytes) -> bytes:
         plain = self.decrypt(box)
         if len(plain) < _HEADER.size:
             raise self._refusal("has no header")
         found_kind, found_context, sender, recipient = _HEADER.unpack_from(plain)
         if (sender, recipient) != (self._peer, self._party):
             raise self._refusal("is reflected or misrouted")
-        if found_kind != _KINDS[kind]:
+        if found_kind != _tag(kind):
             raise self._refusal("is of another kind")
         if found_context != context:
             raise self._refusal("belongs to another context: another round, or other settings")

@@ -58,7 +58,8 @@ class MemberLink:
             late = deadline.expired() and self.connected
             return "it missed the deadline" if late else "its connection was lost"
         finally:
-            self._request = None
+            if self._request is request:
+                self._request = None
 
     def notify(self, notice: Packet) -> None:
         self._notices = [*self._notices[-1:], notice]

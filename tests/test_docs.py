@@ -1,0 +1,63 @@
+"""Runs each page's code from top to bottom, and checks its links."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+import secure_agg as sa
+from support import ROOT, python
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"(<!-- not run: .*-->\n)?```(\w+)\n((?s:.*?))```")
+
+
+def blocks(page, language):
+    found = BLOCK.findall(page.read_text(encoding="utf-8"))
+    return [code for skipped, kind, code in found if kind == language and not skipped]
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(x)[1:] for x in lines if re.match("secure-agg (?!executor-service)", x)]
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") or commands(p)], ids=lambda page: page.name
+)
+def test_the_code_runs(page, cli, tmp_path):
+    for name in ("north", "south", "west"):
+        np.savez(name, cases=[1, 2], cost=9.5)
+    for command in commands(page):
+        assert cli(*command).status == 0, command
+    (tmp_path / "page.py").write_text("\n\n".join([*blocks(page, "python"), "print('ran')"]))
+    assert python("page.py", cwd=tmp_path).endswith("ran\n")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8"))
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_public_name_exists_and_is_in_the_manual():
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    assert [name for name in sa.__all__ if not getattr(sa, name).__doc__] == []
+    assert [name for name in sa.__all__ if name not in manual] == []
+
+
+def test_the_demo():
+    shown = python(ROOT / "examples/demo.py")
+    sums = re.findall(r"(?m)^(?:secure sum of 4|plain sum of the same) clients +(.*)", shown)
+    assert len(sums) == 2
+    assert sums[0] == sums[1]
+    assert "the server received from client 0" in shown
+
+
+def test_the_deployment_example():
+    assert python(ROOT / "examples/three_organisations.py").count("'cases': [6, 60]") == 2

@@ -14,13 +14,20 @@ from secure_agg_crypto.keys import BoxPublicKey, BoxSecretKey, Secret, SigningKe
 MAX_NAME_LENGTH = 64
 _PREFIX = "sa1-"
 _CHECKSUM_BYTES = 6
+_JOINERS = dict.fromkeys([0x200C, 0x200D])  # Unprintable, but Persian and Indic spelling need them.
 
 
 def checked_name(name: object) -> str:
     """Returns the name in Unicode's composed form, so that all systems spell it alike."""
     if isinstance(name, str):
         name = unicodedata.normalize("NFC", name)
-        if 0 < len(name) <= MAX_NAME_LENGTH and name.isprintable() and name == name.strip():
+        shown = name.translate(_JOINERS)
+        if (
+            shown
+            and len(name) <= MAX_NAME_LENGTH
+            and shown.isprintable()
+            and shown == shown.strip()
+        ):
             return name
     raise InputError(
         f"a name is text of 1 to {MAX_NAME_LENGTH} printable characters, with no space at its ends"

@@ -44,7 +44,9 @@ def parse(text: str, path: StrPath, kind: str, version: int) -> dict[str, Any]:
         ours = isinstance(found, str) and re.fullmatch("secure-agg-[a-z-]{1,20}", found)
         raise InputError(f"{path} is not a {kind} file" + (f", but a {found} file" if ours else ""))
     found = table.pop("version", None)
-    if type(found) is not int or found != version:
+    if type(found) is not int:
+        raise InputError(f"{path}: the field 'version' must be a number, without quotes")
+    if found != version:
         raise InputError(f"{path} is not of format version {version}; upgrade secure-agg")
     return table
 

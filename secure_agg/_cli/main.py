@@ -1,5 +1,6 @@
 """Gathers the commands, and turns errors into one line and an exit status."""
 
+import io
 import os
 import signal
 import sys
@@ -35,6 +36,8 @@ for _command in (
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not crash a narrow locale.
+        sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = _show_warning
     sys.exit(run(sys.argv[1:]))
 

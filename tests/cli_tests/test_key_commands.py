@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from support import python
+
 NAMES = ["hub", "ann", "Zoë", "病院 2"]
 CREATE = "roster", "--server", "hub.pub", "--out", "r.toml", "ann.pub", "Zoë.pub", "病院 2.pub"
 
@@ -38,6 +40,12 @@ def test_key_files_are_private_and_never_overwritten(cli):
 @pytest.mark.parametrize("name", ["../up", "", " padded", "a\nb", "x" * 65])
 def test_bad_names(cli, name):
     assert cli("keygen", name).refuses("name")
+
+
+def test_names_with_joiners_and_in_an_ascii_locale(cli, listing):
+    assert cli("keygen", "a\u200cb").status == 0
+    shown = python("-m", "secure_agg", "roster", "--from", "r.toml", PYTHONIOENCODING="ascii")
+    assert r"Zo\xeb" in shown
 
 
 def test_a_passphrase(cli, monkeypatch):

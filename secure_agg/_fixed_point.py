@@ -60,7 +60,7 @@ class _FixedPoint(Rule):
         single = values.dtype == np.float32 and reach <= 2**21 and math.frexp(scale)[0] == 0.5
         single = single and not self.clip and 2.0**-100 < scale < 2.0**100
         work, bits, places = (np.float32, np.uint32, 23) if single else (np.float64, np.uint64, 52)
-        scratch = np.empty(min(_BLOCK, len(values)), work)
+        scratch: Array = np.empty(min(_BLOCK, len(values)), work)
         for start in range(0, len(values), _BLOCK):
             block, out = values[start : start + _BLOCK], lanes[start : start + _BLOCK]
             scaled = scratch[: len(block)]

@@ -121,10 +121,12 @@ class Hub:
         for link in self._links.values():
             link.notify(Packet.of(goodbye={}))
         await self._server.stop(_FAREWELL_SECONDS)
-        others = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+        if others := asyncio.all_tasks() - {asyncio.current_task()}:
+            # gRPC prints a traceback for any task of its own that is cancelled as it winds up.
+            _, stuck = await asyncio.wait(others, timeout=_FAREWELL_SECONDS)
+            for task in stuck:
+                task.cancel()
+            await asyncio.gather(*stuck, return_exceptions=True)
 
     async def _connection(self, _: object, stream: Stream) -> None:
         with contextlib.suppress(Exception):  # Whatever breaks a stream, it ends only that one.

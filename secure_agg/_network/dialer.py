@@ -28,7 +28,11 @@ class _BrokenError(Exception):
 
 
 class _Stream:
-    """One connection. Writing is paced by gRPC's flow control, a chunk at a time."""
+    """One connection. Writing is paced by gRPC's flow control, a chunk at a time.
+
+    Packets are read on demand by a thread of its own: Ctrl-C inside gRPC's wait for a message can
+    leave its lock held for good.
+    """
 
     def __init__(self, address: str, credentials: grpc.ChannelCredentials) -> None:
         self._outbox: queue.SimpleQueue[Packet | None] = queue.SimpleQueue()
@@ -36,15 +40,19 @@ class _Stream:
         self._channel = grpc.secure_channel(address, credentials, links.MEMBER_OPTIONS)
         method: Any = self._channel.stream_stream(f"/{links.SERVICE}/{links.METHOD}")
         self.call = method(self._out())
+        self._wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Packet | Exception] = queue.SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()
 
     def send(self, packet: Packet) -> None:
         self._outbox.put(packet)
 
     def receive(self) -> Packet:
-        with contextlib.closing(Assembly(read_frame(self._next()))) as assembly:
-            while assembly.missing:
-                assembly.add(self._next())
-            return assembly.packet()
+        self._wanted.put(True)
+        received = self._inbox.get()
+        if isinstance(received, Exception):
+            raise received
+        return received
 
     def close(self, *, flush: bool = False) -> None:
         self._outbox.put(None)
@@ -53,6 +61,21 @@ class _Stream:
             with contextlib.suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
                 self.call.exception(_LINGER_SECONDS)
         self._channel.close()
+        self._wanted.put(False)
+
+    def _read(self) -> None:
+        try:
+            while self._wanted.get():
+                self._inbox.put(self._packet())
+            raise _BrokenError
+        except Exception as error:
+            self._inbox.put(error)
+
+    def _packet(self) -> Packet:
+        with contextlib.closing(Assembly(read_frame(self._next()))) as assembly:
+            while assembly.missing:
+                assembly.add(self._next())
+            return assembly.packet()
 
     def _out(self) -> Iterator[bytes]:
         try:

@@ -70,7 +70,7 @@ async def test_cancelling_ends_one_round_and_no_other(deployment):
     waiting = asyncio.create_task(deployment.client("ann").run_async(lambda model: model))
     await asyncio.to_thread(deployment.log.wait_for, "join: waiting for bob, cat, dan")
     second = asyncio.create_task(server.sum_async(2))
-    for task in (first, waiting):
+    for task in (waiting, first):
         task.cancel()
         with pytest.raises(asyncio.CancelledError):
             await task

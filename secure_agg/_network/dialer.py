@@ -49,7 +49,10 @@ class _Stream:
 
     def receive(self) -> Packet:
         self._wanted.put(True)
-        received = self._inbox.get()
+        received = None
+        while received is None:  # A wait without end would miss a signal that came just before it.
+            with contextlib.suppress(queue.Empty):
+                received = self._inbox.get(timeout=0.2)
         if isinstance(received, Exception):
             raise received
         return received

@@ -22,7 +22,6 @@ _lock = threading.Lock()
 class Parsed:
     block: fl.framework.ComputationBuildingBlock
     compiled: list[fl.framework.CompiledComputation]
-    digest: bytes
 
     def check(self, allow_unsafe_ops: bool) -> None:
         """Refuses a forbidden graph before any part of the computation has run."""
@@ -32,10 +31,7 @@ class Parsed:
 
 def canonical_bytes(computation: Any) -> bytes:
     """The bytes whose SHA-256 is a computation's digest."""
-    proto = computation.to_proto() if hasattr(computation, "to_proto") else computation
-    if getattr(getattr(proto, "DESCRIPTOR", None), "name", None) != "Computation":
-        raise InputError(f"expected a computation with a type, found {type(computation).__name__}")
-    return bytes(proto.SerializeToString(deterministic=True))
+    return bytes(_message(computation).SerializeToString(deterministic=True))
 
 
 def parse(computation: Any) -> Parsed:
@@ -43,7 +39,7 @@ def parse(computation: Any) -> Parsed:
     digest = hashlib.sha256(canonical_bytes(computation)).digest()
     with _lock:
         if digest not in _parsed:
-            _parsed[digest] = _parse(computation, digest)
+            _parsed[digest] = _parse(_message(computation))
             if len(_parsed) > _CACHED_COMPUTATIONS:
                 _parsed.popitem(last=False)
         _parsed.move_to_end(digest)
@@ -66,8 +62,14 @@ def runner(block: fl.framework.CompiledComputation, allow_unsafe_ops: bool) -> C
     return _loaded[key]
 
 
-def _parse(computation: Any, digest: bytes) -> Parsed:
+def _message(computation: Any) -> Any:
     proto = computation.to_proto() if hasattr(computation, "to_proto") else computation
+    if getattr(getattr(proto, "DESCRIPTOR", None), "name", None) != "Computation":
+        raise InputError(f"expected a computation with a type, found {type(computation).__name__}")
+    return proto
+
+
+def _parse(proto: Any) -> Parsed:
     compiled = []
 
     def visit(block: fl.framework.ComputationBuildingBlock) -> None:
@@ -79,4 +81,4 @@ def _parse(computation: Any, digest: bytes) -> Parsed:
         fl.framework.visit_postorder(root, visit)
     except (TypeError, ValueError, LookupError, NotImplementedError, RecursionError) as error:
         raise InputError(f"the computation is not well formed: {str(error)[:300]}") from None
-    return Parsed(root, compiled, digest)
+    return Parsed(root, compiled)

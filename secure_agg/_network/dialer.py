@@ -114,7 +114,7 @@ class Dialer:
         self._timeout = timeout
         self._credentials = links.member_credentials(roster.server)
         self._stream: _Stream | None = None
-        self.task = b""
+        self._task = b""
         self._last_reply: Packet | None = None
         self._closed = threading.Event()
 
@@ -156,12 +156,12 @@ class Dialer:
             stream.close()
 
     def _connect(self, on_restart: Callable[[], None]) -> _Stream:
-        patience = REDIAL_SECONDS if self.task and self._timeout is None else self._timeout
+        patience = REDIAL_SECONDS if self._task and self._timeout is None else self._timeout
         start, pause = time.monotonic(), 0.05
         while not self._closed.is_set():
             left = None if patience is None else patience - (time.monotonic() - start)
             if left is not None and left <= 0:
-                what = "lost, and could not reach again," if self.task else "could not reach"
+                what = "lost, and could not reach again," if self._task else "could not reach"
                 raise ProtocolError(f"{what} the server at {self._address} in {patience:g} s")
             try:
                 stream, task = self._login(left)
@@ -173,7 +173,7 @@ class Dialer:
                 pause = min(2 * pause, 0.5)
                 continue
             log.info("connected to %s at %s", self._roster.server.name, self._address)
-            previous, self.task = self.task, task
+            previous, self._task = self._task, task
             if previous not in (b"", task):
                 on_restart()
             return stream

@@ -1,5 +1,6 @@
 """Federated computations in which each party hosts only itself."""
 
+import asyncio
 import sys
 
 import federated_language as fl
@@ -51,6 +52,15 @@ def test_two_stages_over_two_rounds(deployment, protocol):
         assert result.report.protocol_runs == 2
     with pytest.raises(sa.InputError, match="clients' own data"):
         server.run(two_stages, 0, [1, 2, 3, 4], 20, None)
+
+
+async def test_the_async_twins(deployment):
+    digest = sa.computation_digest(two_stages)
+    runs = [deployment.client(n).run_computations_async((1, 2), digest, rounds=1) for n in CLIENTS]
+    call = deployment.server().run_async(two_stages, 0, None, 20, None)
+    result, *outcomes = await asyncio.gather(call, *runs)
+    assert result.value == {"first": 4, "second": 32}
+    assert [outcome.included for (outcome,) in outcomes] == [True] * 4
 
 
 def test_an_unapproved_computation_is_refused(deployment):

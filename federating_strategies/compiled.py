@@ -1,21 +1,18 @@
 """Parses computations once, and runs their compiled parts in TensorFlow or JAX."""
 
 import hashlib
-import threading
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import federated_language as fl
 
+from federating_strategies.backends.cache import Cache
 from secure_agg_crypto.errors import InputError
 
-_CACHED_COMPUTATIONS = 32
-_parsed: OrderedDict[bytes, "Parsed"] = OrderedDict()
+_parsed: Cache["Parsed"] = Cache(max_count=32)
 _loaded: dict[tuple[int, bool], Callable[[Any], Any]] = {}
-_lock = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -37,13 +34,7 @@ def canonical_bytes(computation: Any) -> bytes:
 def parse(computation: Any) -> Parsed:
     """Takes a computation, a building block or a `Computation` message."""
     digest = hashlib.sha256(canonical_bytes(computation)).digest()
-    with _lock:
-        if digest not in _parsed:
-            _parsed[digest] = _parse(_message(computation))
-            if len(_parsed) > _CACHED_COMPUTATIONS:
-                _parsed.popitem(last=False)
-        _parsed.move_to_end(digest)
-        return _parsed[digest]
+    return _parsed.get(digest, lambda: _parse(_message(computation)))
 
 
 def runner(block: fl.framework.CompiledComputation, allow_unsafe_ops: bool) -> Callable[[Any], Any]:

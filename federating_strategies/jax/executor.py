@@ -1,8 +1,6 @@
 """Runs JAX computations."""
 
-import collections
 import hashlib
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,14 +8,12 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import values
+from federating_strategies.backends.cache import Cache
 from federating_strategies.jax import artifact, guard, structures
 from federating_strategies.serialization import wire
 from secure_agg_crypto.errors import InputError, InputTypeError
 
-MAX_CACHED = 128
-
-_cache: collections.OrderedDict[tuple[bytes, bool], "_Function"] = collections.OrderedDict()
-_cache_lock = threading.Lock()
+_cache: Cache["_Function"] = Cache(max_count=128)
 
 
 def load(proto: Any, *, allow_unsafe_ops: bool = False) -> Callable[[Any], Any]:
@@ -26,13 +22,7 @@ def load(proto: Any, *, allow_unsafe_ops: bool = False) -> Callable[[Any], Any]:
     The function takes a canonical argument, or None, and returns a canonical result.
     """
     key = hashlib.sha256(proto.SerializeToString(deterministic=True)).digest(), allow_unsafe_ops
-    with _cache_lock:
-        if key not in _cache:
-            _cache[key] = _Function(proto, allow_unsafe_ops)
-            if len(_cache) > MAX_CACHED:
-                _cache.popitem(last=False)
-        _cache.move_to_end(key)
-        return _cache[key]
+    return _cache.get(key, lambda: _Function(proto, allow_unsafe_ops))
 
 
 class _Function:

@@ -2,8 +2,6 @@
 
 import hashlib
 import secrets
-import threading
-from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
@@ -12,48 +10,12 @@ import numpy as np
 from federated_language.proto import computation_pb2
 
 from federating_strategies import values
+from federating_strategies.backends.cache import Cache
 from federating_strategies.tensorflow import bindings, graphs, guard
 from federating_strategies.tensorflow.imported import ImportedGraph
 from secure_agg_crypto.errors import InputError
 
-MAX_CACHED_GRAPHS = 512
-MAX_CACHED_BYTES = 2**28
-
-
-class _Cache:
-    """Keeps the most recently used graphs, within a count and a total serialized size."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[bytes, tuple[ImportedGraph, int]] = OrderedDict()
-        self._lock = threading.Lock()
-        self._import_lock = threading.Lock()
-
-    def get(self, key: bytes, size: int, build: Callable[[], ImportedGraph]) -> ImportedGraph:
-        if graph := self._find(key):
-            return graph
-        with self._import_lock:  # the clients all ask for a new graph at the same moment
-            if graph := self._find(key):
-                return graph
-            graph = build()
-            with self._lock:
-                self._entries[key] = graph, size
-                while len(self._entries) > 1 and self._is_overfull():
-                    self._entries.popitem(last=False)
-            return graph
-
-    def _find(self, key: bytes) -> ImportedGraph | None:
-        with self._lock:
-            if key not in self._entries:
-                return None
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
-
-    def _is_overfull(self) -> bool:
-        total = sum(size for _, size in self._entries.values())
-        return len(self._entries) > MAX_CACHED_GRAPHS or total > MAX_CACHED_BYTES
-
-
-_CACHE = _Cache()
+_cache: Cache[ImportedGraph] = Cache(max_count=512, max_bytes=2**28)
 
 
 def load(
@@ -85,7 +47,7 @@ def load(
         leaves = [] if function_type.parameter is None else values.flatten(argument)
         if uses_token:
             leaves.append(np.array(secrets.token_hex(16).encode(), object))
-        graph = _CACHE.get(key, len(serialized), build)
+        graph = _cache.get(key, build, len(serialized))
         return values.unflatten(graph(leaves), function_type.result)
 
     return call

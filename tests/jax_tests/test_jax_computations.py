@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
+from federating_strategies.backends.cache import Cache
 from federating_strategies.jax import artifact, executor
 
 jax = pytest.importorskip("jax")
@@ -173,8 +174,7 @@ def test_damaged_mistyped_and_foreign_computations_are_refused():
 
 
 def test_the_cache_is_by_content_and_bounded(monkeypatch):
-    monkeypatch.setattr(executor, "MAX_CACHED", 1)
-    monkeypatch.setattr(executor, "_cache", collections.OrderedDict())
+    monkeypatch.setattr(executor, "_cache", Cache(1))
     first = executor.load(sa.jax_computation(lambda x: x + 1, np.int32).to_proto())
     same = sa.jax_computation(lambda x: x + 1, np.int32).to_proto()
     assert executor.load(same) is first

@@ -14,6 +14,7 @@ from tf_blocks import block_from_graph
 
 import secure_agg as sa
 from federating_strategies import values
+from federating_strategies.backends.cache import Cache
 from federating_strategies.tensorflow import datasets, executor
 from federating_strategies.tensorflow.imported import ImportedGraph
 
@@ -138,7 +139,7 @@ def test_graphs_are_imported_once_and_evicted(monkeypatch):
         return graph
 
     monkeypatch.setattr(executor, "ImportedGraph", record)
-    monkeypatch.setattr(executor, "MAX_CACHED_GRAPHS", 2)
+    monkeypatch.setattr(executor, "_cache", Cache(2))
     first, same, second, third = (load(lambda: 7100 + n) for n in (1, 1, 2, 3))  # noqa: B023
     assert not imported
     assert from_threads(lambda call: call(None), [first, same] * 4) == [7101] * 8

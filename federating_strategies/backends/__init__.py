@@ -1,0 +1,1 @@
+"""The frameworks that run compiled computations, and their one cache."""

@@ -10,6 +10,7 @@ from typing import Any
 
 import grpc
 
+from secure_agg._addresses import parse_address
 from secure_agg._network import links
 from secure_agg._network.packets import Assembly, Packet, read_frame
 from secure_agg_crypto.errors import ProtocolError
@@ -110,7 +111,7 @@ class Dialer:
     ) -> None:
         self._roster = roster
         self._identity = identity
-        self._address = links.checked_address(address)
+        self._address = str(parse_address(address))
         self._timeout = timeout
         self._credentials = links.member_credentials(roster.server)
         self._stream: _Stream | None = None

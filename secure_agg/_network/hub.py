@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import grpc
 
+from secure_agg._addresses import parse_address
 from secure_agg._network import links
 from secure_agg._network.member_link import MemberLink, Stream
 from secure_agg._network.network_pb2 import Frame
@@ -34,16 +35,16 @@ class Hub:
         self.task = os.urandom(16)
         self._roster = roster
         self._links = {party: MemberLink() for party in roster.members if party != SERVER}
-        links.checked_address(listen)
+        address = parse_address(listen)
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
         try:
-            port = self._wait(self._listen(identity, listen))
+            port = self._wait(self._listen(identity, str(address)))
         except BaseException:
             self._stop_loop()
             raise
-        self.address = f"{listen.rpartition(':')[0]}:{port}"
+        self.address = str(address._replace(port=port))
 
     def ask(
         self,

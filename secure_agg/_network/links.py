@@ -5,7 +5,6 @@ other. Inside that channel the member signs a challenge, so a stranger can be to
 """
 
 import datetime
-import re
 from typing import Any
 
 import grpc
@@ -16,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 from secure_agg._network.network_pb2 import Hello
 from secure_agg._network.packets import MAX_HEADER_BYTES
 from secure_agg_crypto.derivation import Label, encode
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity import Identity, PublicIdentity, fingerprint
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.roster import Roster
@@ -44,13 +43,6 @@ MEMBER_OPTIONS = [
     ("grpc.ssl_target_name_override", _HOST),
     ("grpc.use_local_subchannel_pool", 1),
 ]
-
-
-def checked_address(address: str) -> str:
-    found = re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):(\d{1,5})", str(address))
-    if not found or int(found[2]) > 65535:
-        raise InputError(f"expected an address like HOST:PORT, found {address!r}")
-    return found[0]
 
 
 def server_credentials(identity: Identity) -> grpc.ServerCredentials:

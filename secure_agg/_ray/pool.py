@@ -10,6 +10,7 @@ from unittest import mock
 
 import ray
 
+from secure_agg._addresses import split_address
 from secure_agg._ray.shipping import ship
 from secure_agg._ray.worker import Worker
 from secure_agg_crypto import parallel
@@ -102,7 +103,7 @@ def start_local() -> None:
 
 def _same_port(address: str, connected: str) -> bool:
     # Ray resolves host names, so only the port can be compared.
-    return "://" in address or address.rpartition(":")[2] == connected.rpartition(":")[2]
+    return "://" in address or split_address(address)[1] == split_address(connected)[1]
 
 
 @functools.lru_cache(maxsize=1)

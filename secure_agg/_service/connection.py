@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 
 from federating_strategies.serialization import wire
+from secure_agg._addresses import parse_address
 from secure_agg._service import rpc
 from secure_agg_crypto.errors import InputError, InputTypeError, ProtocolError, SecureAggError
 
@@ -22,20 +23,20 @@ class Connection:
     """Usable from any thread and any event loop, which a `grpc.aio` channel is not."""
 
     def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
-        host, _ = rpc.split_address(address)
+        parsed = parse_address(address, any_host=True)
         options = [("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES)]
-        if rpc.is_loopback(host):
+        if parsed.is_loopback:
             options.append(("grpc.enable_http_proxy", 0))
         if isinstance(credentials, grpc.ChannelCredentials):
             self._channel = grpc.secure_channel(address, credentials, options)
         elif credentials is not None:
             raise InputTypeError("credentials must come from grpc.ssl_channel_credentials")
-        elif rpc.is_loopback(host):
+        elif parsed.is_loopback:
             self._channel = grpc.insecure_channel(address, options)
         else:
             raise InputError(
-                f"{host} is not a loopback address, and the clients' data would travel in the "
-                "clear; pass credentials=grpc.ssl_channel_credentials(...)"
+                f"{parsed.host} is not a loopback address, and the clients' data would travel "
+                "in the clear; pass credentials=grpc.ssl_channel_credentials(...)"
             )
         self._address = address
         self._later = _background_queue()

@@ -1,6 +1,5 @@
-"""What the service and its client agree on: calls, addresses, and errors as statuses."""
+"""What the service and its client agree on: calls, and errors as statuses."""
 
-import ipaddress
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -76,21 +75,3 @@ def from_status(failure: Any, address: str) -> errors.SecureAggError:
         except (ValueError, TypeError):
             pass
     return errors.ProtocolError(f"the executor service at {address} failed: {code.name}: {details}")
-
-
-def split_address(address: str) -> tuple[str, int]:
-    """Splits HOST:PORT. An IPv6 host keeps its brackets."""
-    host, _, port = address.rpartition(":") if isinstance(address, str) else ("", "", "")
-    plain_host = host and "/" not in host and (":" not in host or host[0] + host[-1] == "[]")
-    if not plain_host or not (port.isascii() and port.isdigit() and len(port) <= 5):
-        raise errors.InputError(f"expected HOST:PORT, such as 127.0.0.1:8000, found {address!r}")
-    if int(port) > 65535:
-        raise errors.InputError(f"the port in {address!r} is above 65535")
-    return host, int(port)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

@@ -13,6 +13,7 @@ import federated_language as fl
 import grpc
 
 from federating_strategies.serialization import wire
+from secure_agg._addresses import parse_address
 from secure_agg._service import rpc
 from secure_agg._service.handlers import Handlers
 from secure_agg._service.store import Store
@@ -54,8 +55,8 @@ async def serving(
     allow_unsafe_ops: bool = False,
 ) -> AsyncIterator[str]:
     """Runs the service, and yields its address; port 0 picks a free port."""
-    host, port = rpc.split_address(listen)
-    if credentials is None and not rpc.is_loopback(host):
+    host, port = parsed = parse_address(listen, any_host=True)
+    if credentials is None and not parsed.is_loopback:
         raise InputError(
             f"{host} is not a loopback address, and callers can run any computation; "
             "listen on 127.0.0.1, or give --tls-cert, --tls-key and --tls-client-ca"

@@ -13,7 +13,7 @@ import federated_language as fl
 from federated_language.proto import computation_pb2
 
 from federating_strategies import serialization, values
-from federating_strategies.serialization import wire
+from federating_strategies.serialization import protos
 from federating_strategies.serialization.encoding import as_type
 from secure_agg_crypto.boxes import Box
 from secure_agg_crypto.derivation import Label, digest
@@ -75,8 +75,8 @@ class Channel(abc.ABC):
         data = self.open(_number(sender), _number(recipient), packet)
         split = 4 + int.from_bytes(data[:4])
         try:
-            described = wire.parse(computation_pb2.Type, data[4:split], "the type")
-            type_spec = wire.read_type(described, "the type")
+            described = protos.parse(computation_pb2.Type, data[4:split], "the type")
+            type_spec = protos.read_type(described, "the type")
             value = serialization.from_bytes(data[split:], type_spec)
         except InputError as error:
             raise ProtocolError(f"the packet from {sender} holds no value: {error}") from None

@@ -117,11 +117,11 @@ class _Installable:
         self._installs.pop().__exit__(None, None, None)
 
 
-class Context(_Installable, fl.framework.SyncExecutionContext):
+class SecureExecutionContext(_Installable, fl.framework.SyncExecutionContext):
     """A computation called in it returns its result."""
 
 
-class AsyncContext(_Installable, fl.framework.AsyncExecutionContext):
+class AsyncSecureExecutionContext(_Installable, fl.framework.AsyncExecutionContext):
     """A computation called in it returns a coroutine."""
 
 
@@ -130,7 +130,7 @@ def context(
     num_clients: int | None = None,
     dropouts: Mapping[int, str] | None = None,
     **settings: Any,
-) -> Context:
+) -> SecureExecutionContext:
     """A context, for a `with` block, in which computations' secure sums use real cryptography.
 
     Args:
@@ -141,7 +141,7 @@ def context(
             `channels` and `observer` as in `secure_sum`. Or `remote`, an executor service's
             address, with its gRPC `credentials`.
     """
-    return Context(executor_factory(protocol, num_clients, dropouts, **settings))
+    return SecureExecutionContext(executor_factory(protocol, num_clients, dropouts, **settings))
 
 
 def async_context(
@@ -149,9 +149,11 @@ def async_context(
     num_clients: int | None = None,
     dropouts: Mapping[int, str] | None = None,
     **settings: Any,
-) -> AsyncContext:
+) -> AsyncSecureExecutionContext:
     """Like `context`, but calls are awaited."""
-    return AsyncContext(executor_factory(protocol, num_clients, dropouts, **settings))
+    return AsyncSecureExecutionContext(
+        executor_factory(protocol, num_clients, dropouts, **settings)
+    )
 
 
 def set_default_context(
@@ -159,7 +161,7 @@ def set_default_context(
     num_clients: int | None = None,
     dropouts: Mapping[int, str] | None = None,
     **settings: Any,
-) -> Context:
+) -> SecureExecutionContext:
     """Makes a `context` this thread's default, and returns it."""
     default = context(protocol, num_clients, dropouts, **settings)
     fl.framework.set_default_context(default)

@@ -21,7 +21,10 @@ def computation_digest(computation: Any) -> str:
 
 def plan_of(computation: Any) -> Plan:
     block, strategy = compiled.parse(computation).block, _Planner()
-    interpreter, signature = _Blind(strategy, allow_unsafe_ops=False), block.type_signature
+    interpreter, signature = (
+        _PlanningInterpreter(strategy, allow_unsafe_ops=False),
+        block.type_signature,
+    )
     argument = None
     if signature.parameter is not None:
         flat = [
@@ -34,7 +37,7 @@ def plan_of(computation: Any) -> Plan:
     return strategy.found
 
 
-class _Blind(Interpreter):
+class _PlanningInterpreter(Interpreter):
     """Unplaced values cannot change a plan, so None stands for each."""
 
     def call_local(self, function: Any, argument: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from federating_strategies import values
 from federating_strategies.backends.cache import Cache
 from federating_strategies.jax import artifact, guard, structures
-from federating_strategies.serialization import wire
+from federating_strategies.serialization import protos
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 _cache: Cache["_Function"] = Cache(max_count=128)
@@ -27,7 +27,7 @@ def load(proto: Any, *, allow_unsafe_ops: bool = False) -> Callable[[Any], Any]:
 
 class _Function:
     def __init__(self, proto: Any, allow_unsafe_ops: bool) -> None:
-        self._type = wire.read_type(proto.type, "the JAX computation")
+        self._type = protos.read_type(proto.type, "the JAX computation")
         if not isinstance(self._type, fl.FunctionType):
             raise InputTypeError(f"a JAX computation must be a function, not {self._type}")
         exported = artifact.unpack(proto)

@@ -12,7 +12,7 @@ import federated_language as fl
 import numpy as np
 from numpy.typing import NDArray
 
-from federating_strategies.serialization import executor_pb2, wire
+from federating_strategies.serialization import executor_pb2, protos
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 _MAX_RANK = 64  # NumPy's.
@@ -37,7 +37,7 @@ def write_array(target: Any, value: NDArray[Any], type_spec: fl.TensorType) -> N
     if type_spec.shape == () or dtype.kind == "U":
         target.CopyFrom(fl.array_to_proto(value, dtype_hint=dtype.type))
         return
-    if value.nbytes > wire.MAX_MESSAGE_BYTES:
+    if value.nbytes > protos.MAX_MESSAGE_BYTES:
         raise InputError(f"a {type_spec} is too large for one message (2 GiB); send it in parts")
     target.dtype = fl.dtype_to_proto(dtype.type)
     target.shape.CopyFrom(fl.array_shape_to_proto(value.shape))
@@ -67,7 +67,7 @@ def read_legacy_tensor(
         raise InputError(
             f"{path}: expected a tensorflow.TensorProto, found {packed.type_url!r:.80}"
         )
-    proto = wire.parse(executor_pb2.LegacyTensor, packed.value, path)
+    proto = protos.parse(executor_pb2.LegacyTensor, packed.value, path)
     dims = [dim.size for dim in proto.tensor_shape.dim]
     dtype, shape = _header(proto.dtype, dims, proto.tensor_shape.unknown_rank, hint, path)
     if content := proto.tensor_content:

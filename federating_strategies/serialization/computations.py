@@ -7,7 +7,7 @@ import federated_language as fl
 from federated_language.proto import computation_pb2
 
 from federating_strategies.files import replacing
-from federating_strategies.serialization import wire
+from federating_strategies.serialization import protos
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 
@@ -15,10 +15,10 @@ def computation_from_bytes(
     data: bytes, what: str = "the computation"
 ) -> fl.framework.ConcreteComputation:
     """Parses a serialized `Computation` without running any of it. `what` names it in errors."""
-    proto = wire.parse(computation_pb2.Computation, data, what)
+    proto = protos.parse(computation_pb2.Computation, data, what)
     if not proto.HasField("type") or proto.WhichOneof("computation") is None:
         raise InputError(f"{what} lacks a type or a body: it is truncated or in another format")
-    type_spec = wire.read_type(proto.type, what)
+    type_spec = protos.read_type(proto.type, what)
     if not isinstance(type_spec, fl.FunctionType):
         raise InputTypeError(f"{what} has the type {type_spec}, which is not a function's")
     return fl.framework.ConcreteComputation.from_proto(proto)
@@ -27,7 +27,7 @@ def computation_from_bytes(
 def load_computation(path: str | os.PathLike[str]) -> fl.framework.ConcreteComputation:
     """Opens a computation that `save_computation` or TensorFlow Federated wrote."""
     try:
-        if Path(path).stat().st_size > wire.MAX_MESSAGE_BYTES:
+        if Path(path).stat().st_size > protos.MAX_MESSAGE_BYTES:
             raise InputError(f"{path} is larger than any computation can be (2 GiB)")
         data = Path(path).read_bytes()
     except OSError as error:
@@ -43,7 +43,7 @@ def save_computation(
         raise InputTypeError("declare the computation's parameter types before saving it")
     if not isinstance(computation, fl.framework.ConcreteComputation):
         raise InputTypeError(f"expected a computation, found {type(computation).__name__}")
-    data = wire.dump(computation.to_proto(), "the computation")
+    data = protos.dump(computation.to_proto(), "the computation")
     computation_from_bytes(data)
     with replacing(path) as partial:
         partial.write_bytes(data)

@@ -5,7 +5,7 @@ from typing import Any
 import federated_language as fl
 
 from federating_strategies import values
-from federating_strategies.serialization import arrays, encoding, executor_pb2, wire
+from federating_strategies.serialization import arrays, encoding, executor_pb2, protos
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 # How much one message may leave for the reader to fill in, over all its `TensorProto`s.
@@ -35,7 +35,7 @@ def deserialize_value(
         allow_unsafe_ops: Let a sequence's dataset graph touch files or call Python.
     """
     if not isinstance(proto, executor_pb2.Value):
-        proto = wire.parse(executor_pb2.Value, proto, "the value")
+        proto = protos.parse(executor_pb2.Value, proto, "the value")
     hint = None if type_hint is None else encoding.as_type(type_hint)
     value, type_spec = Decoder(allow_unsafe_ops=allow_unsafe_ops).read(proto, hint)
     return values.to_python(value, type_spec), type_spec
@@ -43,7 +43,7 @@ def deserialize_value(
 
 def from_bytes(data: bytes, type_spec: fl.Type) -> Any:
     """Reads what `to_bytes` wrote as a canonical value. `data` may come from a hostile peer."""
-    proto = wire.parse(executor_pb2.Value, data, "the value")
+    proto = protos.parse(executor_pb2.Value, data, "the value")
     return Decoder(strict=True).read(proto, type_spec)[0]
 
 
@@ -61,7 +61,7 @@ class Decoder:
     def read(
         self, proto: executor_pb2.Value, hint: Any, path: str = "value", depth: int = 0
     ) -> tuple[Any, fl.Type]:
-        wire.check_depth(depth, path)
+        protos.check_depth(depth, path)
         kind = proto.WhichOneof("value")
         if kind is None:
             raise InputError(f"{path}: the message holds no value; it may be truncated")
@@ -124,7 +124,7 @@ class Decoder:
                 raise InputTypeError(f"{path}: expected {hint}, found {form} at {placement}")
             member_type, all_equal = hint.member, hint.all_equal
         elif proto.type.HasField("member"):
-            member_type, all_equal = wire.read_type(proto.type.member, path), proto.type.all_equal
+            member_type, all_equal = protos.read_type(proto.type.member, path), proto.type.all_equal
         else:  # TFF's C++ runtime reports the placement alone.
             member_type, all_equal = None, proto.type.all_equal or placement is fl.SERVER
         if not proto.value and (all_equal or member_type is None):
@@ -153,7 +153,7 @@ class Decoder:
             # federated-language keeps every type it builds for good, so a peer's are never built.
             element_type = hint.element
         elif hint is None or proto.HasField("element_type"):
-            element_type = wire.read_type(proto.element_type, path)
+            element_type = protos.read_type(proto.element_type, path)
             if hint is not None and not hint.element.is_assignable_from(element_type):
                 raise InputTypeError(f"{path}: expected {hint}, found {element_type}*")
         else:
@@ -185,7 +185,7 @@ class Decoder:
 
 
 def _computation(proto: Any, hint: Any, path: str) -> tuple[Any, fl.Type]:
-    found = wire.read_type(proto.type, path)
+    found = protos.read_type(proto.type, path)
     if not isinstance(found, fl.FunctionType) or proto.WhichOneof("computation") is None:
         raise InputError(f"{path}: a computation must be a function with a body, or a literal")
     if hint is not None and not hint.is_assignable_from(found):

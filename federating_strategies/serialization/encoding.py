@@ -6,7 +6,7 @@ import federated_language as fl
 from federated_language.proto import computation_pb2
 
 from federating_strategies import values
-from federating_strategies.serialization import arrays, executor_pb2, wire
+from federating_strategies.serialization import arrays, executor_pb2, protos
 from secure_agg_crypto.errors import InputTypeError
 
 
@@ -26,7 +26,7 @@ def serialize_value(
     elif isinstance(value, fl.framework.ConcreteComputation):
         type_spec = value.type_signature
     elif isinstance(value, computation_pb2.Computation):
-        type_spec = wire.read_type(value.type, "value")
+        type_spec = protos.read_type(value.type, "value")
     else:
         raise InputTypeError(f"serializing a {type(value).__name__} needs a type_spec")
     proto = executor_pb2.Value()
@@ -38,7 +38,7 @@ def to_bytes(value: Any, type_spec: fl.Type) -> bytes:
     """Serializes a canonical value. Equal values give equal bytes."""
     proto = executor_pb2.Value()
     _write(proto, value, type_spec, False, 0)
-    return wire.dump(proto, "the value")
+    return protos.dump(proto, "the value")
 
 
 def as_type(spec: Any) -> fl.Type:
@@ -55,7 +55,7 @@ def _canonical(value: Any, type_spec: fl.Type, path: str) -> Any:
     if isinstance(value, fl.framework.ConcreteComputation):
         value = value.to_proto()
     if isinstance(value, computation_pb2.Computation):
-        found = wire.read_type(value.type, path)
+        found = protos.read_type(value.type, path)
         if not type_spec.is_assignable_from(found):
             raise InputTypeError(f"{path}: expected {type_spec}, found {found}")
         return value
@@ -74,7 +74,7 @@ def _write(
     target: executor_pb2.Value, value: Any, type_spec: fl.Type, graphs: bool, depth: int
 ) -> None:
     # Messages are filled in place: passing one to a constructor copies it at every level.
-    wire.check_depth(depth, "value")
+    protos.check_depth(depth, "value")
     if isinstance(value, computation_pb2.Computation):
         target.computation.CopyFrom(value)
     elif isinstance(type_spec, fl.TensorType):
@@ -85,12 +85,12 @@ def _write(
             element = target.struct.element.add(name=name)
             _write(element.value, member, member_type, graphs, depth + 1)
     elif isinstance(type_spec, fl.FederatedType):
-        wire.check_type_depth(type_spec, depth)
+        protos.check_type_depth(type_spec, depth)
         target.federated.type.CopyFrom(type_spec.to_proto().federated)
         for member in [value] if type_spec.all_equal else value:
             _write(target.federated.value.add(), member, type_spec.member, graphs, depth + 1)
     elif isinstance(type_spec, fl.SequenceType):
-        wire.check_type_depth(type_spec, depth)
+        protos.check_type_depth(type_spec, depth)
         _write_sequence(target.sequence, value, type_spec.element, graphs)
     else:
         raise InputTypeError(f"a value of type {type_spec} cannot be serialized")

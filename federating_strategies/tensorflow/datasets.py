@@ -25,14 +25,14 @@ def elements_from_graph(
 
 def graph_from_elements(elements: list[Any], element_type: fl.Type) -> bytes:
     """Serializes the graph of a dataset that yields the given canonical elements."""
-    layout = sequences.Layout(element_type)
+    schema = sequences.ElementSchema(element_type)
     graph_def = tf.compat.v1.GraphDef()
     graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
 
     def add_dataset(op: str, types_attribute: str, inputs: list[str]) -> str:
         node = graphs.add_node(graph_def, op, f"dataset_{len(graph_def.node)}", inputs)
-        node.attr[types_attribute].list.type.extend(s.dtype.as_datatype_enum for s in layout.specs)
-        node.attr["output_shapes"].list.shape.extend(s.shape.as_proto() for s in layout.specs)
+        node.attr[types_attribute].list.type.extend(s.dtype.as_datatype_enum for s in schema.specs)
+        node.attr["output_shapes"].list.shape.extend(s.shape.as_proto() for s in schema.specs)
         return str(node.name)
 
     def add_slices(columns: list[Any]) -> str:
@@ -46,7 +46,7 @@ def graph_from_elements(elements: list[Any], element_type: fl.Type) -> bytes:
         halves = [concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])]
         return add_dataset("ConcatenateDataset", "output_types", halves)
 
-    parts = [add_slices(columns) for columns in layout.stacks(elements)]
+    parts = [add_slices(columns) for columns in schema.stacks(elements)]
     output = graphs.add_node(graph_def, "_Retval", "dataset", [concatenate(parts)])
     output.attr["T"].type = tf.variant.as_datatype_enum
     output.attr["index"].i = 0

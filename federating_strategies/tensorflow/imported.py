@@ -26,8 +26,8 @@ class ImportedGraph:
         self, graph_def: Any, parameters: Leaves, results: Leaves, initializer: str = ""
     ) -> None:
         self._graph_def = graph_def
-        self._parameters = [_layout(leaf_type) for _, leaf_type in parameters]
-        self._results = [(leaf_type, _layout(leaf_type)) for _, leaf_type in results]
+        self._parameters = [_schema(leaf_type) for _, leaf_type in parameters]
+        self._results = [(leaf_type, _schema(leaf_type)) for _, leaf_type in results]
         self._graph = tf.Graph()
         self._run = config_pb2.CallableOptions()
         self._readers: dict[int, Any] = {}
@@ -37,7 +37,7 @@ class ImportedGraph:
             graphs.run_first(graph_def, initializer)
             self._run.target.append(graphs.node_name(initializer))
         # A sequence is read over many runs, so its iterator has to live in the session.
-        reads = any(layout for _, layout in self._results)
+        reads = any(schema for _, schema in self._results)
         reentrant = not reads and isolation.make_reentrant(graph_def)
         try:
             with self._graph.as_default():
@@ -51,8 +51,8 @@ class ImportedGraph:
         if not self._results:
             return []
         feeds: list[Any] = []
-        for leaf, layout in zip(leaves, self._parameters, strict=True):
-            feeds += [leaf] if layout is None else sequences.feeds(layout, leaf)
+        for leaf, schema in zip(leaves, self._parameters, strict=True):
+            feeds += [leaf] if schema is None else sequences.feeds(schema, leaf)
         try:
             if self._shared is not None:
                 return self._collect(None, self._shared(*feeds))
@@ -67,25 +67,25 @@ class ImportedGraph:
 
     def _build(self, parameters: Leaves, results: Leaves) -> None:
         inputs = {}
-        for (name, leaf_type), layout in zip(parameters, self._parameters, strict=True):
-            if layout is None:
+        for (name, leaf_type), schema in zip(parameters, self._parameters, strict=True):
+            if schema is None:
                 spec = tensors.spec(leaf_type)
                 inputs[name] = tf.compat.v1.placeholder(spec.dtype, spec.shape)
                 self._run.feed.append(inputs[name].name)
             else:
-                inputs[name], placeholders = sequences.fed_dataset(layout)
+                inputs[name], placeholders = sequences.fed_dataset(schema)
                 self._run.feed.extend(placeholder.name for placeholder in placeholders)
         outputs = tf.graph_util.import_graph_def(
             self._graph_def, inputs, [name for name, _ in results], name="graph"
         )
         self._run.target[:] = [f"graph/{name}" for name in self._run.target]
-        for index, (leaf_type, layout) in enumerate(self._results):
+        for index, (leaf_type, schema) in enumerate(self._results):
             output = outputs[index]
-            expected = tf.variant if layout else tensors.spec(leaf_type).dtype
+            expected = tf.variant if schema else tensors.spec(leaf_type).dtype
             if not tf.is_tensor(output) or output.dtype.base_dtype != expected:
                 raise TypeError(f"its result {results[index][0]!r} is not {leaf_type}")
-            if layout:
-                output, components = sequences.add_reader(layout, output)
+            if schema:
+                output, components = sequences.add_reader(schema, output)
                 self._readers[index] = config_pb2.CallableOptions(
                     fetch=[component.name for component in components]
                 )
@@ -99,17 +99,21 @@ class ImportedGraph:
 
     def _collect(self, session: Any, fetched: Sequence[Any]) -> list[Any]:
         results: list[Any] = []
-        for index, (leaf_type, layout) in enumerate(self._results):
-            if layout is None:
+        for index, (leaf_type, schema) in enumerate(self._results):
+            if schema is None:
                 results.append(tensors.result(fetched[index], leaf_type))
             else:
                 get_next = session._make_callable_from_options(self._readers[index])
-                results.append(sequences.read(layout, int(fetched[index]), get_next))
+                results.append(sequences.read(schema, int(fetched[index]), get_next))
         return results
 
 
-def _layout(leaf_type: fl.Type) -> sequences.Layout | None:
-    return sequences.Layout(leaf_type.element) if isinstance(leaf_type, fl.SequenceType) else None
+def _schema(leaf_type: fl.Type) -> sequences.ElementSchema | None:
+    return (
+        sequences.ElementSchema(leaf_type.element)
+        if isinstance(leaf_type, fl.SequenceType)
+        else None
+    )
 
 
 @functools.cache

@@ -18,7 +18,7 @@ from federating_strategies.tensorflow.lazy import tf
 from secure_agg_crypto.errors import InputError
 
 
-class Layout:
+class ElementSchema:
     """The components of one element type, in the order of `tf.data`."""
 
     def __init__(self, element_type: fl.Type) -> None:
@@ -59,7 +59,7 @@ def _order(type_spec: fl.Type, counter: Iterator[int]) -> list[int]:
     return [index for _, indices in members for index in indices]
 
 
-def fed_dataset(layout: Layout) -> tuple[Any, list[Any]]:
+def fed_dataset(schema: ElementSchema) -> tuple[Any, list[Any]]:
     """Adds a dataset to the default graph. Returns its variant, and placeholders for `feeds`.
 
     Elements may differ in shape. So each component arrives as its stacks' values end to end, their
@@ -67,14 +67,14 @@ def fed_dataset(layout: Layout) -> tuple[Any, list[Any]]:
     """
     placeholder = tf.compat.v1.placeholder
     length = placeholder(tf.int64, [])
-    flats = [placeholder(spec.dtype, [None]) for spec in layout.specs]
-    dims = [placeholder(tf.int64, [None]) for _ in layout.specs]
-    tables = [placeholder(tf.int64, [None, 4]) for _ in layout.specs]
+    flats = [placeholder(spec.dtype, [None]) for spec in schema.specs]
+    dims = [placeholder(tf.int64, [None]) for _ in schema.specs]
+    tables = [placeholder(tf.int64, [None, 4]) for _ in schema.specs]
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def unstack(*rows: Any) -> Any:
         stacks = []
-        for flat, dim, row, spec in zip(flats, dims, rows, layout.specs, strict=True):
+        for flat, dim, row, spec in zip(flats, dims, rows, schema.specs, strict=True):
             start, stop, first_dim, last_dim = tf.split(row, 4)
             shape = tf.strided_slice(dim, first_dim, last_dim)
             stacks.append(tf.reshape(tf.strided_slice(flat, start, stop), shape))
@@ -100,9 +100,9 @@ def fed_dataset(layout: Layout) -> tuple[Any, list[Any]]:
     return variant, [length, *placeholders]
 
 
-def feeds(layout: Layout, elements: list[Any]) -> list[NDArray[Any]]:
+def feeds(schema: ElementSchema, elements: list[Any]) -> list[NDArray[Any]]:
     """The values of the placeholders of `fed_dataset`."""
-    stacks = layout.stacks(elements)
+    stacks = schema.stacks(elements)
     if len(stacks) == 1:
         stacks.append([x[:0] for x in stacks[0]])
     result = [np.array(len(elements), np.int64)]
@@ -117,14 +117,14 @@ def feeds(layout: Layout, elements: list[Any]) -> list[NDArray[Any]]:
     return result
 
 
-def add_reader(layout: Layout, variant: Any) -> tuple[Any, list[Any]]:
+def add_reader(schema: ElementSchema, variant: Any) -> tuple[Any, list[Any]]:
     """Adds an iterator to the default graph.
 
     Returns a tensor that starts it and gives the dataset's cardinality, and the next components.
     """
     structure = {
-        "output_types": [spec.dtype for spec in layout.specs],
-        "output_shapes": [spec.shape for spec in layout.specs],
+        "output_types": [spec.dtype for spec in schema.specs],
+        "output_shapes": [spec.shape for spec in schema.specs],
     }
     iterator = tf.raw_ops.IteratorV2(shared_name="", container="", **structure)
     with tf.control_dependencies([tf.raw_ops.MakeIterator(dataset=variant, iterator=iterator)]):
@@ -132,7 +132,9 @@ def add_reader(layout: Layout, variant: Any) -> tuple[Any, list[Any]]:
     return start, tf.raw_ops.IteratorGetNext(iterator=iterator, **structure)
 
 
-def read(layout: Layout, cardinality: int, get_next: Callable[[], Sequence[Any]]) -> list[Any]:
+def read(
+    schema: ElementSchema, cardinality: int, get_next: Callable[[], Sequence[Any]]
+) -> list[Any]:
     """Lists the elements of a started reader."""
     elements: list[Any] = []
     size = 0
@@ -144,8 +146,8 @@ def read(layout: Layout, cardinality: int, get_next: Callable[[], Sequence[Any]]
             fetched = get_next()
         except tf.errors.OutOfRangeError:
             return elements
-        components = [tensors.result(x, t) for x, t in zip(fetched, layout.types, strict=True)]
-        elements.append(layout.element(components))
+        components = [tensors.result(x, t) for x, t in zip(fetched, schema.types, strict=True)]
+        elements.append(schema.element(components))
         size += sum(map(_size, components))
         too_long = len(elements) > values.MAX_SEQUENCE_ELEMENTS or size > values.MAX_SEQUENCE_BYTES
     raise InputError(

@@ -1,6 +1,6 @@
 """Converts between what a traced function handles and the flat tensors at its graph's edge.
 
-At the edge a dataset is a variant tensor, with its components as `sequences.Layout` orders them.
+At the edge a dataset is a variant tensor, with its components in the order of `ElementSchema`.
 """
 
 import dataclasses

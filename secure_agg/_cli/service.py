@@ -46,7 +46,7 @@ def executor_service(
     import secure_agg
     from secure_agg._service import server, store
 
-    limits = store.Limits(
+    limits = store.ServiceLimits(
         message_bytes=max_message_mib * _MIB,
         stored_bytes=max_stored_mib * _MIB,
         values=max_values,

@@ -28,7 +28,7 @@ class _BrokenError(Exception):
     """The connection is gone, and may come back."""
 
 
-class _Stream:
+class _DialedConnection:
     """One connection. Writing is paced by gRPC's flow control, a chunk at a time.
 
     Packets are read on demand by a thread of its own: Ctrl-C inside gRPC's wait for a message can
@@ -114,7 +114,7 @@ class Dialer:
         self._address = str(parse_address(address))
         self._timeout = timeout
         self._credentials = links.member_credentials(roster.server)
-        self._stream: _Stream | None = None
+        self._stream: _DialedConnection | None = None
         self._task = b""
         self._last_reply: Packet | None = None
         self._closed = threading.Event()
@@ -156,7 +156,7 @@ class Dialer:
         if stream is not None:
             stream.close()
 
-    def _connect(self, on_restart: Callable[[], None]) -> _Stream:
+    def _connect(self, on_restart: Callable[[], None]) -> _DialedConnection:
         patience = REDIAL_SECONDS if self._task and self._timeout is None else self._timeout
         start, pause = time.monotonic(), 0.05
         while not self._closed.is_set():
@@ -180,8 +180,8 @@ class Dialer:
             return stream
         raise _BrokenError
 
-    def _login(self, timeout: float | None) -> tuple[_Stream, bytes]:
-        stream = self._stream = _Stream(self._address, self._credentials)
+    def _login(self, timeout: float | None) -> tuple[_DialedConnection, bytes]:
+        stream = self._stream = _DialedConnection(self._address, self._credentials)
         watchdog = threading.Timer(min(timeout or 30.0, 30.0), stream.call.cancel)
         watchdog.start()
         try:

@@ -14,7 +14,7 @@ import grpc
 
 from secure_agg._addresses import parse_address
 from secure_agg._network import links
-from secure_agg._network.member_link import MemberLink, Stream
+from secure_agg._network.member_link import LinkCall, MemberLink
 from secure_agg._network.network_pb2 import Frame
 from secure_agg._network.packets import Packet, read_frame
 from secure_agg_crypto.errors import InputError, ProtocolError
@@ -129,7 +129,7 @@ class Hub:
                 task.cancel()
             await asyncio.gather(*stuck, return_exceptions=True)
 
-    async def _connection(self, _: object, stream: Stream) -> None:
+    async def _connection(self, _: object, stream: LinkCall) -> None:
         with contextlib.suppress(Exception):  # Whatever breaks a stream, it ends only that one.
             try:
                 async with asyncio.timeout(_LOGIN_SECONDS):
@@ -143,7 +143,7 @@ class Hub:
                 stream.set_code(grpc.StatusCode.PERMISSION_DENIED)
                 stream.set_details(refusal)
 
-    async def _login(self, stream: Stream) -> int:
+    async def _login(self, stream: LinkCall) -> int:
         challenge = os.urandom(32)
         await stream.write(Frame(challenge=challenge).SerializeToString())
         data = await stream.read()
@@ -152,7 +152,7 @@ class Hub:
         await stream.write(Frame(welcome=self.task).SerializeToString())
         return party
 
-    async def _carry(self, party: int, stream: Stream) -> str | None:
+    async def _carry(self, party: int, stream: LinkCall) -> str | None:
         name = self._roster.members[party].name
         present = {p for p, link in self._links.items() if link.connected} | {party}
         clients = sum(member >= 0 for member in present)

@@ -13,7 +13,7 @@ from secure_agg_crypto.errors import ProtocolError, SecureAggError
 from secure_agg_crypto.wire import quoted
 
 RECONNECT_SECONDS = 10.0
-Stream = grpc.aio.ServicerContext[bytes, bytes]
+LinkCall = grpc.aio.ServicerContext[bytes, bytes]
 
 
 @dataclass
@@ -25,7 +25,7 @@ class _Request:
 
 class MemberLink:
     def __init__(self) -> None:
-        self._stream: Stream | None = None
+        self._stream: LinkCall | None = None
         self._seen = False
         self._left = False
         self._request: _Request | None = None
@@ -65,7 +65,7 @@ class MemberLink:
         self._notices = [*self._notices[-1:], notice]
         self._signal()
 
-    async def serve(self, stream: Stream) -> str | None:
+    async def serve(self, stream: LinkCall) -> str | None:
         """Carries the link over a stream until it ends. Returns why, if the member is refused."""
         self._stream, self._seen, self._left = stream, True, False
         self._signal()
@@ -86,7 +86,7 @@ class MemberLink:
                 self._signal()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _write(self, stream: Stream) -> None:
+    async def _write(self, stream: LinkCall) -> None:
         told: list[Packet] = []
         asked: Any = None
         while self._stream is stream:
@@ -102,7 +102,7 @@ class MemberLink:
                 del request
                 await changed.wait()
 
-    async def _read(self, stream: Stream) -> None:
+    async def _read(self, stream: LinkCall) -> None:
         while isinstance(data := await stream.read(), bytes):
             frame = read_frame(data)
             if frame.HasField("goodbye"):

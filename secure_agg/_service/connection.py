@@ -10,7 +10,7 @@ from typing import Any
 
 import grpc
 
-from federating_strategies.serialization import wire
+from federating_strategies.serialization import protos
 from secure_agg._addresses import parse_address
 from secure_agg._service import rpc
 from secure_agg_crypto.errors import InputError, InputTypeError, ProtocolError, SecureAggError
@@ -24,7 +24,7 @@ class Connection:
 
     def __init__(self, address: str, credentials: grpc.ChannelCredentials | None) -> None:
         parsed = parse_address(address, any_host=True)
-        options = [("grpc.max_receive_message_length", wire.MAX_MESSAGE_BYTES)]
+        options = [("grpc.max_receive_message_length", protos.MAX_MESSAGE_BYTES)]
         if parsed.is_loopback:
             options.append(("grpc.enable_http_proxy", 0))
         if isinstance(credentials, grpc.ChannelCredentials):
@@ -49,7 +49,7 @@ class Connection:
             with contextlib.suppress(RuntimeError):  # The loop closed after cancelling the call.
                 loop.call_soon_threadsafe(done.set)
 
-        data = wire.dump(request, "the request")
+        data = protos.dump(request, "the request")
         future = self._stub(method).future(data, metadata=[rpc.ELEMENTS_HEADER])
         future.add_done_callback(wake)
         try:
@@ -82,7 +82,7 @@ class Connection:
 
     def _parse(self, method: str, data: bytes) -> Any:
         try:
-            return wire.parse(rpc.METHODS[method][1], data, f"the reply from {self._address}")
+            return protos.parse(rpc.METHODS[method][1], data, f"the reply from {self._address}")
         except InputError as error:
             raise ProtocolError(str(error)) from None
 

@@ -9,7 +9,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from federating_strategies import serialization
-from federating_strategies.serialization import decoding, wire
+from federating_strategies.serialization import decoding, protos
 from federating_strategies.serialization import executor_pb2 as pb
 from secure_agg._service.rpc import LimitError
 from secure_agg._service.store import Session, Store
@@ -106,7 +106,7 @@ async def _create_struct(session: Session, request: pb.CreateStructRequest) -> t
         parts += fl.framework.type_count(member.type_signature, lambda _: True)
         if parts > MAX_STRUCT_PARTS:
             raise LimitError(f"a struct may have at most {MAX_STRUCT_PARTS} parts")
-        wire.check_type_depth(member.type_signature, 1)
+        protos.check_type_depth(member.type_signature, 1)
     try:
         fl.StructType([(name, member.type_signature) for name, member in members])
     except ValueError:

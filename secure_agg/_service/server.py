@@ -12,7 +12,7 @@ from typing import Any
 import federated_language as fl
 import grpc
 
-from federating_strategies.serialization import wire
+from federating_strategies.serialization import protos
 from secure_agg._addresses import parse_address
 from secure_agg._service import rpc
 from secure_agg._service.handlers import Handlers
@@ -100,9 +100,11 @@ def _method(handlers: Handlers, name: str, max_reply_bytes: int) -> Any:
     # Bytes in and out: gRPC's own hooks would report a malformed request as an internal error.
     async def call(data: bytes, context: Any) -> Any:
         try:
-            request = await asyncio.to_thread(wire.parse, rpc.METHODS[name][0], data, "the request")
+            request = await asyncio.to_thread(
+                protos.parse, rpc.METHODS[name][0], data, "the request"
+            )
             graphs = rpc.ELEMENTS_HEADER not in map(tuple, context.invocation_metadata() or ())
-            reply = wire.dump(await handlers.handle(request, dataset_graphs=graphs), "the reply")
+            reply = protos.dump(await handlers.handle(request, dataset_graphs=graphs), "the reply")
             if len(reply) > max_reply_bytes:
                 raise rpc.LimitError(
                     f"the reply has {len(reply)} bytes, and the limit is {max_reply_bytes}; "

@@ -13,7 +13,7 @@ from secure_agg_crypto.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Limits:
+class ServiceLimits:
     """Limits over all callers together, but for `message_bytes` and `clients`."""
 
     message_bytes: int = 512 * 2**20
@@ -50,7 +50,7 @@ class Session:
 class Store:
     """Used from one event loop. Identifiers are random, so callers cannot guess each other's."""
 
-    def __init__(self, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(self, limits: ServiceLimits, clock: Callable[[], float] = time.monotonic) -> None:
         self.limits = limits
         self._clock = clock
         self._sessions: dict[str, Session] = {}

@@ -18,7 +18,7 @@ import secure_agg as sa
 from federating_strategies import values
 from federating_strategies.serialization import executor_pb2 as pb
 from secure_agg._service import rpc, server
-from secure_agg._service.store import Limits, Store
+from secure_agg._service.store import ServiceLimits, Store
 
 CORPUS = Path(__file__).parents[3] / "shared" / "tff_corpus"
 CASES = sorted(path.parent for path in CORPUS.glob("*/computation.pb")) or [
@@ -39,7 +39,7 @@ def running(store=None, factory=None):
     thread.start()
     stack = contextlib.AsyncExitStack()
     service = server.serving(
-        "127.0.0.1:0", factory or sa.executor_factory(), store or Store(Limits())
+        "127.0.0.1:0", factory or sa.executor_factory(), store or Store(ServiceLimits())
     )
     try:
         yield asyncio.run_coroutine_threadsafe(stack.enter_async_context(service), loop).result()
@@ -235,7 +235,9 @@ def test_random_requests_never_fail_inside(address, method, data):
 
 
 def test_each_limit_holds_and_dispose_makes_room():
-    limits = Limits(message_bytes=5000, stored_bytes=10_000, values=4, executors=1, clients=5)
+    limits = ServiceLimits(
+        message_bytes=5000, stored_bytes=10_000, values=4, executors=1, clients=5
+    )
     block = np.zeros(4000, np.uint8), (np.uint8, [None])
     with running(Store(limits)) as address:
         with pytest.raises(sa.InputError, match="--max-clients"):
@@ -275,7 +277,7 @@ def test_structs_cannot_grow_without_bound(address):
 
 def test_an_idle_executor_is_freed_and_one_in_use_is_not():
     now = 0
-    with running(Store(Limits(values=2, idle_seconds=100), lambda: now)) as address:
+    with running(Store(ServiceLimits(values=2, idle_seconds=100), lambda: now)) as address:
         idle, busy = Caller(address), Caller(address)
         lost, kept = idle.create(1, np.int32), busy.create(2, np.int32)
         for now in (60, 120):  # noqa: B007
@@ -287,7 +289,7 @@ def test_an_idle_executor_is_freed_and_one_in_use_is_not():
 
 def test_a_long_call_is_not_idle_time():
     now = 0
-    store = Store(Limits(idle_seconds=1), lambda: now)
+    store = Store(ServiceLimits(idle_seconds=1), lambda: now)
     with store.use(store.open(lambda: sa.executor_factory().create_executor({}))) as session:
         now = 50
         store.free_idle()
@@ -303,7 +305,7 @@ async def test_the_client_frees_the_values_and_executors_that_it_drops():
             super().close(executor_id)
             freed.set()
 
-    with running(Watched(Limits(values=1))) as address:
+    with running(Watched(ServiceLimits(values=1))) as address:
         executor = sa.RemoteExecutor(address)
         for number in range(3):
             assert await (await executor.create_value(number, np.int32)).compute() == number
@@ -323,7 +325,7 @@ def test_neither_end_goes_beyond_loopback_without_tls(monkeypatch):
         with pytest.raises(sa.InputError, match="not a loopback"):
             sa.RemoteExecutor(address)
         with pytest.raises(sa.InputError, match="not a loopback"):
-            asyncio.run(server.serving(address, None, Store(Limits())).__aenter__())
+            asyncio.run(server.serving(address, None, Store(ServiceLimits())).__aenter__())
     for address in ("8000", "localhost:", "::1:80", "localhost:99999", "unix:/tmp/x:1", None):
         with pytest.raises(sa.InputError, match="HOST:PORT|65535"):
             sa.RemoteExecutor(address)

@@ -94,7 +94,7 @@ class ArrayEncoding:
         counters += [sum(math.prod(leaves[i].shape) for i in self._limits)] * bool(options.clip)
         self._counters = tuple(Segment(ring_for(clients, most), 1, most) for most in counters)
         self.layout = self._codec.layout + self._counters
-        settings = repr((options.mean, self._weighted, self._max_weight, self._fine_unit))
+        settings = f"({options.mean}, {self._weighted}, {self._max_weight}, {self._fine_unit})"
         self.limits = self._codec.limits | (
             {("weight", self._max_weight)} if self._weighted else set()
         )

@@ -14,6 +14,8 @@ from secure_agg_crypto.rings import MAX_BITS, Lanes
 
 _BLOCK = 1 << 16
 _EXACT_BELOW = 2**50
+_QUOTED_DTYPES = ("float16", "float32", "float64")
+"""In a rule's description, these names are in quotes and any other is bare."""
 
 
 def fixed_point(
@@ -48,6 +50,13 @@ class _FixedPoint(Rule):
     bound: float
     step: float
     clip: bool
+
+    @property
+    def description(self) -> str:
+        name = self.dtype.name
+        dtype = f"'{name}'" if name in _QUOTED_DTYPES else name
+        settings = f"dtype=dtype({dtype}), bound={self.bound}, step={self.step}, clip={self.clip}"
+        return self._describe("_FixedPoint", settings)
 
     @property
     def limit(self) -> float | None:
@@ -114,6 +123,10 @@ class _FixedPoint(Rule):
 @dataclass(frozen=True)
 class _WeightedIntegers(Rule):
     fraction_bits: int
+
+    @property
+    def description(self) -> str:
+        return self._describe("_WeightedIntegers", f"fraction_bits={self.fraction_bits}")
 
     def encode(self, values: Array, weight: float) -> Lanes:
         top, bottom = (Fraction(weight) * 2**self.fraction_bits).as_integer_ratio()

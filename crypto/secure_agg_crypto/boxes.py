@@ -5,7 +5,6 @@
 
 import functools
 import hashlib
-import os
 import struct
 
 from nacl import bindings, exceptions
@@ -13,6 +12,7 @@ from nacl import bindings, exceptions
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.keys import BoxPublicKey, BoxSecretKey, Secret
 from secure_agg_crypto.parties import describe
+from secure_agg_crypto.randomness import Random
 
 _NONCE_BYTES = 24
 _TAG_BYTES = 16
@@ -28,9 +28,12 @@ def _tag(kind: bytes) -> bytes:
 class Box(Secret):
     """One party's end of the boxes that it exchanges with one peer."""
 
-    def __init__(self, party: int, key: BoxSecretKey, peer: int, peer_key: BoxPublicKey) -> None:
+    def __init__(
+        self, party: int, key: BoxSecretKey, peer: int, peer_key: BoxPublicKey, random: Random
+    ) -> None:
         self._party = party
         self._peer = peer
+        self._random = random
         try:
             self._key = bindings.crypto_box_beforenm(peer_key.raw, key.reveal())
         except exceptions.CryptoError:
@@ -38,7 +41,7 @@ class Box(Secret):
 
     def seal(self, kind: bytes, context: bytes, content: bytes) -> bytes:
         header = _HEADER.pack(_tag(kind), context, self._party, self._peer)
-        nonce = os.urandom(_NONCE_BYTES)
+        nonce = self._random(_NONCE_BYTES)
         return nonce + bindings.crypto_box_easy_afternm(header + content, nonce, self._key)
 
     def open(self, kind: bytes, context: bytes, box: bytes) -> bytes:

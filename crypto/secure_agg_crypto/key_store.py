@@ -9,6 +9,7 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity import Identity, PublicIdentity
 from secure_agg_crypto.keys import Secret
 from secure_agg_crypto.parties import describe
+from secure_agg_crypto.randomness import Random, system_random
 
 
 class Keyring(Secret):
@@ -20,12 +21,15 @@ class Keyring(Secret):
         self.party = party
         self._own = own
         self.public = public
+        # No argument sets this, since the class is public and must offer no way to seed it.
+        self.random: Random = system_random
+        """The source of every random byte that this party's roles use."""
 
     def sign(self, message: bytes) -> bytes:
         return self._own().signing_key.sign(message)
 
     def box(self, peer: int) -> Box:
-        return Box(self.party, self._own().box_key, peer, self.public(peer).box_key)
+        return Box(self.party, self._own().box_key, peer, self.public(peer).box_key, self.random)
 
 
 class KeyStore(Secret):
@@ -58,8 +62,12 @@ class KeyStore(Secret):
             "have its .pub file added, or use the key that the roster pins"
         )
 
-    def keyring(self, party: int) -> Keyring:
-        return Keyring(party, lambda: self._identity(party), self.public)
+    def keyring(self, party: int, random: Random | None = None) -> Keyring:
+        """Without `random`, the party's roles draw from the operating system."""
+        keyring = Keyring(party, lambda: self._identity(party), self.public)
+        if random is not None:
+            keyring.random = random
+        return keyring
 
     def public(self, party: int) -> PublicIdentity:
         if party in self._public:

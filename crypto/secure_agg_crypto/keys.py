@@ -1,6 +1,5 @@
 """Distinct key types over libsodium. Secret ones never print, and do not pickle."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NoReturn, Self
@@ -8,6 +7,7 @@ from typing import NoReturn, Self
 from nacl import bindings, exceptions
 
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.randomness import Random, system_random
 
 KEY_BYTES = 32
 SIGNATURE_BYTES = 64
@@ -31,8 +31,8 @@ class _SecretKey(Secret):
         self._raw = raw
 
     @classmethod
-    def generate(cls) -> Self:
-        return cls(os.urandom(KEY_BYTES))
+    def generate(cls, random: Random = system_random) -> Self:
+        return cls(random(KEY_BYTES))
 
     def reveal(self) -> bytes:
         """The secret itself, for a key file or for secret sharing."""

@@ -3,7 +3,6 @@
 Neither GMP's arithmetic nor the randomisers' table look-ups run in constant time.
 """
 
-import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,6 +11,7 @@ import gmpy2
 from secure_agg_crypto import parallel, randomisers
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.keys import Secret
+from secure_agg_crypto.randomness import Random, random_bits, system_random
 
 MIN_BITS = 2048
 MAX_BITS = 8192
@@ -41,9 +41,9 @@ class PaillierPublicKey:
     def ciphertext_bytes(self) -> int:
         return self.n.bit_length() // 4
 
-    def encrypt(self, plaintexts: Sequence[int]) -> list[int]:
+    def encrypt(self, plaintexts: Sequence[int], random: Random = system_random) -> list[int]:
         n, square = self.n, self.n**2
-        noise = randomisers.draw(n, self.base, len(plaintexts))
+        noise = randomisers.draw(n, self.base, len(plaintexts), random)
         return [
             factor * (1 + (plain + shift) % n * n) % square
             for plain, (factor, shift) in zip(plaintexts, noise, strict=True)
@@ -68,18 +68,18 @@ class PaillierPublicKey:
 
 
 class PaillierSecretKey(Secret):
-    def __init__(self, p: int, q: int) -> None:
+    def __init__(self, p: int, q: int, random: Random) -> None:
         self._p, self._q = gmpy2.mpz(p), gmpy2.mpz(q)
         n = self._p * self._q
-        while gmpy2.gcd(x := secrets.randbelow(int(n)), n) != 1:
+        while (x := random_bits(n.bit_length(), random)) >= n or gmpy2.gcd(x, n) != 1:
             pass
         self.public = PaillierPublicKey(n, gmpy2.powmod(-x * x % n, n, n * n))
         self._inverses = gmpy2.invert(q, p), gmpy2.invert(p, q)
 
     @classmethod
-    def generate(cls, bits: int) -> "PaillierSecretKey":
-        p = _prime(bits // 2)
-        return cls(p, _prime(bits // 2, p))
+    def generate(cls, bits: int, random: Random = system_random) -> "PaillierSecretKey":
+        p = _prime(bits // 2, random)
+        return cls(p, _prime(bits // 2, random, p), random)
 
     def decrypt(self, ciphertexts: Sequence[int]) -> list[int]:
         plaintexts = [0] * len(ciphertexts)
@@ -98,9 +98,9 @@ class PaillierSecretKey(Secret):
         return plaintexts
 
 
-def _prime(bits: int, partner: int = 3) -> int:
+def _prime(bits: int, random: Random, partner: int = 3) -> int:
     """A prime that is 3 modulo 4, with gcd(prime - 1, partner - 1) = 2 and both top bits set."""
     while True:
-        candidate = secrets.randbits(bits) | 3 << (bits - 2) | 3
+        candidate = random_bits(bits, random) | 3 << (bits - 2) | 3
         if gmpy2.gcd(candidate - 1, partner - 1) == 2 and gmpy2.is_prime(candidate, 40):
             return candidate

@@ -97,6 +97,7 @@ class Protocol(abc.ABC):
 
     @property
     def settings(self) -> dict[str, Any]:
+        """By name, what members must agree on. The names and values enter the context hash."""
         return dataclasses.asdict(self)
 
     @property
@@ -133,6 +134,12 @@ class Protocol(abc.ABC):
 
     def aggregator(self, context: Context, keys: Keyring, ledger: Ledger) -> Responder:
         raise ProtocolError(f"the {self.name} protocol has no aggregator")
+
+
+def added_settings(protocol: Protocol, built_in: type[Protocol]) -> dict[str, Any]:
+    """The fields that a subclass adds to a built-in protocol, which spells out only its own."""
+    own = {field.name for field in dataclasses.fields(built_in)}
+    return {name: x for name, x in dataclasses.asdict(protocol).items() if name not in own}
 
 
 def resolve(protocol: Protocol | str) -> Protocol:

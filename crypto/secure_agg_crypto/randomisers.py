@@ -6,12 +6,12 @@ Warning: the look-ups depend on the secret `r`, so they are not constant-time.
 """
 
 import functools
-import os
 import threading
 
 import gmpy2
 
 from secure_agg_crypto import parallel
+from secure_agg_crypto.randomness import Random
 
 Randomiser = tuple[int, int]
 _WORTH_PROCESSES = 512
@@ -20,20 +20,21 @@ _IDLE_SECONDS = 600
 _building = threading.Lock()
 
 
-def draw(n: int, base: int, count: int) -> list[Randomiser]:
-    """Fresh randomisers as `(factor, shift)`. Many are drawn in a worker process for each core.
+def draw(n: int, base: int, count: int, random: Random) -> list[Randomiser]:
+    """Fresh randomisers as `(factor, shift)`. Many are computed in a worker process for each core.
 
     The steps are too short for threads to pass the interpreter lock between them. Workers never
     see a plaintext, and keep their tables between rounds.
     """
+    exponents = [random(n.bit_length() // 16) for _ in range(count)]
     cores = parallel.all_cores()
     if count < _WORTH_PROCESSES or cores == 1:
-        return _draw_here(n, base, count)
+        return _powers(n, base, exponents)
     import loky
 
     pool = loky.get_reusable_executor(max_workers=cores, timeout=_IDLE_SECONDS)
-    sizes = [min(_BATCH, count - start) for start in range(0, count, _BATCH)]
-    batches = pool.map(functools.partial(_draw_here, n, base), sizes)
+    parts = [exponents[start : start + _BATCH] for start in range(0, count, _BATCH)]
+    batches = pool.map(functools.partial(_powers, n, base), parts)
     return [randomiser for batch in batches for randomiser in batch]
 
 
@@ -49,8 +50,8 @@ def power(n: int, base: int, exponent: bytes) -> Randomiser:
     return factor, shift
 
 
-def _draw_here(n: int, base: int, count: int) -> list[Randomiser]:
-    return [power(n, base, os.urandom(n.bit_length() // 16)) for _ in range(count)]
+def _powers(n: int, base: int, exponents: list[bytes]) -> list[Randomiser]:
+    return [power(n, base, exponent) for exponent in exponents]
 
 
 @functools.lru_cache(maxsize=2)

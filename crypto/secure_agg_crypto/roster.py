@@ -47,8 +47,8 @@ class Roster:
     def digest(self) -> bytes:
         floors = self.floors
         fields = [f for p, m in self.members.items() for f in (str(p), m.name, m.key_text)]
-        shares = repr((float(floors.max_corrupt), float(floors.max_dropout), floors.active))
-        protocols = repr(sorted(floors.protocols))
+        shares = f"({float(floors.max_corrupt)}, {float(floors.max_dropout)}, {floors.active})"
+        protocols = f"[{', '.join(map(repr, sorted(floors.protocols)))}]"
         return digest(
             Label.ROSTER, floors.min_clients, floors.threshold, shares, protocols, *fields
         )

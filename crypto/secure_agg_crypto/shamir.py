@@ -1,9 +1,10 @@
 """Shamir's secret sharing of 32-byte secrets, over the least prime field that holds them."""
 
 import math
-import os
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+
+from secure_agg_crypto.randomness import Random
 
 PRIME = 2**256 + 297
 SECRET_BYTES = 32
@@ -11,9 +12,9 @@ SHARE_BYTES = 33
 _DRAW_BYTES = 48  # 128 spare bits leave a coefficient within 2**-128 of uniform.
 
 
-def split(secret: bytes, threshold: int, holders: Iterable[int]) -> list[bytes]:
+def split(secret: bytes, threshold: int, holders: Iterable[int], random: Random) -> list[bytes]:
     """Returns a share for each holder. Holder `i` gets the polynomial's value at `i + 1`."""
-    noise = os.urandom(_DRAW_BYTES * (threshold - 1))
+    noise = random(_DRAW_BYTES * (threshold - 1))
     coefficients = [
         int.from_bytes(noise[start : start + _DRAW_BYTES]) % PRIME
         for start in range(0, len(noise), _DRAW_BYTES)

@@ -44,10 +44,18 @@ class Decoded:
 
 @dataclass(frozen=True)
 class Rule(abc.ABC):
-    """How numbers become ring elements of at most `largest`. Its repr enters the context hash."""
+    """How numbers become ring elements of at most `largest`."""
 
     ring: Ring
     largest: int
+
+    @property
+    @abc.abstractmethod
+    def description(self) -> str:
+        """The text that enters the context hash. It is wire format, whatever the class is named."""
+
+    def _describe(self, tag: str, settings: str) -> str:
+        return f"{tag}(ring=Ring(modulus={self.ring.modulus}), largest={self.largest}, {settings})"
 
     @abc.abstractmethod
     def encode(self, values: Array, weight: float) -> Lanes:
@@ -83,6 +91,14 @@ class Encoding(typing.Protocol):
     def decode(self, total: Vector, count: int) -> Decoded: ...
 
 
+def _listed(numbers: Sequence[int]) -> str:
+    return ", ".join(map(str, numbers))
+
+
+def _shape_text(shape: Sequence[int]) -> str:
+    return f"({shape[0]},)" if len(shape) == 1 else f"({_listed(shape)})"
+
+
 class Codec:
     """The encoding in which each tensor follows its own rule."""
 
@@ -105,8 +121,11 @@ class Codec:
         )
         self.digest = digest(
             Label.CONTENT,
-            *(f"{leaf.path} {leaf.shape}" for leaf in leaves),
-            *(f"{rule} {dtype.name} {members}" for (rule, dtype), members in groups.items()),
+            *(f"{leaf.path} {_shape_text(leaf.shape)}" for leaf in leaves),
+            *(
+                f"{rule.description} {dtype.name} [{_listed(members)}]"
+                for (rule, dtype), members in groups.items()
+            ),
         )
 
     def encode(self, arrays: Sequence[Array], who: str, weight: float = 1) -> Vector:

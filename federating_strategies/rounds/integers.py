@@ -96,6 +96,10 @@ class _Exact(_Integers):
     low: int
 
     @property
+    def description(self) -> str:
+        return self._describe("_Exact", f"result='{self.result}', low={self.low}")
+
+    @property
     def limit(self) -> float | None:
         return None if self.low else self.largest
 
@@ -121,6 +125,10 @@ class _Exact(_Integers):
 @dataclass(frozen=True)
 class _Modular(_Integers):
     bitwidth: int | None
+
+    @property
+    def description(self) -> str:
+        return self._describe("_Modular", f"result='{self.result}', bitwidth={self.bitwidth}")
 
     def encode(self, values: Array, weight: float) -> Lanes:
         if not self.ring.binary:

@@ -15,7 +15,7 @@ from secure_agg.protocols import AGGREGATOR, Message
 from secure_agg_crypto.aggregated.scheme import box_digest, submissions_digest
 from secure_agg_crypto.derivation import Label, digest
 from secure_agg_crypto.key_store import KeyStore
-from secure_agg_crypto.parties import ClientSet
+from secure_agg_crypto.parties import SERVER, ClientSet
 from secure_agg_crypto.rings import Ring, Segment
 
 PAILLIER = sa.Paillier(2048)
@@ -184,7 +184,7 @@ def test_the_servers_memory_does_not_grow_with_rejected_or_accepted_clients():
         run = Parties(sa.TwoServer(), clients)
         layout = (Segment(run.ring, 250_000, 1),)
         context = dataclasses.replace(run.context, layout=layout)
-        run.server = run.protocol.server(context, None)
+        run.server = run.protocol.server(context, run.keys.keyring(SERVER))
         run.parties[AGGREGATOR] = run.aggregator(RoundRecord(), layout=layout)
         run.reach("upload")
         tracemalloc.start()

@@ -67,6 +67,15 @@ def test_worker_processes_draw_distinct_valid_randomisers(key):
     assert key.decrypt(ciphers[::100]) == list(range(0, 1100, 100))
 
 
+def test_worker_processes_use_the_callers_exponents(key):
+    n, base = key.public.n, key.public.base
+    drawn = randomisers.draw(n, base, 520, random.Random(2).randbytes)
+    rng = random.Random(2)
+    exponents = [int.from_bytes(rng.randbytes(128), "little") for _ in drawn]
+    for (factor, shift), exponent in list(zip(drawn, exponents, strict=True))[::37]:
+        assert factor * (1 + shift * n) % n**2 == pow(base, exponent, n**2)
+
+
 def test_118_slots_hold_16_bit_values_from_1024_clients():
     def ciphertexts(length):
         return Slots((Segment(Ring(2**26), length, 65535),), 1024, 3072).count

@@ -71,7 +71,7 @@ def test_long_vectors_get_the_same_masks_on_threads():
 def test_any_threshold_of_shares_rebuilds_the_secret(secret):
     assert gmpy2.next_prime(2**256) == shamir.PRIME
     holders = [0, 3, 4, 900, 2**20]
-    shares = dict(zip(holders, shamir.split(secret, 3, holders), strict=True))
+    shares = dict(zip(holders, shamir.split(secret, 3, holders, os.urandom), strict=True))
     for chosen in itertools.combinations(holders, 3):
         assert shamir.combine({holder: shares[holder] for holder in chosen}) == secret
         at_zero = sum(
@@ -85,7 +85,8 @@ def test_any_threshold_of_shares_rebuilds_the_secret(secret):
 
 def test_a_box_is_bound_to_its_kind_context_and_direction():
     ann, bob = BoxSecretKey.generate(), BoxSecretKey.generate()
-    sender, recipient = Box(0, ann, 1, bob.public), Box(1, bob, 0, ann.public)
+    sender = Box(0, ann, 1, bob.public, os.urandom)
+    recipient = Box(1, bob, 0, ann.public, os.urandom)
     box = sender.seal(Label.SHARES, b"c" * 32, b"content")
     assert box != sender.seal(Label.SHARES, b"c" * 32, b"content")
     assert recipient.open(Label.SHARES, b"c" * 32, box) == b"content"

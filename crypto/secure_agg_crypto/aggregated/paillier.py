@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from secure_agg_crypto import boxes
 from secure_agg_crypto.aggregated.protocol import AggregatedProtocol
@@ -12,7 +12,8 @@ from secure_agg_crypto.context import Context
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.packing import Buffer
 from secure_agg_crypto.paillier_keys import MAX_BITS, MIN_BITS, PaillierPublicKey, PaillierSecretKey
-from secure_agg_crypto.protocol import whole
+from secure_agg_crypto.protocol import added_settings, whole
+from secure_agg_crypto.randomness import Random, system_random
 from secure_agg_crypto.rings import Vector
 
 # A server's key lives as long as its process, so that clients build its table once.
@@ -39,22 +40,35 @@ class Paillier(AggregatedProtocol):
         if self.key_bits % 16:
             raise InputError(f"key_bits must be a multiple of 16, found {self.key_bits}")
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        own = {"key_bits": self.key_bits, "min_clients": self.min_clients}
+        return own | added_settings(self, Paillier)
+
     def max_payload(self, context: Context) -> int:
         slots = Slots(context.layout, context.clients, self.key_bits)
         return slots.count * (self.key_bits // 4) + boxes.OVERHEAD
 
-    def _scheme(self, context: Context, public_key: bytes | None) -> Scheme:
+    def _scheme(self, context: Context, random: Random, public_key: bytes | None) -> Scheme:
         if public_key is None:
-            secret = _server_key(self.key_bits)
-            return _PaillierScheme(context, secret.public, secret)
-        return _PaillierScheme(context, PaillierPublicKey.from_bytes(public_key, self.key_bits))
+            if random is system_random:
+                secret = _server_key(self.key_bits)
+            else:  # A key from any other source must not reach the process's other rounds.
+                secret = PaillierSecretKey.generate(self.key_bits, random)
+            return _PaillierScheme(context, random, secret.public, secret)
+        key = PaillierPublicKey.from_bytes(public_key, self.key_bits)
+        return _PaillierScheme(context, random, key)
 
 
 class _PaillierScheme(Scheme):
     def __init__(
-        self, context: Context, key: PaillierPublicKey, secret: PaillierSecretKey | None = None
+        self,
+        context: Context,
+        random: Random,
+        key: PaillierPublicKey,
+        secret: PaillierSecretKey | None = None,
     ) -> None:
-        super().__init__(context, key.to_bytes())
+        super().__init__(context, key.to_bytes(), random)
         self._key = key
         self._secret = secret
         # Sized for the whole roster, and the aggregator takes one box from each member at most.
@@ -64,15 +78,15 @@ class _PaillierScheme(Scheme):
         self.secret_size = self._slots.count * key.ciphertext_bytes
 
     def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
-        return b"", self._key.write(self._key.encrypt(self._slots.pack(vector)))
+        return b"", self._key.write(self._key.encrypt(self._slots.pack(vector), self.random))
 
     def absorb(self, client: int, secret: bytes) -> None:
         ciphertexts = self._key.read(secret)
         self._product = self._key.add(self._product, ciphertexts) if self._product else ciphertexts
 
     def combined(self) -> Buffer:
-        blinds = self._slots.blinding()
-        encrypted = self._key.encrypt(list(blinds.values()))
+        blinds = self._slots.blinding(self.random)
+        encrypted = self._key.encrypt(list(blinds.values()), self.random)
         blinded = self._key.add([self._product[position] for position in blinds], encrypted)
         for position, ciphertext in zip(blinds, blinded, strict=True):
             self._product[position] = ciphertext

@@ -12,6 +12,7 @@ from secure_agg_crypto.aggregated.server import ForwardingServer
 from secure_agg_crypto.context import Context
 from secure_agg_crypto.key_store import Keyring
 from secure_agg_crypto.protocol import Ledger, Load, Protocol
+from secure_agg_crypto.randomness import Random
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,15 +20,16 @@ class AggregatedProtocol(Protocol):
     uses_aggregator: ClassVar[bool] = True
 
     @abc.abstractmethod
-    def _scheme(self, context: Context, public_key: bytes | None) -> Scheme:
+    def _scheme(self, context: Context, random: Random, public_key: bytes | None) -> Scheme:
         """The scheme for the key that the server sent, or for None the server's own."""
 
     def client(self, context: Context, keys: Keyring, load: Load) -> SubmittingClient:
-        return SubmittingClient(context, keys, load, functools.partial(self._scheme, context))
+        scheme = functools.partial(self._scheme, context, keys.random)
+        return SubmittingClient(context, keys, load, scheme)
 
     def server(self, context: Context, keys: Keyring) -> ForwardingServer:
-        return ForwardingServer(context, self._scheme(context, None), self.min_clients)
+        return ForwardingServer(context, self._scheme(context, keys.random, None), self.min_clients)
 
     def aggregator(self, context: Context, keys: Keyring, ledger: Ledger) -> AggregatorRole:
-        scheme = functools.partial(self._scheme, context)
+        scheme = functools.partial(self._scheme, context, keys.random)
         return AggregatorRole(context, keys, ledger, scheme, self.min_clients)

@@ -8,6 +8,7 @@ from secure_agg_crypto.context import Context
 from secure_agg_crypto.derivation import Label, digest
 from secure_agg_crypto.keys import Secret
 from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.randomness import Random
 from secure_agg_crypto.rings import Vector
 
 
@@ -19,7 +20,8 @@ class Scheme(Secret, abc.ABC):
     secret_size: int
     """The bytes that it boxes for the aggregator."""
 
-    def __init__(self, context: Context, public_key: bytes) -> None:
+    def __init__(self, context: Context, public_key: bytes, random: Random) -> None:
+        self.random = random
         self.public_key = public_key
         self.layout = context.layout
         self.box_context = digest(Label.SETUP, context.digest, public_key)

@@ -4,12 +4,12 @@ A slot holds an integer sum. Where that can pass the ring's modulus, its carries
 server more than the modular sum, so the slot also has room for a random multiple of the modulus.
 """
 
-import secrets
 from collections.abc import Iterator, Sequence
 
 import gmpy2
 
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.randomness import Random, random_bits
 from secure_agg_crypto.rings import Layout, Segment, Vector
 
 _HIDING_BITS = 64
@@ -40,12 +40,12 @@ class Slots:
             numbers = gmpy2.unpack(plaintext, bits)
             vector[index][span] = segment.ring.from_ints(numbers + [0] * (count - len(numbers)))
 
-    def blinding(self) -> dict[int, int]:
+    def blinding(self, random: Random) -> dict[int, int]:
         """By position, fresh plaintexts that hide the carries of modular sums."""
         blinds = {}
         for position, (_, segment, span, bits, hiding) in enumerate(self._plaintexts()):
             if hiding:
-                multiples = [secrets.randbits(hiding) for _ in range(span.start, span.stop)]
+                multiples = [random_bits(hiding, random) for _ in range(span.start, span.stop)]
                 blinds[position] = gmpy2.pack(multiples, bits) * segment.ring.modulus
         return blinds
 

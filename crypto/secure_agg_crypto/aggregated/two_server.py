@@ -1,8 +1,7 @@
 """Two servers: one gets the masked input, the other the seed of the mask."""
 
 import dataclasses
-import os
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from secure_agg_crypto import boxes, masks, packing, rings
 from secure_agg_crypto.aggregated.protocol import AggregatedProtocol
@@ -11,6 +10,8 @@ from secure_agg_crypto.context import Context
 from secure_agg_crypto.derivation import Label, derive
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.protocol import added_settings
+from secure_agg_crypto.randomness import Random
 from secure_agg_crypto.rings import Vector
 
 _SEED_BYTES = 32
@@ -27,24 +28,28 @@ class TwoServer(AggregatedProtocol):
     name: ClassVar[str] = "two-server"
     min_clients: int = 3
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"min_clients": self.min_clients} | added_settings(self, TwoServer)
+
     def max_payload(self, context: Context) -> int:
         return packing.packed_size(context.layout) + boxes.OVERHEAD + _SEED_BYTES
 
-    def _scheme(self, context: Context, public_key: bytes | None) -> Scheme:
+    def _scheme(self, context: Context, random: Random, public_key: bytes | None) -> Scheme:
         if public_key:
             raise ProtocolError("the two-server protocol takes no public key")
-        return _SeedScheme(context)
+        return _SeedScheme(context, random)
 
 
 class _SeedScheme(Scheme):
-    def __init__(self, context: Context) -> None:
-        super().__init__(context, b"")
+    def __init__(self, context: Context, random: Random) -> None:
+        super().__init__(context, b"", random)
         self.open_size = packing.packed_size(self.layout)
         self.secret_size = _SEED_BYTES
         self._masks: list[bytes] = []
 
     def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
-        seed = os.urandom(_SEED_BYTES)
+        seed = self.random(_SEED_BYTES)
         masks.apply_masks(self.layout, vector, [self._mask(client, seed)])
         return packing.pack(self.layout, vector), seed
 

@@ -12,7 +12,6 @@ Each request is answered once and in this order. So one list of survivors decide
 neighbour, whether its seed share or its key share is revealed, and no server can have both.
 """
 
-import os
 from collections.abc import Sequence
 
 from secure_agg_crypto import masks, packing, shamir, wire
@@ -38,9 +37,9 @@ class PairwiseClient(Responder):
         self._load = load
         self._expected = ["start", "key_list", "delivery", "survivors"]
         self._expected += ["confirmations"] * terms.active
-        self._share_key = BoxSecretKey.generate()
-        self._mask_key = BoxSecretKey.generate()
-        self._seed = os.urandom(shamir.SECRET_BYTES)
+        self._share_key = BoxSecretKey.generate(keys.random)
+        self._mask_key = BoxSecretKey.generate(keys.random)
+        self._seed = keys.random(shamir.SECRET_BYTES)
         self._peers: dict[int, tuple[Box, BoxPublicKey]] = {}
         self._absent: set[int] = set()
         """Neighbours that this client has no mask with."""
@@ -75,14 +74,15 @@ class PairwiseClient(Responder):
 
     def _share(self, listed: Sequence[pb.Keys]) -> Message:
         holders = self._check_key_list(listed)
-        seed_shares = shamir.split(self._seed, self._terms.threshold, holders)
-        key_shares = shamir.split(self._mask_key.reveal(), self._terms.threshold, holders)
+        threshold, random = self._terms.threshold, self._keys.random
+        seed_shares = shamir.split(self._seed, threshold, holders, random)
+        key_shares = shamir.split(self._mask_key.reveal(), threshold, holders, random)
         boxes = []
         for keys, seed_share, key_share in zip(listed, seed_shares, key_shares, strict=True):
             if keys.client == self._me:
                 self._held[self._me] = seed_share + key_share
                 continue
-            box = Box(self._me, self._share_key, keys.client, BoxPublicKey(keys.share_key))
+            box = Box(self._me, self._share_key, keys.client, BoxPublicKey(keys.share_key), random)
             self._peers[keys.client] = box, BoxPublicKey(keys.mask_key)
             boxes.append(box.seal(Label.SHARES, self._context.digest, seed_share + key_share))
         commitment = self._terms.commitment(self._me, self._seed)

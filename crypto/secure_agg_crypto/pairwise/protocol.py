@@ -1,7 +1,7 @@
 """The settings of pairwise masking, and what members accept of them."""
 
 import dataclasses
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from secure_agg_crypto.context import Context
 from secure_agg_crypto.errors import InputError, ProtocolError
@@ -11,7 +11,7 @@ from secure_agg_crypto.pairwise.graph import graph_for
 from secure_agg_crypto.pairwise.parameters import MAX_NEIGHBOURS, Cohort, least_neighbours
 from secure_agg_crypto.pairwise.server import PairwiseServer
 from secure_agg_crypto.pairwise.terms import Terms
-from secure_agg_crypto.protocol import Floors, Load, Protocol, fraction, whole
+from secure_agg_crypto.protocol import Floors, Load, Protocol, added_settings, fraction, whole
 
 _ALWAYS_COMPLETE = 32
 _ACTIVE_BY_DEFAULT = 100
@@ -55,6 +55,17 @@ class Pairwise(Protocol):
     @property
     def uses_identities(self) -> bool:
         return bool(self.active)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "max_dropout": self.max_dropout,
+            "max_corrupt": self.max_corrupt,
+            "neighbours": self.neighbours,
+            "threshold": self.threshold,
+            "min_clients": self.min_clients,
+            "active": self.active,
+        } | added_settings(self, Pairwise)
 
     def settle(self, clients: int, floors: Floors | None = None) -> Self:
         settled = super().settle(clients, floors)

@@ -1,22 +1,22 @@
 import hashlib
 import hmac
-import json
+import os
 import struct
 
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from wire_vectors import load
 
 from secure_agg.protocols import apply_masks, zeros
 from secure_agg_crypto import derivation, keystream
 from secure_agg_crypto.boxes import Box
 from secure_agg_crypto.keys import BoxPublicKey, BoxSecretKey, SigningKey
 from secure_agg_crypto.rings import Ring, Segment
-from support import shared
 
 
 def vector(name):
-    fields = json.loads(shared("known_answers.json").read_text())[name]
+    fields = load("known_answers")[name]
     return {key: bytes.fromhex(value) for key, value in fields.items() if key != "source"}
 
 
@@ -36,7 +36,9 @@ def test_x25519():
 
 def test_box():
     keys, known = vector("x25519"), vector("box")
-    box = Box(1, BoxSecretKey(keys["bob_private"]), 0, BoxPublicKey(keys["alice_public"]))
+    box = Box(
+        1, BoxSecretKey(keys["bob_private"]), 0, BoxPublicKey(keys["alice_public"]), os.urandom
+    )
     assert box.decrypt(known["nonce"] + known["ciphertext"]) == known["plaintext"]
 
 

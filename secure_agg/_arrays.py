@@ -26,6 +26,8 @@ from secure_agg_crypto.protocol import Protocol, whole
 
 @dataclass(frozen=True)
 class Result:
+    """A secure sum or mean, with the report of the round that gave it."""
+
     value: Any
     """The sum or mean, in the structure and shapes of one client's value."""
     report: Report

@@ -1,5 +1,7 @@
 """Runs each page's code from top to bottom, and checks its links."""
 
+import ast
+import inspect
 import re
 import shlex
 
@@ -45,9 +47,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+def written_docstring(thing):
+    """Read from the source, since a dataclass without a docstring is given one."""
+    return ast.get_docstring(ast.parse(inspect.getsource(thing)).body[0])
+
+
 def test_every_public_name_exists_and_is_in_the_manual():
     manual = "".join(page.read_text("utf-8") for page in PAGES)
-    assert [name for name in sa.__all__ if not getattr(sa, name).__doc__] == []
+    assert [name for name in sa.__all__ if not written_docstring(getattr(sa, name))] == []
     assert [name for name in sa.__all__ if name not in manual] == []
 
 

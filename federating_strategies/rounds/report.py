@@ -28,6 +28,8 @@ class Phase:
 
 @dataclass(frozen=True)
 class Report:
+    """Who took part in a round, what it cost, and how exact its result is."""
+
     included: tuple[Member, ...]
     """The clients that are in every aggregate of the result."""
     dropped: tuple[Member, ...]

@@ -1,0 +1,1 @@
+"""The checks behind `secure_agg.testing.check_protocol`, one property to a module."""

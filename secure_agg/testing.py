@@ -1,0 +1,43 @@
+"""The test suite for a protocol. See `docs/protocol-plugins.md`."""
+
+from secure_agg._checking import dropouts, server_view, strays, sums
+from secure_agg._checking.run import Violation
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.protocol import Protocol, resolve, whole
+
+__all__ = ["check_protocol"]
+
+_PROPERTIES = {
+    "exact sums": sums.check,
+    "dropouts": dropouts.check,
+    "every message in every state": strays.check,
+    "uniform view": server_view.check,
+}
+_USUAL_CLIENTS = 6
+
+
+def check_protocol(protocol: Protocol | str, *, clients: int | None = None) -> None:
+    """Runs a protocol's roles in memory, honestly and not. Passing is no proof of security.
+
+    Args:
+        protocol: A protocol, or its name.
+        clients: The size of the cohort, at least 3. By default 6, or `min_clients + 2` if more.
+
+    Raises:
+        AssertionError: Its message starts with the property that fails: "exact sums",
+            "dropouts", "every message in every state" or "uniform view".
+        InputError: The protocol's settings do not suit this many clients.
+    """
+    protocol = resolve(protocol)
+    if clients is None:
+        clients = max(_USUAL_CLIENTS, protocol.min_clients + 2)
+    clients = whole("clients", clients, 3)
+    try:
+        settled = protocol.settle(clients)
+    except InputError as error:
+        raise InputError(f"cannot check with clients={clients}: {error}") from None
+    for name, check in _PROPERTIES.items():
+        try:
+            check(settled, clients)
+        except Violation as violation:
+            raise AssertionError(f"{name}: {violation}") from violation.__cause__

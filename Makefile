@@ -19,7 +19,7 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/mypy
 
 protos: $(VENV)/dev.stamp
-	cd crypto && $(abspath $(BIN))/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg_crypto/messages.proto
+	cd crypto && $(abspath $(BIN))/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg_crypto/protocols/messages.proto
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg/_network/network.proto
 	@# federated-language ships no .proto files, so its descriptors stand in for them.
 	$(BIN)/python -c "import sys; from google.protobuf import any_pb2, descriptor_pb2 as d; \

@@ -6,9 +6,9 @@ import statistics
 import numpy as np
 
 from benchmarks.measure import medians, one_core, peer, seconds
-from secure_agg_crypto.aggregated.slots import Slots
-from secure_agg_crypto.paillier_keys import PaillierSecretKey
-from secure_agg_crypto.rings import Ring, Segment
+from secure_agg_crypto.primitives.paillier import PaillierSecretKey
+from secure_agg_crypto.protocols.with_aggregator.slots import Slots
+from secure_agg_crypto.vectors.rings import Ring, Segment
 
 VALUES = 300_000
 

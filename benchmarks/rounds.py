@@ -7,7 +7,7 @@ from nacl import bindings
 
 import secure_agg as sa
 from benchmarks.measure import inputs, medians, one_core, peer
-from secure_agg_crypto import keystream, parallel
+from secure_agg_crypto.vectors import keystream, threads
 
 CASES = [(10, 1_000_000, 9, 6, 1), (100, 100_000, 32, 21, 10), (100, 1_000_000, 32, 21, 10)]
 
@@ -34,8 +34,8 @@ def floor(clients, values, neighbours, dropouts, add=False):
         for _ in range((2 * clients + dropouts) // cores):
             bindings.crypto_scalarmult_base(key)
 
-    cores = parallel.cores()
-    parallel.for_each(share, [cores] * cores, cores)
+    cores = threads.cores()
+    threads.for_each(share, [cores] * cores, cores)
 
 
 def compare(clients, values, neighbours, threshold, dropouts):

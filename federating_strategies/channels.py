@@ -15,15 +15,15 @@ from federated_language.proto import computation_pb2
 from federating_strategies import serialization, values
 from federating_strategies.serialization import protos
 from federating_strategies.serialization.encoding import as_type
-from secure_agg_crypto.boxes import Box
-from secure_agg_crypto.derivation import Label, digest
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.key_files import load_identity
-from secure_agg_crypto.key_store import KeyStore
+from secure_agg_crypto.identity.key_files import load_identity
+from secure_agg_crypto.identity.key_store import KeyStore
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.identity.toml_files import StrPath
 from secure_agg_crypto.parties import AGGREGATOR, SERVER, describe, placement_of
-from secure_agg_crypto.protocol import whole
-from secure_agg_crypto.roster import Roster
-from secure_agg_crypto.toml_files import StrPath
+from secure_agg_crypto.primitives.boxes import Box
+from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.protocols.interface import whole
 
 Party = int | str
 """A client's index, "server" or "aggregator"."""

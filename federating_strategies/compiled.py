@@ -43,9 +43,9 @@ def runner(block: fl.framework.CompiledComputation, allow_unsafe_ops: bool) -> C
     if key not in _loaded:
         proto = block.to_proto()
         if proto.HasField("tensorflow"):
-            from federating_strategies.tensorflow.executor import load
+            from federating_strategies.backends.tensorflow.executor import load
         elif proto.HasField("xla"):
-            from federating_strategies.jax.executor import load
+            from federating_strategies.backends.jax.executor import load
         else:
             raise InputError("a compiled computation is neither TensorFlow's nor JAX's")
         _loaded[key] = load(proto, allow_unsafe_ops=allow_unsafe_ops)

@@ -6,10 +6,10 @@ The code has had no outside audit.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from federating_strategies.backends.jax.tracing import jax_computation
+from federating_strategies.backends.tensorflow.tracing import tf_computation
 from federating_strategies.channels import BoxChannel, Channel, ChannelGrid, PlaintextChannel
 from federating_strategies.executor import FederatingExecutor
-from federating_strategies.jax.tracing import jax_computation
-from federating_strategies.rounds.report import Report
 from federating_strategies.serialization import (
     deserialize_value,
     load_computation,
@@ -17,7 +17,6 @@ from federating_strategies.serialization import (
     serialize_value,
 )
 from federating_strategies.strategy import FederatingStrategy
-from federating_strategies.tensorflow.tracing import tf_computation
 from secure_agg import _operators
 from secure_agg._arrays import Result, secure_mean, secure_sum
 from secure_agg._contexts import (
@@ -31,10 +30,11 @@ from secure_agg._inspection import computation_digest
 from secure_agg._intrinsics import federated_secure_mean, federated_secure_modular_sum
 from secure_agg._network.array_rounds import Weighted
 from secure_agg._ray.backend import Ray
-from secure_agg_crypto.aggregated.paillier import Paillier
-from secure_agg_crypto.aggregated.two_server import TwoServer
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
-from secure_agg_crypto.pairwise.protocol import Pairwise
+from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
+from secure_agg_crypto.protocols.with_aggregator.paillier import Paillier
+from secure_agg_crypto.protocols.with_aggregator.two_server import TwoServer
+from secure_agg_crypto.rounds.report import Report
 
 if TYPE_CHECKING:
     from secure_agg._network.aggregator import Aggregator

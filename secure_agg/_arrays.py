@@ -9,19 +9,19 @@ from typing import Any, Self
 import numpy as np
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.rounds.codec import Array
-from federating_strategies.rounds.cohort import Contribution, Step, SumSpec, Workload
-from federating_strategies.rounds.hosts import Threads
-from federating_strategies.rounds.inputs import ClientInputs, Stream, snapshot
-from federating_strategies.rounds.report import Observer, Report
-from federating_strategies.rounds.simulation import Scenario, Simulation
-from secure_agg._encoding import DEFAULT_PRECISION, ArrayEncoding, Options, bounds_of
+from federating_strategies.simulation.hosts import Threads
+from federating_strategies.simulation.inputs import ClientInputs, Stream, snapshot
+from federating_strategies.simulation.loop import Scenario, Simulation
 from secure_agg._ray.backend import Ray
 from secure_agg._scenario import scenario
-from secure_agg._structure import Structure, as_array
+from secure_agg_crypto.encoding.arrays import DEFAULT_PRECISION, ArrayEncoding, Options, bounds_of
+from secure_agg_crypto.encoding.codec import Array
+from secure_agg_crypto.encoding.structure import Structure, as_array
 from secure_agg_crypto.errors import InputError, TooFewClientsError
-from secure_agg_crypto.packing import Buffer
-from secure_agg_crypto.protocol import Protocol, whole
+from secure_agg_crypto.protocols.interface import Protocol, whole
+from secure_agg_crypto.rounds.report import Observer, Report
+from secure_agg_crypto.rounds.steps import Contribution, Step, SumSpec, Workload
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 @dataclass(frozen=True)

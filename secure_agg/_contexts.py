@@ -10,12 +10,12 @@ import federated_language as fl
 from federating_strategies import values
 from federating_strategies.channels import ChannelGrid
 from federating_strategies.executor import FederatingExecutor
-from federating_strategies.rounds.report import Observer, Report
 from federating_strategies.staged.simulated import SimulatedStrategy
 from secure_agg._ray.backend import Ray
 from secure_agg._scenario import scenario
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocol import Protocol, whole
+from secure_agg_crypto.protocols.interface import Protocol, whole
+from secure_agg_crypto.rounds.report import Observer, Report
 
 
 class SecureAggregationStrategy(SimulatedStrategy):

@@ -8,12 +8,12 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import values
-from federating_strategies.rounds.codec import Leaf
 from federating_strategies.staged.sums import SECURE_INTRINSICS, spread
-from secure_agg._encoding import DEFAULT_PRECISION, ArrayEncoding, Options, positive
+from secure_agg_crypto.encoding.arrays import DEFAULT_PRECISION, ArrayEncoding, Options, positive
+from secure_agg_crypto.encoding.codec import Leaf
 from secure_agg_crypto.errors import InputError, InputTypeError
-from secure_agg_crypto.protocol import whole
-from secure_agg_crypto.rings import MAX_ODD_MODULUS
+from secure_agg_crypto.protocols.interface import whole
+from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
 
 _MODULAR_SUM = "federated_secure_modular_sum"
 _MEAN = "federated_secure_mean"

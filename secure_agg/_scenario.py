@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.rounds.hosts import Backend, Threads
-from federating_strategies.rounds.report import Observer
-from federating_strategies.rounds.simulation import Scenario
+from federating_strategies.simulation.hosts import Backend, Threads
+from federating_strategies.simulation.loop import Scenario
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocol import Protocol, resolve
+from secure_agg_crypto.protocols.interface import Protocol, resolve
+from secure_agg_crypto.rounds.report import Observer
 
 
 def scenario(

@@ -1,14 +1,14 @@
 """What another package needs to add a protocol. See `docs/protocol-plugins.md`."""
 
-from secure_agg_crypto.context import Context
-from secure_agg_crypto.key_store import Keyring
-from secure_agg_crypto.masks import apply_masks
-from secure_agg_crypto.packing import pack, unpack
+from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.parties import AGGREGATOR
-from secure_agg_crypto.protocol import Floors, Ledger, Protocol
-from secure_agg_crypto.rings import zeros
-from secure_agg_crypto.roles import Responder, ServerRole
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.interface import Floors, Ledger, Protocol
+from secure_agg_crypto.protocols.roles import Responder, ServerRole
+from secure_agg_crypto.vectors.masks import apply_masks
+from secure_agg_crypto.vectors.packing import pack, unpack
+from secure_agg_crypto.vectors.rings import zeros
 
 __all__ = [
     "AGGREGATOR",

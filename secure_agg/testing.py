@@ -3,7 +3,7 @@
 from secure_agg._checking import dropouts, server_view, strays, sums
 from secure_agg._checking.run import Violation
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocol import Protocol, resolve, whole
+from secure_agg_crypto.protocols.interface import Protocol, resolve, whole
 
 __all__ = ["check_protocol"]
 

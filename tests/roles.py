@@ -4,12 +4,12 @@ import dataclasses
 import os
 
 import secure_agg as sa
-from federating_strategies.rounds.record import RoundRecord
+from secure_agg._network.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Context, Message
-from secure_agg_crypto.key_store import KeyStore
-from secure_agg_crypto.messages_pb2 import Envelope
+from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER
-from secure_agg_crypto.rings import Ring, Segment
+from secure_agg_crypto.protocols.messages_pb2 import Envelope
+from secure_agg_crypto.vectors.rings import Ring, Segment
 
 
 def parse(message):

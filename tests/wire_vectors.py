@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from secure_agg_crypto.identity import Identity
-from secure_agg_crypto.keys import BoxSecretKey, SigningKey
-from secure_agg_crypto.rings import Ring, Segment
+from secure_agg_crypto.identity.identities import Identity
+from secure_agg_crypto.primitives.keys import BoxSecretKey, SigningKey
+from secure_agg_crypto.vectors.rings import Ring, Segment
 
 
 def load(name):

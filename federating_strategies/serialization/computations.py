@@ -6,9 +6,9 @@ from pathlib import Path
 import federated_language as fl
 from federated_language.proto import computation_pb2
 
-from federating_strategies.files import replacing
 from federating_strategies.serialization import protos
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.files import replacing
 
 
 def computation_from_bytes(

@@ -165,7 +165,7 @@ class Decoder:
         if form == "zipped_saved_model" or (form and self._strict):
             raise InputError(f"{path}: a sequence as a {form} is not accepted; send its elements")
         if form and not proto.element:
-            from federating_strategies.tensorflow import datasets
+            from federating_strategies.backends.tensorflow import datasets
 
             return datasets.elements_from_graph(
                 proto.serialized_graph_def, element_type, allow_unsafe_ops=self._allow_unsafe_ops

@@ -102,7 +102,7 @@ def _write_sequence(
     tensor_types = element_tensor_types(element_type, "value")
     target.element_type.CopyFrom(element_type.to_proto())
     if graphs:
-        from federating_strategies.tensorflow import datasets
+        from federating_strategies.backends.tensorflow import datasets
 
         target.serialized_graph_def = datasets.graph_from_elements(elements, element_type)
         return

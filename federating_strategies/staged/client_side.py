@@ -8,14 +8,14 @@ from typing import Any, Self
 import federated_language as fl
 
 from federating_strategies import serialization, values
-from federating_strategies.rounds.cohort import Contribution, Workload
-from federating_strategies.rounds.inputs import ClientInputs
-from federating_strategies.rounds.report import Member
+from federating_strategies.simulation.inputs import ClientInputs
 from federating_strategies.staged.nodes import Kind, Node
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
 from federating_strategies.staged.sums import SecureSum, StageEncoding
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.rounds.report import Member
+from secure_agg_crypto.rounds.steps import Contribution, Workload
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 @dataclass(frozen=True)

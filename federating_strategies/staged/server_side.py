@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from federating_strategies import serialization
-from federating_strategies.rounds.codec import Decoded
-from federating_strategies.rounds.cohort import Cohort, Step
-from federating_strategies.rounds.report import Report
 from federating_strategies.staged.nodes import Kind, Node, RejectedError, postorder
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
 from federating_strategies.staged.sums import StageEncoding
-from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.encoding.codec import Decoded
+from secure_agg_crypto.rounds.report import Report
+from secure_agg_crypto.rounds.steps import Cohort, Step
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 class ServerProgram:

@@ -6,16 +6,16 @@ from typing import Any
 import federated_language as fl
 
 from federating_strategies import values
-from federating_strategies.rounds.inputs import ClientInputs
-from federating_strategies.rounds.report import Report
-from federating_strategies.rounds.simulation import Scenario, Simulation
+from federating_strategies.simulation.inputs import ClientInputs
+from federating_strategies.simulation.loop import Scenario, Simulation
 from federating_strategies.staged.client_side import ClientProgram
 from federating_strategies.staged.intrinsics import CLIENT_RESULT
 from federating_strategies.staged.nodes import Kind, Node
 from federating_strategies.staged.server_side import ServerProgram
 from federating_strategies.staged.strategy import StagedStrategy
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocol import whole
+from secure_agg_crypto.protocols.interface import whole
+from secure_agg_crypto.rounds.report import Report
 
 
 class SimulatedStrategy(StagedStrategy):

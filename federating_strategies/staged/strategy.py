@@ -6,7 +6,7 @@ from typing import Any
 import federated_language as fl
 
 from federating_strategies import values
-from federating_strategies.rounds.inputs import ClientInputs
+from federating_strategies.simulation.inputs import ClientInputs
 from federating_strategies.staged import intrinsics
 from federating_strategies.staged.nodes import Kind, Node, broadcast, local
 from federating_strategies.staged.plan import Plan

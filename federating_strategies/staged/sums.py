@@ -9,11 +9,11 @@ from typing import Any
 import federated_language as fl
 
 from federating_strategies import values
-from federating_strategies.rounds.codec import Array, Codec, Decoded, Encoding, Leaf
-from federating_strategies.rounds.cohort import SumSpec
-from federating_strategies.rounds.integers import integer_rule
+from secure_agg_crypto.encoding.codec import Array, Codec, Decoded, Encoding, Leaf
+from secure_agg_crypto.encoding.integers import integer_rule
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.rings import Vector
+from secure_agg_crypto.rounds.steps import SumSpec
+from secure_agg_crypto.vectors.rings import Vector
 
 Encoder = Callable[[Any, fl.Type, Sequence[Leaf], int], Encoding]
 """From an intrinsic's public argument, its operand's type and tensors, and the cohort's size."""

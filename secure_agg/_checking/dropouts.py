@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from secure_agg._checking.run import Case, ProtocolRun, Turn, trial
 from secure_agg_crypto.parties import AGGREGATOR, describe
-from secure_agg_crypto.protocol import Protocol
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.interface import Protocol
 
 
 class _RunWithDropouts(ProtocolRun):

@@ -8,15 +8,15 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from secure_agg_crypto.context import Context
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
-from secure_agg_crypto.key_store import KeyStore
-from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import AGGREGATOR, SERVER, describe
-from secure_agg_crypto.protocol import Protocol
-from secure_agg_crypto.rings import Layout, Ring, Segment, Vector
-from secure_agg_crypto.roles import Responder
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.protocols.roles import Responder
+from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors.rings import Layout, Ring, Segment, Vector
 
 MAX_STAGES = 64
 Numbers = list[list[int]]

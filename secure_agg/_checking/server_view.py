@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secure_agg._checking.run import Case, ProtocolRun, Violation, full_segment, trial
-from secure_agg_crypto import packing
-from secure_agg_crypto.protocol import Protocol
-from secure_agg_crypto.rings import Lanes, Layout, Ring, Vector
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.vectors import packing
+from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector
 
 _LENGTH = 2**14
 _FALSE_ALARM = 1e-18

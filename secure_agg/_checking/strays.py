@@ -12,8 +12,8 @@ from typing import NamedTuple
 from secure_agg._checking.run import Case, ProtocolRun, Turn, trial
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.parties import AGGREGATOR, describe
-from secure_agg_crypto.protocol import Protocol
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.interface import Protocol
 
 Messages = Mapping[Turn, Message]
 

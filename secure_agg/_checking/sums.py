@@ -1,8 +1,8 @@
 """Honest runs give the sum that Python's integers give."""
 
 from secure_agg._checking.run import Case, ProtocolRun, Violation, full_segment, trial
-from secure_agg_crypto.protocol import Protocol
-from secure_agg_crypto.rings import Ring, Segment
+from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.vectors.rings import Ring, Segment
 
 _MODULI = (2, 3, 2**5, 251, 2**8, 2**26, 2**32, 2**32 + 15, 2**63 - 25, 2**64, 2**65, 2**128)
 

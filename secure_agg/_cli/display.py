@@ -11,7 +11,7 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 
-from federating_strategies.rounds.report import Observer, Report, Transfer
+from secure_agg_crypto.rounds.report import Observer, Report, Transfer
 
 _QUIET_SECONDS = 0.5
 _MEMBERS_SHOWN = 10

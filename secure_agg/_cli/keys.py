@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from federating_strategies.files import replacing
 from secure_agg._cli import options
-from secure_agg_crypto import key_files, toml_files
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.identity import PublicIdentity, checked_name
-from secure_agg_crypto.pairwise.parameters import Cohort
+from secure_agg_crypto.files import replacing
+from secure_agg_crypto.identity import key_files, toml_files
+from secure_agg_crypto.identity.identities import PublicIdentity, checked_name
+from secure_agg_crypto.identity.roster import Roster, check_distinct
 from secure_agg_crypto.parties import placement_of
-from secure_agg_crypto.protocol import Floors
-from secure_agg_crypto.roster import Roster, check_distinct
+from secure_agg_crypto.protocols.interface import Floors
+from secure_agg_crypto.protocols.pairwise.parameters import Cohort
 
 Source = tuple[str, PublicIdentity]
 """A member, and the file that it came from."""

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import secure_agg as sa
 from secure_agg._cli import display, options, tensor_files
-from secure_agg_crypto import key_files
+from secure_agg_crypto.identity import key_files
 
 
 def serve(

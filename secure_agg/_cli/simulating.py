@@ -15,7 +15,7 @@ from secure_agg._arrays import Result, secure_mean, secure_sum
 from secure_agg._cli import display, options, tensor_files
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocol import fraction, whole
+from secure_agg_crypto.protocols.interface import fraction, whole
 
 _MAX_VALUES = 2**32
 

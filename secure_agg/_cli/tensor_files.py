@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from federating_strategies.files import replacing
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.files import replacing
 
 _SUFFIXES = (".npy", ".npz", ".safetensors")
 _LONE_NAME = "value"

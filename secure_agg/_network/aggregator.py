@@ -7,8 +7,8 @@ from secure_agg._network.packets import Packet
 from secure_agg._network.terms import read_context
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.roles import Responder
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.roles import Responder
 
 log = logging.getLogger("secure_agg")
 

@@ -11,7 +11,7 @@ from secure_agg._network.client_round import Work
 from secure_agg._network.computation_rounds import ClientStrategy
 from secure_agg._network.terms import reading
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 class Approval:

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from federating_strategies.rounds.cohort import Contribution, SumSpec, Workload
-from secure_agg._encoding import ArrayEncoding, Options
-from secure_agg._structure import Structure, as_array
+from secure_agg_crypto.encoding.arrays import ArrayEncoding, Options
+from secure_agg_crypto.encoding.structure import Structure, as_array
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.rounds.steps import Contribution, SumSpec, Workload
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -8,19 +8,19 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from federating_strategies.rounds.record import RoundRecord
 from secure_agg._network.approval import Approval
 from secure_agg._network.array_rounds import ArrayClient
 from secure_agg._network.client_round import Accept, BoundBudget, ClientRound, Work
 from secure_agg._network.member import Member
 from secure_agg._network.packets import Packet
+from secure_agg._network.record import RoundRecord
 from secure_agg._network.terms import reading
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.packing import Buffer
-from secure_agg_crypto.protocol import whole
-from secure_agg_crypto.toml_files import StrPath
-from secure_agg_crypto.wire import quoted
+from secure_agg_crypto.identity.toml_files import StrPath
+from secure_agg_crypto.protocols.envelopes import quoted
+from secure_agg_crypto.protocols.interface import whole
+from secure_agg_crypto.vectors.packing import Buffer
 
 log = logging.getLogger("secure_agg")
 

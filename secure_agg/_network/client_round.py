@@ -8,15 +8,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from federating_strategies.rounds.cohort import SumSpec, Workload
 from secure_agg._network.packets import Packet
 from secure_agg._network.terms import RoundTerms, accept_protocol, read_json, reading
 from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.key_store import Keyring
-from secure_agg_crypto.packing import Buffer
-from secure_agg_crypto.roles import Responder
-from secure_agg_crypto.roster import Roster
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.roles import Responder
+from secure_agg_crypto.rounds.steps import SumSpec, Workload
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,18 +5,18 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-from federating_strategies.rounds.cohort import Cohort, Step
-from federating_strategies.rounds.driver import Deliver, Request, Run, explain
-from federating_strategies.rounds.report import Meter
 from secure_agg._network.hub import Hub
 from secure_agg._network.packets import Packet
 from secure_agg._network.terms import RoundTerms, describe_context
 from secure_agg_crypto.errors import InputError, ProtocolError, TooFewClientsError
-from secure_agg_crypto.key_store import Keyring
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
-from secure_agg_crypto.rings import Vector
-from secure_agg_crypto.roster import Roster
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.rounds.report import Meter
+from secure_agg_crypto.rounds.server import Deliver, Request, Run, explain
+from secure_agg_crypto.rounds.steps import Cohort, Step
+from secure_agg_crypto.vectors.rings import Vector
 
 _MAX_CLEAR_BYTES = 2**31
 log = logging.getLogger("secure_agg")

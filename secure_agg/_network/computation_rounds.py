@@ -10,14 +10,14 @@ import federated_language as fl
 from federating_strategies import serialization, values
 from federating_strategies.compiled import Parsed
 from federating_strategies.interpreter import Interpreter
-from federating_strategies.rounds.inputs import ClientInputs
-from federating_strategies.rounds.report import Report
+from federating_strategies.simulation.inputs import ClientInputs
 from federating_strategies.staged.nodes import Node
 from federating_strategies.staged.plan import Plan
 from federating_strategies.staged.strategy import StagedStrategy
 from federating_strategies.strategy import FederatingStrategy, embed, materialize
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.rounds.report import Report
+from secure_agg_crypto.vectors.packing import Buffer
 
 Placed = Sequence[tuple[Node, fl.FederatedType]]
 RunPlan = Callable[[Plan, bytes, bytes], tuple[list[Any], Report]]

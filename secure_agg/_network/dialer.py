@@ -14,9 +14,9 @@ from secure_agg._addresses import parse_address
 from secure_agg._network import links
 from secure_agg._network.packets import Assembly, Packet, read_frame
 from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.identity import Identity
-from secure_agg_crypto.roster import Roster
-from secure_agg_crypto.wire import quoted
+from secure_agg_crypto.identity.identities import Identity
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.protocols.envelopes import quoted
 
 REDIAL_SECONDS = 15.0
 _FLUSH_SECONDS = 2.0

@@ -18,9 +18,9 @@ from secure_agg._network.member_link import LinkCall, MemberLink
 from secure_agg._network.network_pb2 import Frame
 from secure_agg._network.packets import Packet, read_frame
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.identity import Identity
+from secure_agg_crypto.identity.identities import Identity
+from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import SERVER
-from secure_agg_crypto.roster import Roster
 
 T = TypeVar("T")
 _LOGIN_SECONDS = 20.0

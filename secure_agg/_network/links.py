@@ -14,11 +14,11 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 from secure_agg._network.network_pb2 import Hello
 from secure_agg._network.packets import MAX_HEADER_BYTES
-from secure_agg_crypto.derivation import Label, encode
 from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.identity import Identity, PublicIdentity, fingerprint
+from secure_agg_crypto.identity.identities import Identity, PublicIdentity, fingerprint
+from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import SERVER
-from secure_agg_crypto.roster import Roster
+from secure_agg_crypto.primitives.derivation import Label, encode
 
 SERVICE, METHOD = "secure_agg.network.v1.Rounds", "Link"
 _HOST, _ISSUER = "secure-agg-server", "secure-agg identity"

@@ -4,16 +4,16 @@ import contextlib
 from collections.abc import Iterator
 from typing import Self
 
-from federating_strategies.rounds.record import RoundRecord
-from secure_agg._encoding import positive
 from secure_agg._network.dialer import Dialer
 from secure_agg._network.packets import Packet
+from secure_agg._network.record import RoundRecord
 from secure_agg._network.threads import in_thread
+from secure_agg_crypto.encoding.arrays import positive
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.key_files import load_identity
+from secure_agg_crypto.identity.key_files import load_identity
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.identity.toml_files import StrPath
 from secure_agg_crypto.parties import placement_of
-from secure_agg_crypto.roster import Roster
-from secure_agg_crypto.toml_files import StrPath
 
 
 class Member:

@@ -10,7 +10,7 @@ import grpc
 
 from secure_agg._network.packets import MAX_HEADER_BYTES, Assembly, Packet, read_frame
 from secure_agg_crypto.errors import ProtocolError, SecureAggError
-from secure_agg_crypto.wire import quoted
+from secure_agg_crypto.protocols.envelopes import quoted
 
 RECONNECT_SECONDS = 10.0
 LinkCall = grpc.aio.ServicerContext[bytes, bytes]

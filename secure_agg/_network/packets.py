@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from secure_agg._network.network_pb2 import Frame
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.vectors.packing import Buffer
 
 CHUNK_BYTES = 2**20
 MAX_HEADER_BYTES = 2**21

@@ -11,12 +11,9 @@ from typing import Any, Self
 import federated_language as fl
 
 from federating_strategies import compiled
-from federating_strategies.rounds.cohort import Step, SumSpec
-from federating_strategies.rounds.report import Report
 from federating_strategies.staged.plan import Plan
 from federating_strategies.staged.server_side import ServerProgram
 from secure_agg._arrays import Result
-from secure_agg._encoding import DEFAULT_PRECISION, ArrayEncoding, Options, bounds_of, positive
 from secure_agg._network import array_rounds
 from secure_agg._network.cohort import NetworkCohort
 from secure_agg._network.computation_rounds import ServerStrategy
@@ -24,14 +21,23 @@ from secure_agg._network.hub import Hub
 from secure_agg._network.packets import Packet
 from secure_agg._network.terms import RoundTerms, accept_protocol
 from secure_agg._network.threads import in_thread
-from secure_agg._structure import Structure
+from secure_agg_crypto.encoding.arrays import (
+    DEFAULT_PRECISION,
+    ArrayEncoding,
+    Options,
+    bounds_of,
+    positive,
+)
+from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.key_files import load_identity
-from secure_agg_crypto.packing import Buffer
+from secure_agg_crypto.identity.key_files import load_identity
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.identity.toml_files import StrPath
 from secure_agg_crypto.parties import SERVER
-from secure_agg_crypto.protocol import Protocol, resolve
-from secure_agg_crypto.roster import Roster
-from secure_agg_crypto.toml_files import StrPath
+from secure_agg_crypto.protocols.interface import Protocol, resolve
+from secure_agg_crypto.rounds.report import Report
+from secure_agg_crypto.rounds.steps import Step, SumSpec
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 class Server:

@@ -7,16 +7,16 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from federating_strategies.rounds.cohort import SumSpec
 from secure_agg._network.packets import MAX_PACKET_BYTES, Packet
-from secure_agg_crypto.context import Context
-from secure_agg_crypto.derivation import Label, digest
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.packing import Buffer
-from secure_agg_crypto.protocol import Protocol, protocol_class, whole
-from secure_agg_crypto.rings import Ring, Segment
-from secure_agg_crypto.roster import Roster
-from secure_agg_crypto.wire import quoted
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.envelopes import quoted
+from secure_agg_crypto.protocols.interface import Protocol, protocol_class, whole
+from secure_agg_crypto.rounds.steps import SumSpec
+from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors.rings import Ring, Segment
 
 MAX_JSON_BYTES = 2**26
 _BYTE_FIELDS = ("task", "attempt", "tensors", "computation", "broadcast")

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.rounds.cohort import Workload
-from federating_strategies.rounds.hosts import Backend, Hosts
+from federating_strategies.simulation.hosts import Backend, Hosts
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocol import whole
+from secure_agg_crypto.protocols.interface import whole
+from secure_agg_crypto.rounds.steps import Workload
 
 if TYPE_CHECKING:
     from secure_agg._ray.pool import Pool

@@ -9,16 +9,16 @@ from typing import Any
 import ray
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.rounds.cohort import Step, Workload
-from federating_strategies.rounds.hosts import Answer, Hosts, Order
+from federating_strategies.simulation.hosts import Answer, Hosts, Order
 from secure_agg._ray.pool import LostError, Pool, result_of
 from secure_agg._ray.shipping import ship
 from secure_agg._ray.worker import portable
-from secure_agg_crypto.context import Context
-from secure_agg_crypto.identity import PublicIdentity
-from secure_agg_crypto.key_store import KeyStore
+from secure_agg_crypto.identity.identities import PublicIdentity
+from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
-from secure_agg_crypto.protocol import Protocol
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.rounds.steps import Step, Workload
 
 _BATCH_BYTES = 2**23
 _BATCH_CLIENTS = 128

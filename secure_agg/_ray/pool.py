@@ -13,8 +13,8 @@ import ray
 from secure_agg._addresses import split_address
 from secure_agg._ray.shipping import ship
 from secure_agg._ray.worker import Worker
-from secure_agg_crypto import parallel
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.vectors import threads
 
 T = TypeVar("T")
 _lock = threading.Lock()
@@ -97,7 +97,7 @@ def start_local() -> None:
         mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
         mock.patch.object(node.Node, "start_api_server"),
     ):
-        cpus = parallel.cores()
+        cpus = threads.cores()
         ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level="warning")
 
 

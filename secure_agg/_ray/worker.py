@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.rounds.hosts import Answer, ClientHost, Order
+from federating_strategies.simulation.hosts import Answer, ClientHost, Order
 from secure_agg._ray.shipping import unship
-from secure_agg_crypto import parallel
-from secure_agg_crypto.identity import PublicIdentity
-from secure_agg_crypto.key_store import KeyStore
-from secure_agg_crypto.wire import Message
+from secure_agg_crypto.identity.identities import PublicIdentity
+from secure_agg_crypto.identity.key_store import KeyStore
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.vectors import threads
 
 
 def portable(message: Message | None) -> Message | None:
@@ -23,7 +23,7 @@ class Worker:
 
     def invoke(self, method: str, *arguments: Any) -> tuple[Any, Exception | None, list[Warning]]:
         """Returns errors and warnings as values, so the caller sees them as if they were local."""
-        parallel.keep_to_one_core()
+        threads.keep_to_one_core()
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", RuntimeWarning)
             try:

@@ -175,7 +175,7 @@ def test_a_generator_may_refill_one_buffer():
 
 @pytest.mark.parametrize("protocol", [sa.Pairwise(neighbours=4), "two-server"])
 def test_memory_does_not_grow_with_clients_times_values(protocol, monkeypatch):
-    monkeypatch.setattr("secure_agg_crypto.parallel.cores", lambda: 1)
+    monkeypatch.setattr("secure_agg_crypto.vectors.threads.cores", lambda: 1)
 
     def peak(clients):
         values = (np.ones(250_000, np.float32) for _ in range(clients))

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
-from federating_strategies.rounds import record as records
-from federating_strategies.rounds.record import RoundRecord
 from roles import Parties, edited, parse
+from secure_agg._network import record as records
+from secure_agg._network.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Message
-from secure_agg_crypto.aggregated.scheme import box_digest, submissions_digest
-from secure_agg_crypto.derivation import Label, digest
-from secure_agg_crypto.key_store import KeyStore
+from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER, ClientSet
-from secure_agg_crypto.rings import Ring, Segment
+from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.protocols.with_aggregator.scheme import box_digest, submissions_digest
+from secure_agg_crypto.vectors.rings import Ring, Segment
 
 PAILLIER = sa.Paillier(2048)
 both = pytest.mark.parametrize("protocol", [sa.TwoServer(), PAILLIER], ids=lambda p: p.name)

@@ -5,10 +5,10 @@ import pytest
 import secure_agg as sa
 from roles import ACTIVE, Parties, edited, parse
 from secure_agg.protocols import apply_masks, unpack
-from secure_agg_crypto import shamir
-from secure_agg_crypto.derivation import Label, derive
-from secure_agg_crypto.keys import BoxPublicKey, BoxSecretKey
 from secure_agg_crypto.parties import ClientSet
+from secure_agg_crypto.primitives import shamir
+from secure_agg_crypto.primitives.derivation import Label, derive
+from secure_agg_crypto.primitives.keys import BoxPublicKey, BoxSecretKey
 
 
 def survivors(run, members):

@@ -4,9 +4,9 @@ import hashlib
 
 from secure_agg._network import links
 from secure_agg.protocols import Floors, apply_masks, pack, unpack, zeros
-from secure_agg_crypto.derivation import Label
-from secure_agg_crypto.rings import Ring, Segment
-from secure_agg_crypto.roster import Roster
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.primitives.derivation import Label
+from secure_agg_crypto.vectors.rings import Ring, Segment
 from wire_vectors import each_case, load, read_identity, read_layout
 
 

@@ -6,9 +6,9 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from secure_agg._encoding import ArrayEncoding, Options, bounds_of
-from secure_agg._structure import Structure
-from secure_agg_crypto import packing, rings
+from secure_agg_crypto.encoding.arrays import ArrayEncoding, Options, bounds_of
+from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.vectors import packing, rings
 from wire_vectors import each_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the sum may wrap")

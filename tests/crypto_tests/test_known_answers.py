@@ -6,13 +6,14 @@ import struct
 import numpy as np
 import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
-from wire_vectors import load
 
 from secure_agg.protocols import apply_masks, zeros
-from secure_agg_crypto import derivation, keystream
-from secure_agg_crypto.boxes import Box
-from secure_agg_crypto.keys import BoxPublicKey, BoxSecretKey, SigningKey
-from secure_agg_crypto.rings import Ring, Segment
+from secure_agg_crypto.primitives import derivation
+from secure_agg_crypto.primitives.boxes import Box
+from secure_agg_crypto.primitives.keys import BoxPublicKey, BoxSecretKey, SigningKey
+from secure_agg_crypto.vectors import keystream
+from secure_agg_crypto.vectors.rings import Ring, Segment
+from wire_vectors import load
 
 
 def vector(name):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
-from secure_agg_crypto import randomisers
-from secure_agg_crypto.aggregated.paillier import _server_key
-from secure_agg_crypto.aggregated.slots import Slots
-from secure_agg_crypto.rings import Ring, Segment
+from secure_agg_crypto.primitives import randomisers
+from secure_agg_crypto.protocols.with_aggregator.paillier import _server_key
+from secure_agg_crypto.protocols.with_aggregator.slots import Slots
+from secure_agg_crypto.vectors.rings import Ring, Segment
 
 
 class Textbook:

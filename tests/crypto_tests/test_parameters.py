@@ -5,7 +5,7 @@ import pytest
 
 import secure_agg as sa
 from secure_agg.protocols import Floors
-from secure_agg_crypto.pairwise.graph import Graph
+from secure_agg_crypto.protocols.pairwise.graph import Graph
 
 TABLE = {
     100: [(16, 6), (28, 6), (32, 21), (50, 21)],

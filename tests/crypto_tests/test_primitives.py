@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import secure_agg as sa
 from secure_agg.protocols import apply_masks, pack, unpack, zeros
-from secure_agg_crypto import shamir
-from secure_agg_crypto.boxes import Box
-from secure_agg_crypto.derivation import Label
-from secure_agg_crypto.keys import BoxPublicKey, BoxSecretKey
-from secure_agg_crypto.rings import Ring, Segment
+from secure_agg_crypto.primitives import shamir
+from secure_agg_crypto.primitives.boxes import Box
+from secure_agg_crypto.primitives.derivation import Label
+from secure_agg_crypto.primitives.keys import BoxPublicKey, BoxSecretKey
+from secure_agg_crypto.vectors.rings import Ring, Segment
 
 MODULI = st.integers(1, 128).map(lambda bits: 2**bits) | st.integers(2, 2**63) | st.integers(2, 300)
 

@@ -13,9 +13,9 @@ import pytest
 import secure_agg as sa
 from deployment import Deployment
 from roles import ACTIVE, Parties
-from secure_agg_crypto.aggregated.paillier import _server_key
-from secure_agg_crypto.identity import Identity
-from secure_agg_crypto.key_store import KeyStore
+from secure_agg_crypto.identity.identities import Identity
+from secure_agg_crypto.identity.key_store import KeyStore
+from secure_agg_crypto.protocols.with_aggregator.paillier import _server_key
 
 
 def spellings(secret):

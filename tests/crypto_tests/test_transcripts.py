@@ -8,9 +8,9 @@ import os
 import pytest
 
 import secure_agg as sa
-from federating_strategies.rounds.record import RoundRecord
+from secure_agg._network.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Context
-from secure_agg_crypto.key_store import KeyStore
+from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER
 from wire_vectors import load, read_identity, read_layout
 

@@ -11,7 +11,7 @@ import pytest
 
 import secure_agg as sa
 from federating_strategies.backends.cache import Cache
-from federating_strategies.jax import artifact, executor
+from federating_strategies.backends.jax import artifact, executor
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy

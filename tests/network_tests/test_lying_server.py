@@ -14,7 +14,7 @@ from roles import ACTIVE, Parties, edited, parse
 from secure_agg._network.packets import Assembly, Packet, read_frame
 from secure_agg._network.terms import describe_context, read_context
 from secure_agg.protocols import AGGREGATOR, Floors, Message
-from secure_agg_crypto.roster import Roster
+from secure_agg_crypto.identity.roster import Roster
 
 SETTLED = sa.Pairwise().settle(4, Floors())
 ARRAYS = {

@@ -93,7 +93,8 @@ def test_bad_paths_and_arguments(tmp_path):
 
 def test_importing_serialization_loads_no_heavy_library():
     script = (
-        "import sys, federating_strategies.serialization, federating_strategies.jax.tracing;"
+        "import sys, federating_strategies.serialization;"
+        "import federating_strategies.backends.jax.tracing;"
         "print(sorted({'tensorflow', 'grpc', 'jax'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -15,8 +15,8 @@ from tf_blocks import block_from_graph
 import secure_agg as sa
 from federating_strategies import values
 from federating_strategies.backends.cache import Cache
-from federating_strategies.tensorflow import datasets, executor
-from federating_strategies.tensorflow.imported import ImportedGraph
+from federating_strategies.backends.tensorflow import datasets, executor
+from federating_strategies.backends.tensorflow.imported import ImportedGraph
 
 
 def load(function, *types):

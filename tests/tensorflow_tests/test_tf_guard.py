@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import secure_agg as sa
-from federating_strategies.tensorflow import datasets, guard
+from federating_strategies.backends.tensorflow import datasets, guard
 
 UNSAFE = """
     ReadFile WriteFile MatchingFiles ImmutableConst SaveV2 RestoreV2 MergeV2Checkpoints

@@ -1,0 +1,141 @@
+"""The rules that put real numbers, and weighted numbers, into rings."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from secure_agg_crypto.encoding.codec import Array, Rule, UnfitError
+from secure_agg_crypto.encoding.integers import dtype_range, ring_for, to_float
+from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
+
+_BLOCK = 1 << 16
+_EXACT_BELOW = 2**50
+_QUOTED_DTYPES = ("float16", "float32", "float64")
+"""In a rule's description, these names are in quotes and any other is bare."""
+
+
+def fixed_point(
+    dtype: np.dtype[Any], clients: int, bound: float, step: float, max_weight: float, clip: bool
+) -> Rule:
+    """Rounds `value * weight` to a multiple of `step`, for values within `bound`."""
+    reach = math.ceil(bound * max_weight / step)
+    return _FixedPoint(ring_for(clients, 2 * reach), 2 * reach, dtype, bound, step, clip)
+
+
+def weighted_integers(
+    dtype: np.dtype[Any], clients: int, max_weight: float, least_bits: int, bits: int
+) -> Rule:
+    """Rounds `value * weight` to `bits` places, or fewer if the widest ring demands it."""
+    most = max(map(abs, dtype_range(dtype))) * Fraction(max_weight)
+    while bits > least_bits and 2 * math.ceil(most * 2**bits) * clients >> MAX_BITS:
+        bits -= 1
+    largest = 2 * math.ceil(most * 2**bits)
+    return _WeightedIntegers(ring_for(clients, largest), largest, bits)
+
+
+def _rounding(result: Array) -> float:
+    """How far the cast to the result's dtype, and float64's few steps before it, may move it."""
+    limits = ml_dtypes.finfo(result.dtype)
+    largest = max(-float(result.min()), float(result.max()))
+    return largest * (float(limits.eps) / 2 + 2.0**-50) + float(limits.smallest_subnormal)
+
+
+@dataclass(frozen=True)
+class _FixedPoint(Rule):
+    dtype: np.dtype[Any]
+    bound: float
+    step: float
+    clip: bool
+
+    @property
+    def description(self) -> str:
+        name = self.dtype.name
+        dtype = f"'{name}'" if name in _QUOTED_DTYPES else name
+        settings = f"dtype=dtype({dtype}), bound={self.bound}, step={self.step}, clip={self.clip}"
+        return self._describe("_FixedPoint", settings)
+
+    @property
+    def limit(self) -> float | None:
+        return None if self.clip else self.bound
+
+    def encode(self, values: Array, weight: float) -> Lanes:
+        reach, scale = self.largest // 2, weight / self.step
+        lanes = self.ring.empty(len(values))
+        # Scaling by a power of two is exact in float32 too, which is twice as fast.
+        single = values.dtype == np.float32 and reach <= 2**21 and math.frexp(scale)[0] == 0.5
+        single = single and not self.clip and 2.0**-100 < scale < 2.0**100
+        work, bits, places = (np.float32, np.uint32, 23) if single else (np.float64, np.uint64, 52)
+        scratch: Array = np.empty(min(_BLOCK, len(values)), work)
+        for start in range(0, len(values), _BLOCK):
+            block, out = values[start : start + _BLOCK], lanes[start : start + _BLOCK]
+            scaled = scratch[: len(block)]
+            if not self._check(block):
+                block = np.clip(block.astype(work), -self.bound, self.bound)
+            np.multiply(block, scale, out=scaled, dtype=work)
+            if reach < _EXACT_BELOW and not self.ring.wide:
+                # This addition rounds to the nearest integer, and leaves it in the low bits.
+                scaled += 2**places + reach
+                np.bitwise_and(scaled.view(bits), 2**places - 1, out=out, casting="unsafe")
+            else:
+                self._encode_large(np.rint(scaled).clip(-float(reach), float(reach)), out)
+        return lanes
+
+    def _check(self, values: Array) -> bool:
+        with np.errstate(invalid="ignore"):
+            low, high = float(values.min()), float(values.max())
+        if not (math.isfinite(low) and math.isfinite(high)):
+            raise UnfitError("a value is NaN or infinite; remove it")
+        within = max(-low, high) <= self.bound
+        if not within and not self.clip:
+            raise UnfitError(
+                f"a value is beyond float_bound, {self.bound:g}; raise the bound or pass clip=True"
+            )
+        return within
+
+    def _encode_large(self, rounded: Array, out: Lanes) -> None:
+        out[:] = self.ring.from_ints([self.largest // 2])
+        for part, combine in ((rounded, self.ring.add), (-rounded, self.ring.subtract)):
+            size = np.maximum(part, 0)
+            high = np.floor(size * 2.0**-64)
+            both = np.stack([size - high * 2.0**64, high], axis=1).astype(np.uint64)
+            combine(out, both if self.ring.wide else both[:, 0])
+
+    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
+        result = np.empty(len(lanes), self.dtype)
+        for start in range(0, len(lanes), _BLOCK):
+            block = to_float(lanes[start : start + _BLOCK], self.ring, self.largest // 2 * count)
+            block *= self.step
+            block /= divisor
+            with np.errstate(over="ignore"):
+                result[start : start + _BLOCK] = block
+        if len(result) and not math.isfinite(max(-float(result.min()), float(result.max()))):
+            raise UnfitError(f"the sum does not fit {self.dtype.name}; use a wider dtype")
+        return result
+
+    def error_bound(self, result: Array, count: int, divisor: float) -> float:
+        return count * self.step / 2 / divisor + _rounding(result)
+
+
+@dataclass(frozen=True)
+class _WeightedIntegers(Rule):
+    fraction_bits: int
+
+    @property
+    def description(self) -> str:
+        return self._describe("_WeightedIntegers", f"fraction_bits={self.fraction_bits}")
+
+    def encode(self, values: Array, weight: float) -> Lanes:
+        top, bottom = (Fraction(weight) * 2**self.fraction_bits).as_integer_ratio()
+        start = self.largest // 2 * bottom + bottom // 2
+        return self.ring.from_ints((value * top + start) // bottom for value in values.tolist())
+
+    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
+        total = to_float(lanes, self.ring, self.largest // 2 * count)
+        return total * 2.0**-self.fraction_bits / divisor
+
+    def error_bound(self, result: Array, count: int, divisor: float) -> float:
+        return count * 2.0**-self.fraction_bits / 2 / divisor + _rounding(result)

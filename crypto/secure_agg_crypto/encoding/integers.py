@@ -1,0 +1,150 @@
+"""The rules for integers: exact within a range, or modular."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from secure_agg_crypto.encoding.codec import Array, Leaf, Rule, UnfitError
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.protocols.interface import whole
+from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS, Lanes, Ring
+
+MAX_BITWIDTH = 64
+_WIDEST = Ring(2**128)
+
+
+def integer_rule(
+    leaf: Leaf, clients: int, result: np.dtype[Any], option: str | None = None, bound: object = None
+) -> Rule:
+    """The rule for `option` ("max_input", "bitwidth" or "modulus"), or for the dtype's range."""
+    if leaf.dtype.kind not in "biu":
+        raise InputError(f"{leaf.path}: {option} is for integers, found {leaf.dtype.name}")
+    name = f"{leaf.path}: {option}"
+    if option == "bitwidth":
+        bits = whole(name, bound, 1, MAX_BITWIDTH)
+        ring = Ring(2 ** (bits + (clients - 1).bit_length()))
+        return _Modular(ring, ring.modulus - 1, result.name, bits)
+    if option == "modulus":
+        ring = Ring(whole(name, bound, 2, MAX_ODD_MODULUS))
+        return _Modular(ring, ring.modulus - 1, result.name, None)
+    low, high = dtype_range(leaf.dtype)
+    if option == "max_input":
+        low, high = 0, min(high, whole(name, bound, 0, 2**64))
+    return _Exact(ring_for(clients, high - low), high - low, result.name, low)
+
+
+def dtype_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def ring_for(clients: int, largest: int) -> Ring:
+    """The least power-of-two ring in which the sum cannot wrap."""
+    return Ring(2 ** max((clients * largest).bit_length(), 1))
+
+
+def to_float(lanes: Lanes, ring: Ring, offset: int) -> Array:
+    """`lanes - offset`, subtracted exactly and then rounded to float64."""
+    if ring.bits <= 53:
+        return np.subtract(lanes, float(offset), dtype=np.float64)
+    low, high = _signed(lanes, ring, offset)
+    return np.asarray(low + high * 2.0**64)
+
+
+def _signed(lanes: Lanes, ring: Ring, offset: int) -> tuple[Array, Array]:
+    """`lanes - offset` as `low + high * 2**64`, both int64."""
+    both = _WIDEST.zeros(len(lanes))
+    both[np.s_[:] if ring.wide else np.s_[:, 0]] = lanes
+    _WIDEST.subtract(both, _WIDEST.from_ints([offset]))
+    low, high = both.view(np.int64).T
+    return low, high + (low < 0)
+
+
+@dataclass(frozen=True)
+class _Integers(Rule):
+    result: str
+
+    def _lanes(self, values: Array) -> Lanes:
+        if not self.ring.wide:
+            return values.astype(self.ring.lane)
+        lanes = self.ring.zeros(len(values))
+        lanes[:, 0] = values.astype(np.uint64)
+        return lanes
+
+    def _decode(self, lanes: Lanes, offset: int, divisor: float) -> Array:
+        dtype = np.dtype(self.result)
+        if dtype.kind == "f" or not len(lanes):
+            return (to_float(lanes, self.ring, offset) / divisor).astype(dtype, copy=False)
+        least, most = dtype_range(dtype)
+        if self.ring.wide:
+            low, high = _signed(lanes, self.ring, offset)
+            if dtype == np.uint64:
+                low, high = low.view(np.uint64), high - (low < 0)
+            fits = not high.any() and least <= int(low.min()) and int(low.max()) <= most
+        else:
+            fits = least <= int(lanes.min()) - offset and int(lanes.max()) - offset <= most
+            low = np.subtract(lanes, np.uint64(offset), dtype=np.uint64)
+        if not fits:
+            raise UnfitError(f"the sum does not fit {dtype.name}; use a wider dtype or a modulus")
+        return low.astype(dtype)
+
+
+@dataclass(frozen=True)
+class _Exact(_Integers):
+    """Shifts the range to start at zero, in a ring too large for the sum to wrap."""
+
+    low: int
+
+    @property
+    def description(self) -> str:
+        return self._describe("_Exact", f"result='{self.result}', low={self.low}")
+
+    @property
+    def limit(self) -> float | None:
+        return None if self.low else self.largest
+
+    def encode(self, values: Array, weight: float) -> Lanes:
+        high = self.low + self.largest
+        if dtype_range(values.dtype) != (self.low, high) and (
+            int(values.min()) < self.low or int(values.max()) > high
+        ):
+            raise UnfitError(f"a value is outside [0, {high}]; raise max_input or clip the value")
+        lanes = self._lanes(values)
+        if self.low:
+            shifted = lanes[:, 0] if self.ring.wide else lanes
+            shifted += self.ring.lane.type(-self.low)
+        return lanes
+
+    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
+        return self._decode(lanes, -self.low * count, divisor)
+
+    def error_bound(self, result: Array, count: int, divisor: float) -> float:
+        return float(np.abs(result).max()) * 2.0**-51 if result.dtype.kind == "f" else 0.0
+
+
+@dataclass(frozen=True)
+class _Modular(_Integers):
+    bitwidth: int | None
+
+    @property
+    def description(self) -> str:
+        return self._describe("_Modular", f"result='{self.result}', bitwidth={self.bitwidth}")
+
+    def encode(self, values: Array, weight: float) -> Lanes:
+        if not self.ring.binary:
+            kind = np.int64 if values.dtype.kind == "i" else np.uint64
+            values = values.astype(kind, copy=False) % kind(self.ring.modulus)
+        lanes = self._lanes(values)
+        if self.ring.wide:
+            lanes[:, 1] -= values < 0
+        return lanes
+
+    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
+        return self._decode(lanes, 0, divisor)
+
+    def warning(self, values: Array) -> str | None:
+        if self.bitwidth and (int(values.min()) < 0 or int(values.max()) >> self.bitwidth):
+            return (
+                f"a value is outside [0, 2**{self.bitwidth}), so the sum may wrap; raise bitwidth"
+            )
+        return None

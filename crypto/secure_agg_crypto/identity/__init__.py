@@ -1,0 +1,1 @@
+"""Who the parties are: identities, key files, the roster and its floors."""

@@ -1,0 +1,89 @@
+"""Keys by placement and party. A party's keyring holds its own secrets and no others."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.identity.identities import Identity, PublicIdentity
+from secure_agg_crypto.parties import describe
+from secure_agg_crypto.primitives.boxes import Box
+from secure_agg_crypto.primitives.keys import Secret
+from secure_agg_crypto.primitives.randomness import Random, system_random
+
+
+class Keyring(Secret):
+    """One party's view of a key store. It signs and boxes, and hands out no secret."""
+
+    def __init__(
+        self, party: int, own: Callable[[], Identity], public: Callable[[int], PublicIdentity]
+    ) -> None:
+        self.party = party
+        self._own = own
+        self.public = public
+        # No argument sets this, since the class is public and must offer no way to seed it.
+        self.random: Random = system_random
+        """The source of every random byte that this party's roles use."""
+
+    def sign(self, message: bytes) -> bytes:
+        return self._own().signing_key.sign(message)
+
+    def box(self, peer: int) -> Box:
+        return Box(self.party, self._own().box_key, peer, self.public(peer).box_key, self.random)
+
+
+class KeyStore(Secret):
+    """The public identities of a cohort, and the secret ones of the parties hosted here.
+
+    With nothing pinned, a party gets a throwaway identity when one is first needed.
+    """
+
+    def __init__(
+        self,
+        pinned: Mapping[int, PublicIdentity] | None = None,
+        identities: Iterable[Identity] = (),
+        roster_digest: bytes | None = None,
+    ) -> None:
+        self.roster_digest = roster_digest or os.urandom(32)
+        self._throwaway = pinned is None
+        self._public = dict(pinned or {})
+        self._secret: dict[int, Identity] = {}
+        self._lock = threading.Lock()
+        for identity in identities:
+            self._secret[self.party_of(identity)] = identity
+
+    def party_of(self, identity: Identity) -> int:
+        keys = identity.public.verify_key, identity.public.box_key
+        for party, public in self._public.items():
+            if (public.verify_key, public.box_key) == keys:
+                return party
+        raise InputError(
+            f"the key of {identity.name!r} ({identity.public.fingerprint}) is not in the roster; "
+            "have its .pub file added, or use the key that the roster pins"
+        )
+
+    def keyring(self, party: int, random: Random | None = None) -> Keyring:
+        """Without `random`, the party's roles draw from the operating system."""
+        keyring = Keyring(party, lambda: self._identity(party), self.public)
+        if random is not None:
+            keyring.random = random
+        return keyring
+
+    def public(self, party: int) -> PublicIdentity:
+        if party in self._public:
+            return self._public[party]
+        if not self._throwaway:
+            raise InputError(f"the roster has no key for {describe(party)}; add one")
+        return self._identity(party).public
+
+    def learn(self, public: Mapping[int, PublicIdentity]) -> None:
+        """Takes the throwaway public identities of parties that another process hosts."""
+        self._public.update(public)
+
+    def _identity(self, party: int) -> Identity:
+        with self._lock:
+            if party not in self._secret:
+                if not self._throwaway or party in self._public:
+                    raise InputError(f"the secret key of {describe(party)} is not held here")
+                self._secret[party] = Identity.generate(describe(party))
+            return self._secret[party]

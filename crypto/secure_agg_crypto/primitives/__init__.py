@@ -1,0 +1,1 @@
+"""Keys, boxes, derivation, secret sharing and Paillier, over the libraries that do the work."""

@@ -1,0 +1,73 @@
+"""libsodium's authenticated boxes, bound to a kind, a context, a sender and a recipient.
+
+`crypto_box` has no associated data and one key serves both directions, so the four go inside.
+"""
+
+import functools
+import hashlib
+import struct
+
+from nacl import bindings, exceptions
+
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.parties import describe
+from secure_agg_crypto.primitives.keys import BoxPublicKey, BoxSecretKey, Secret
+from secure_agg_crypto.primitives.randomness import Random
+
+_NONCE_BYTES = 24
+_TAG_BYTES = 16
+_HEADER = struct.Struct("<8s32sii")
+OVERHEAD = _NONCE_BYTES + _TAG_BYTES + _HEADER.size
+
+
+@functools.lru_cache(maxsize=64)
+def _tag(kind: bytes) -> bytes:
+    return hashlib.sha256(kind).digest()[:8]
+
+
+class Box(Secret):
+    """One party's end of the boxes that it exchanges with one peer."""
+
+    def __init__(
+        self, party: int, key: BoxSecretKey, peer: int, peer_key: BoxPublicKey, random: Random
+    ) -> None:
+        self._party = party
+        self._peer = peer
+        self._random = random
+        try:
+            self._key = bindings.crypto_box_beforenm(peer_key.raw, key.reveal())
+        except exceptions.CryptoError:
+            raise ProtocolError(f"the key of {describe(peer)} has low order") from None
+
+    def seal(self, kind: bytes, context: bytes, content: bytes) -> bytes:
+        header = _HEADER.pack(_tag(kind), context, self._party, self._peer)
+        nonce = self._random(_NONCE_BYTES)
+        return nonce + bindings.crypto_box_easy_afternm(header + content, nonce, self._key)
+
+    def open(self, kind: bytes, context: bytes, box: bytes) -> bytes:
+        plain = self.decrypt(box)
+        if len(plain) < _HEADER.size:
+            raise self._refusal("has no header")
+        found_kind, found_context, sender, recipient = _HEADER.unpack_from(plain)
+        if (sender, recipient) != (self._peer, self._party):
+            raise self._refusal("is reflected or misrouted")
+        if found_kind != _tag(kind):
+            raise self._refusal("is of another kind")
+        if found_context != context:
+            raise self._refusal("belongs to another context: another round, or other settings")
+        return plain[_HEADER.size :]
+
+    def decrypt(self, box: bytes) -> bytes:
+        """Opens a nonce followed by a `crypto_box`, without reading the header."""
+        nonce, ciphertext = box[:_NONCE_BYTES], box[_NONCE_BYTES:]
+        if len(ciphertext) < _TAG_BYTES:
+            raise self._refusal("is truncated")
+        try:
+            return bindings.crypto_box_open_easy_afternm(ciphertext, nonce, self._key)
+        except exceptions.CryptoError:
+            raise self._refusal(
+                "does not open: it was altered, misrouted or made with a stale key"
+            ) from None
+
+    def _refusal(self, reason: str) -> ProtocolError:
+        return ProtocolError(f"the box from {describe(self._peer)} {reason}")

@@ -1,0 +1,1 @@
+"""The secure-sum protocols, as a state machine for each role."""

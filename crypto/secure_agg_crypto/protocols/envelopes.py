@@ -1,0 +1,58 @@
+"""A protocol message, and the strict reading of the built-in protocols' envelopes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.messages_pb2 import Envelope
+from secure_agg_crypto.vectors.packing import Buffer
+
+_WITH_PAYLOAD = {"upload", "submission", "forward", "released"}
+_MAX_QUOTE = 500
+
+
+@dataclass(frozen=True, repr=False, slots=True)
+class Message:
+    """A small header and, beside it, a payload of any size."""
+
+    header: bytes
+    payload: Buffer = b""
+
+    @property
+    def size(self) -> int:
+        return len(self.header) + len(self.payload)
+
+    def __repr__(self) -> str:
+        return f"Message({self.size} bytes)"
+
+
+def write(context: Context, payload: Buffer = b"", **body: Any) -> Message:
+    return Message(Envelope(context=context.digest, **body).SerializeToString(), payload)
+
+
+def read(context: Context, message: Message, *kinds: str) -> Envelope:
+    """Parses a message, and checks that it is of an expected kind and belongs to this run."""
+    try:
+        envelope = Envelope.FromString(message.header)
+    except DecodeError:
+        raise ProtocolError("the message is malformed") from None
+    kind = envelope.WhichOneof("body")
+    if kind not in kinds:
+        expected = " or ".join(map(repr, kinds)) or "no"
+        raise ProtocolError(f"expected {expected} message, found {kind!r}")
+    if envelope.context != context.digest:
+        raise ProtocolError(
+            "the message has another context: the parties disagree on the round, roster, "
+            "parameters, bounds, shapes, computation or broadcast"
+        )
+    if len(message.payload) and kind not in _WITH_PAYLOAD:
+        raise ProtocolError(f"a {kind!r} message takes no payload")
+    return envelope
+
+
+def quoted(text: str) -> str:
+    """Makes a peer's words safe to show in a terminal or log."""
+    return "".join(c if c.isprintable() else "?" for c in text[:_MAX_QUOTE])

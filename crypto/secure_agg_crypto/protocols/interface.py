@@ -1,0 +1,165 @@
+"""The interface of a secure-sum protocol, and the look-up of protocols by name."""
+
+import abc
+import dataclasses
+import functools
+import json
+import numbers
+import typing
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any, ClassVar, Self
+
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.parties import MAX_CLIENTS
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.roles import Responder, ServerRole
+from secure_agg_crypto.vectors import packing
+from secure_agg_crypto.vectors.rings import Vector
+
+ENTRY_POINT_GROUP = "secure_agg.protocols"
+Load = Callable[[], Vector]
+"""Gives a client's input, as a fresh vector that the role may overwrite."""
+
+
+def whole(name: str, value: object, least: int, most: int = MAX_CLIENTS) -> int:
+    """Checks a whole-number setting."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InputError(f"{name} must be a whole number, found {type(value).__name__}")
+    if not least <= int(value) <= most:
+        raise InputError(f"{name} must be from {least} to {most}, found {value}")
+    return int(value)
+
+
+def fraction(name: str, value: object) -> float:
+    """Checks a setting that is a part of the cohort."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
+        raise InputError(f"{name} must be a fraction from 0 to below 1, found {value!r}")
+    return float(value)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Floors:
+    """The least protection that members accept, whatever the server proposes."""
+
+    min_clients: int = 3
+    threshold: int = 2
+    max_corrupt: float = 0.2
+    max_dropout: float = 1 / 3
+    active: bool | None = None
+    """Whether pairwise masking must resist a lying server. None: for up to 100 clients."""
+    protocols: tuple[str, ...] = ("pairwise", "two-server", "paillier")
+
+    def __post_init__(self) -> None:
+        whole("min_clients", self.min_clients, 2)
+        whole("threshold", self.threshold, 2)
+        fraction("max_corrupt", self.max_corrupt)
+        fraction("max_dropout", self.max_dropout)
+        if self.active is not None and not isinstance(self.active, bool):
+            raise InputError("active must be true or false")
+        names: object = self.protocols
+        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
+            raise InputError("protocols must be a list of names")
+        object.__setattr__(self, "protocols", tuple(names))
+
+
+class Ledger(typing.Protocol):
+    """The aggregator's record of the rounds that it has released."""
+
+    def release(
+        self, round_id: str, request: bytes, answer: Callable[[], packing.Buffer]
+    ) -> packing.Buffer:
+        """Records `answer()` and returns it; repeats it for the same request; refuses another."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Protocol(abc.ABC):
+    """A way to sum vectors securely. Subclasses are frozen dataclasses of JSON-typed settings."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    uses_aggregator: ClassVar[bool] = False
+    uploads_masked_vector: ClassVar[bool] = True
+    """Whether an upload's payload starts with a packed vector, which observers may decode."""
+    if typing.TYPE_CHECKING:  # Each subclass declares this field, at the position that suits it.
+
+        @property
+        def min_clients(self) -> int: ...
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "min_clients", whole("min_clients", self.min_clients, 2))
+
+    @property
+    def uses_identities(self) -> bool:
+        """Whether roles sign or box with the parties' long-lived keys."""
+        return self.uses_aggregator
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """By name, what members must agree on. The names and values enter the context hash."""
+        return dataclasses.asdict(self)
+
+    @property
+    def description(self) -> str:
+        return json.dumps([self.name, self.version, self.settings], sort_keys=True)
+
+    def settle(self, clients: int, floors: Floors | None = None) -> Self:
+        """Fixes every setting for a cohort. `floors` are the roster's, between machines."""
+        least = max(self.min_clients, floors.min_clients if floors else 0)
+        if clients < least:
+            raise InputError(
+                f"a secure sum needs at least {least} clients (min_clients), found {clients}: "
+                "a smaller sum says too much about each input"
+            )
+        whole("the number of clients", clients, least)
+        return dataclasses.replace(self, min_clients=least)  # type: ignore[call-arg]
+
+    def check_floors(self, clients: int, floors: Floors) -> None:
+        """A member's check of the settled protocol that the server proposes."""
+        if self.min_clients < floors.min_clients:
+            raise ProtocolError(
+                f"min_clients is {self.min_clients}, below the floor of {floors.min_clients}"
+            )
+
+    def max_payload(self, context: Context) -> int:
+        """The most bytes that any message of the run carries beside its header."""
+        return packing.packed_size(context.layout)
+
+    @abc.abstractmethod
+    def client(self, context: Context, keys: Keyring, load: Load) -> Responder: ...
+
+    @abc.abstractmethod
+    def server(self, context: Context, keys: Keyring) -> ServerRole: ...
+
+    def aggregator(self, context: Context, keys: Keyring, ledger: Ledger) -> Responder:
+        raise ProtocolError(f"the {self.name} protocol has no aggregator")
+
+
+def added_settings(protocol: Protocol, built_in: type[Protocol]) -> dict[str, Any]:
+    """The fields that a subclass adds to a built-in protocol, which spells out only its own."""
+    own = {field.name for field in dataclasses.fields(built_in)}
+    return {name: x for name, x in dataclasses.asdict(protocol).items() if name not in own}
+
+
+def resolve(protocol: Protocol | str) -> Protocol:
+    """Returns the protocol itself, or the one of that name with its default settings."""
+    if isinstance(protocol, Protocol):
+        return protocol
+    if not isinstance(protocol, str):
+        raise InputError(f"protocol must be a name or a Protocol instance, found {protocol!r}")
+    return protocol_class(protocol)()
+
+
+@functools.cache
+def protocol_class(name: str) -> type[Protocol]:
+    points = metadata.entry_points(group=ENTRY_POINT_GROUP)
+    matches = {point.value: point for point in points.select(name=name)}
+    if not matches:
+        raise InputError(f"unknown protocol {name!r}; installed: {', '.join(sorted(points.names))}")
+    if len(matches) > 1:
+        raise InputError(f"several packages register the protocol {name!r}: {sorted(matches)}")
+    found = matches.popitem()[1].load()
+    if not (isinstance(found, type) and issubclass(found, Protocol) and found.name == name):
+        raise InputError(f"the entry point {name!r} is not a Protocol class of that name")
+    return found

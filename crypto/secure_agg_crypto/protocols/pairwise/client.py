@@ -1,0 +1,177 @@
+"""The client of pairwise masking.
+
+| Request | Reply |
+|---|---|
+| start | keys: two fresh public keys |
+| key_list | shares: a box for each neighbour, and a commitment to the seed |
+| delivery | upload: input + self mask ± a mask for each neighbour whose box arrived |
+| survivors | revealed shares; in the active mode a confirmation first |
+| confirmations (active mode) | revealed shares |
+
+Each request is answered once and in this order. So one list of survivors decides, for each
+neighbour, whether its seed share or its key share is revealed, and no server can have both.
+"""
+
+from collections.abc import Sequence
+
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.parties import ClientSet
+from secure_agg_crypto.primitives import shamir
+from secure_agg_crypto.primitives.boxes import Box
+from secure_agg_crypto.primitives.derivation import Label
+from secure_agg_crypto.primitives.keys import BoxPublicKey, BoxSecretKey
+from secure_agg_crypto.protocols import envelopes
+from secure_agg_crypto.protocols import messages_pb2 as pb
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.interface import Load
+from secure_agg_crypto.protocols.pairwise.agreement import BOX_BYTES, Terms
+from secure_agg_crypto.protocols.roles import Responder
+from secure_agg_crypto.vectors import masks, packing
+
+
+class PairwiseClient(Responder):
+    def __init__(self, terms: Terms, keys: Keyring, load: Load) -> None:
+        self._terms = terms
+        self._context = terms.context
+        self._keys = keys
+        self._me = keys.party
+        self._load = load
+        self._expected = ["start", "key_list", "delivery", "survivors"]
+        self._expected += ["confirmations"] * terms.active
+        self._share_key = BoxSecretKey.generate(keys.random)
+        self._mask_key = BoxSecretKey.generate(keys.random)
+        self._seed = keys.random(shamir.SECRET_BYTES)
+        self._peers: dict[int, tuple[Box, BoxPublicKey]] = {}
+        self._absent: set[int] = set()
+        """Neighbours that this client has no mask with."""
+        self._held: dict[int, bytes] = {}
+        """By owner: a share of its seed, then a share of its mask key."""
+
+    def answer(self, request: Message) -> Message:
+        envelope = envelopes.read(self._context, request, *self._expected[:1])
+        match self._expected.pop(0):
+            case "start":
+                return self._advertise()
+            case "key_list":
+                return self._share(envelope.key_list.keys)
+            case "delivery":
+                return self._upload(envelope.delivery)
+            case "survivors":
+                self._take_survivors(envelope.survivors.bitmap)
+                return self._confirm() if self._terms.active else self._reveal()
+            case _:
+                self._check_confirmations(envelope.confirmations.signatures)
+                return self._reveal()
+
+    def _advertise(self) -> Message:
+        self._own_keys = pb.Keys(
+            client=self._me,
+            share_key=self._share_key.public.raw,
+            mask_key=self._mask_key.public.raw,
+        )
+        if self._terms.active:
+            self._own_keys.signature = self._keys.sign(self._terms.advertisement(self._own_keys))
+        return envelopes.write(self._context, keys=self._own_keys)
+
+    def _share(self, listed: Sequence[pb.Keys]) -> Message:
+        holders = self._check_key_list(listed)
+        threshold, random = self._terms.threshold, self._keys.random
+        seed_shares = shamir.split(self._seed, threshold, holders, random)
+        key_shares = shamir.split(self._mask_key.reveal(), threshold, holders, random)
+        boxes = []
+        for keys, seed_share, key_share in zip(listed, seed_shares, key_shares, strict=True):
+            if keys.client == self._me:
+                self._held[self._me] = seed_share + key_share
+                continue
+            box = Box(self._me, self._share_key, keys.client, BoxPublicKey(keys.share_key), random)
+            self._peers[keys.client] = box, BoxPublicKey(keys.mask_key)
+            boxes.append(box.seal(Label.SHARES, self._context.digest, seed_share + key_share))
+        commitment = self._terms.commitment(self._me, self._seed)
+        return envelopes.write(self._context, shares=pb.Shares(boxes=boxes, commitment=commitment))
+
+    def _check_key_list(self, listed: Sequence[pb.Keys]) -> list[int]:
+        agreed = set(self._terms.graph.holders(self._me))
+        holders = [keys.client for keys in listed]
+        if holders.count(self._me) != 1 or listed[holders.index(self._me)] != self._own_keys:
+            raise ProtocolError("the key list must hold this client's own keys exactly once")
+        if len(set(holders)) != len(holders):
+            raise ProtocolError("the key list names a client twice")
+        if not agreed.issuperset(holders):
+            raise ProtocolError("the key list names a client that is no neighbour in the graph")
+        if len({key for k in listed for key in (k.share_key, k.mask_key)}) != 2 * len(listed):
+            raise ProtocolError("the keys in the key list are not all distinct")
+        self._require(len(holders), "advertised keys")
+        if self._terms.active:
+            for keys in listed:
+                self._terms.check_advertisement(keys, self._keys.public(keys.client))
+        self._absent = agreed - {self._me}
+        return holders
+
+    def _upload(self, delivery: pb.Delivery) -> Message:
+        senders = list(delivery.senders)
+        if len(senders) != len(delivery.boxes) or len(set(senders)) != len(senders):
+            raise ProtocolError("the delivery must hold one box for each sender")
+        if not self._peers.keys() >= set(senders):
+            raise ProtocolError("the delivery holds a box from a client outside the key list")
+        add = [self._terms.self_mask(self._me, self._seed)]
+        subtract: list[bytes] = []
+        faults = []
+        for sender, sealed in zip(senders, delivery.boxes, strict=True):
+            box, mask_key = self._peers[sender]
+            # A box that does not open gives no share and does not count, but its sender masks
+            # with this client all the same. Aborting would let one member end the round.
+            try:
+                if len(sealed) != BOX_BYTES:
+                    raise ProtocolError(f"the box from client {sender} has the wrong size")
+                self._held[sender] = box.open(Label.SHARES, self._context.digest, sealed)
+            except ProtocolError as error:
+                faults.append(str(error))
+            mask = self._terms.pair_mask(self._me, self._mask_key, sender, mask_key)
+            (add if self._me < sender else subtract).append(mask)
+        self._require(len(self._held), "; ".join(["sent readable shares", *faults[:1]]))
+        self._absent = self._absent.difference(senders)
+        self._peers = {}
+        vector = self._load()
+        masks.apply_masks(self._context.layout, vector, add, subtract)
+        return envelopes.write(self._context, packing.pack(self._context.layout, vector), upload={})
+
+    def _take_survivors(self, bitmap: bytes) -> None:
+        survivors = ClientSet(bitmap, self._context.clients)
+        if self._me not in survivors:
+            raise ProtocolError("this client uploaded, but is listed as dropped")
+        if any(client in survivors for client in self._absent):
+            raise ProtocolError("a listed survivor's shares never arrived")
+        holders = self._terms.graph.holders(self._me)
+        self._require(sum(client in survivors for client in holders), "survived")
+        if len(survivors) < self._terms.min_clients:
+            raise ProtocolError(
+                f"{len(survivors)} survivors are fewer than min_clients, {self._terms.min_clients}"
+            )
+        self._survivors = survivors
+
+    def _confirm(self) -> Message:
+        signature = self._keys.sign(self._terms.confirmation(self._survivors))
+        confirmation = pb.Signature(client=self._me, signature=signature)
+        return envelopes.write(self._context, confirmation=confirmation)
+
+    def _check_confirmations(self, signatures: Sequence[pb.Signature]) -> None:
+        signers = {entry.client for entry in signatures}
+        if len(signers) != len(signatures) or not all(s in self._survivors for s in signers):
+            raise ProtocolError("the confirmations must come from distinct survivors")
+        self._require(len(signers), "confirmed the survivors")
+        for entry in signatures:
+            signer = self._keys.public(entry.client)
+            self._terms.check_confirmation(self._survivors, signer, entry.signature)
+
+    def _reveal(self) -> Message:
+        held, self._held = self._held, {}
+        size = shamir.SHARE_BYTES
+        shares = [both[:size] if o in self._survivors else both[size:] for o, both in held.items()]
+        return envelopes.write(self._context, revealed=pb.Revealed(owners=held, shares=shares))
+
+    def _require(self, count: int, what: str) -> None:
+        if count < self._terms.threshold:
+            raise ProtocolError(
+                f"the threshold is {self._terms.threshold}, but only {count} clients {what}"
+            )

@@ -1,0 +1,153 @@
+"""The settings of pairwise masking, and what members accept of them."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.interface import (
+    Floors,
+    Load,
+    Protocol,
+    added_settings,
+    fraction,
+    whole,
+)
+from secure_agg_crypto.protocols.pairwise.agreement import Terms
+from secure_agg_crypto.protocols.pairwise.client import PairwiseClient
+from secure_agg_crypto.protocols.pairwise.graph import graph_for
+from secure_agg_crypto.protocols.pairwise.parameters import MAX_NEIGHBOURS, Cohort, least_neighbours
+from secure_agg_crypto.protocols.pairwise.server import PairwiseServer
+
+_ALWAYS_COMPLETE = 32
+_ACTIVE_BY_DEFAULT = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Pairwise(Protocol):
+    """Pairwise masking: one server, four exchanges, and a bounded share of dropouts.
+
+    Args:
+        max_dropout: The share of clients that may leave.
+        max_corrupt: The share of clients that may collude with the server.
+        neighbours: How many others each client masks with. By default a rule chooses.
+            Warning: a value below the rule's gives up its guarantee.
+        threshold: How many shares rebuild a secret. The same warning applies.
+        min_clients: The fewest inputs that a released sum may hold.
+        active: Resist a server that lies, with signed keys and a fifth exchange. By default on
+            between machines for up to 100 clients, and otherwise off.
+    """
+
+    name: ClassVar[str] = "pairwise"
+    max_dropout: float = 1 / 3
+    max_corrupt: float = 0.2
+    neighbours: int | None = None
+    threshold: int | None = None
+    min_clients: int = 3
+    active: bool | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("max_dropout", "max_corrupt"):
+            object.__setattr__(self, name, fraction(name, getattr(self, name)))
+        if self.max_dropout + self.max_corrupt >= 1:
+            raise InputError("max_dropout and max_corrupt must add up to less than 1")
+        for name, least in (("neighbours", 1), ("threshold", 2)):
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, whole(name, getattr(self, name), least))
+        if self.active is not None and not isinstance(self.active, bool):
+            raise InputError("active must be True, False or None")
+
+    @property
+    def uses_identities(self) -> bool:
+        return bool(self.active)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {
+            "max_dropout": self.max_dropout,
+            "max_corrupt": self.max_corrupt,
+            "neighbours": self.neighbours,
+            "threshold": self.threshold,
+            "min_clients": self.min_clients,
+            "active": self.active,
+        } | added_settings(self, Pairwise)
+
+    def settle(self, clients: int, floors: Floors | None = None) -> Self:
+        settled = super().settle(clients, floors)
+        if floors:
+            corrupt = max(self.max_corrupt, floors.max_corrupt)
+            settled = dataclasses.replace(settled, max_corrupt=corrupt)
+        active = self.active
+        if active is None:
+            active = floors is not None and _demands_active(clients, floors)
+        cohort = Cohort.of(clients, settled.max_corrupt, self.max_dropout)
+        k = self._choose_neighbours(cohort, active)
+        t = self.threshold or max(_threshold(cohort, k, active), floors.threshold if floors else 2)
+        if t > k + 1:
+            raise InputError(f"threshold {t} exceeds the {k + 1} holders of each client's shares")
+        if active and t < cohort.active_threshold:
+            raise InputError(f"the active mode needs a threshold of {cohort.active_threshold}")
+        return dataclasses.replace(settled, neighbours=k, threshold=t, active=active)
+
+    def _choose_neighbours(self, cohort: Cohort, active: bool) -> int:
+        everyone = cohort.clients - 1
+        k = min(self.neighbours or everyone, everyone)
+        if not (self.neighbours or self.threshold or active) and cohort.clients > _ALWAYS_COMPLETE:
+            k = least_neighbours(cohort) or everyone
+        if k > MAX_NEIGHBOURS:
+            raise InputError(
+                f"these settings need more than {MAX_NEIGHBOURS} neighbours; lower max_dropout or "
+                "max_corrupt, or use the two-server protocol"
+            )
+        if k < everyone and active:
+            raise InputError("the active mode needs the complete graph; leave neighbours unset")
+        if k < everyone and k % 2:
+            raise InputError(f"neighbours must be even, or {everyone} for the complete graph")
+        return k
+
+    def check_floors(self, clients: int, floors: Floors) -> None:
+        super().check_floors(clients, floors)
+        k, t = self._settled()
+        cohort = Cohort.of(clients, floors.max_corrupt, floors.max_dropout)
+        if _demands_active(clients, floors) and not self.active:
+            raise ProtocolError("the roster's floors demand the active mode")
+        if k < clients - 1 and not cohort.stays_connected(k):
+            raise ProtocolError(f"{k} neighbours are too few for the roster's floors")
+        least = cohort.private_threshold(k) if k < clients - 1 else cohort.complete_threshold
+        least = max(least, floors.threshold, cohort.active_threshold if self.active else 0)
+        if t < least:
+            raise ProtocolError(f"the threshold is {t}, below the floor of {least}")
+
+    def client(self, context: Context, keys: Keyring, load: Load) -> PairwiseClient:
+        return PairwiseClient(self._terms(context), keys, load)
+
+    def server(self, context: Context, keys: Keyring) -> PairwiseServer:
+        terms, least = self._terms(context), self.min_clients
+        if not terms.graph.complete:  # A sparse graph is sized for the allowance, and no more.
+            cohort = Cohort.of(context.clients, self.max_corrupt, self.max_dropout)
+            least = max(least, cohort.clients - cohort.dropped)
+        return PairwiseServer(terms, keys, least)
+
+    def _settled(self) -> tuple[int, int]:
+        if self.neighbours is None or self.threshold is None:
+            raise InputError("call settle() first, to fix the neighbours and the threshold")
+        return self.neighbours, self.threshold
+
+    def _terms(self, context: Context) -> Terms:
+        k, t = self._settled()
+        graph = graph_for(context.digest, context.clients, k)
+        return Terms(context, graph, t, self.min_clients, bool(self.active))
+
+
+def _demands_active(clients: int, floors: Floors) -> bool:
+    return clients <= _ACTIVE_BY_DEFAULT if floors.active is None else floors.active
+
+
+def _threshold(cohort: Cohort, k: int, active: bool) -> int:
+    if active:
+        return cohort.active_threshold
+    if k == cohort.clients - 1:
+        return cohort.complete_threshold
+    return max(cohort.private_threshold(k), 2) if cohort.suffices(k) else k // 2 + 1

@@ -1,0 +1,87 @@
+"""The aggregator. It restrains the server, so it takes nothing on the server's word.
+
+After `open` it answers each forwarded box with a verdict, and `release` with its one combined
+value. The ledger sees to it that a round is released for one set of submissions only.
+"""
+
+from collections.abc import Callable
+
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.parties import ClientSet
+from secure_agg_crypto.primitives import boxes
+from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.protocols import envelopes
+from secure_agg_crypto.protocols import messages_pb2 as pb
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.interface import Ledger
+from secure_agg_crypto.protocols.roles import Responder
+from secure_agg_crypto.protocols.with_aggregator.scheme import (
+    Scheme,
+    box_digest,
+    submissions_digest,
+)
+from secure_agg_crypto.vectors.packing import Buffer
+
+
+class AggregatorRole(Responder):
+    def __init__(
+        self,
+        context: Context,
+        keys: Keyring,
+        ledger: Ledger,
+        scheme: Callable[[bytes], Scheme],
+        min_clients: int,
+    ) -> None:
+        self._context = context
+        self._keys = keys
+        self._ledger = ledger
+        self._new_scheme = scheme
+        self._min_clients = min_clients
+        self._accepted: dict[int, bytes] = {}
+        # A release without `open` is the repeat of one that a restart interrupted.
+        self._expected = ["open", "release"]
+
+    def answer(self, request: Message) -> Message:
+        envelope = envelopes.read(self._context, request, *self._expected)
+        if envelope.HasField("open"):
+            self._scheme = self._new_scheme(envelope.open.public_key)
+            self._expected = ["forward", "release"]
+            return envelopes.write(self._context, opened={})
+        if envelope.HasField("forward"):
+            verdict = pb.Verdict(client=envelope.forward.client)
+            try:
+                self._absorb(verdict.client, request.payload)
+            except ProtocolError as error:
+                verdict.refusal = str(error)
+            return envelopes.write(self._context, verdict=verdict)
+        self._expected = ["release"]
+        release = envelope.release
+        asked = digest(Label.CONTENT, self._context.digest, release.bitmap, release.submissions)
+        answer = self._ledger.release(self._context.round_id, asked, lambda: self._combine(release))
+        return envelopes.write(self._context, answer, released={})
+
+    def _absorb(self, client: int, box: Buffer) -> None:
+        if client >= self._context.clients:
+            raise ProtocolError(f"client {client} is not in the aggregator's roster")
+        if client in self._accepted:
+            raise ProtocolError(f"client {client} has already submitted")
+        if len(box) != boxes.OVERHEAD + self._scheme.secret_size:
+            raise ProtocolError(f"the box from client {client} has the wrong size")
+        secret = self._keys.box(client).open(Label.SUBMISSION, self._scheme.box_context, bytes(box))
+        self._scheme.absorb(client, secret)
+        self._accepted[client] = box_digest(box)
+
+    def _combine(self, release: pb.Release) -> Buffer:
+        members = ClientSet.of(self._accepted, self._context.clients).bitmap
+        if (release.bitmap, release.submissions) != (members, submissions_digest(self._accepted)):
+            raise ProtocolError(
+                "the server's set of submissions is not the one that the aggregator accepted"
+            )
+        if len(self._accepted) < self._min_clients:
+            raise ProtocolError(
+                f"{len(self._accepted)} accepted submissions are fewer than the aggregator's "
+                f"minimum of {self._min_clients}"
+            )
+        return self._scheme.combined()

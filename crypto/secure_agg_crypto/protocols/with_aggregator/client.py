@@ -1,0 +1,33 @@
+"""The client of an aggregator protocol. It answers one request, once."""
+
+from collections.abc import Callable
+
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.parties import AGGREGATOR
+from secure_agg_crypto.primitives.derivation import Label
+from secure_agg_crypto.protocols import envelopes
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.interface import Load
+from secure_agg_crypto.protocols.roles import Responder
+from secure_agg_crypto.protocols.with_aggregator.scheme import Scheme
+
+
+class SubmittingClient(Responder):
+    def __init__(
+        self, context: Context, keys: Keyring, load: Load, scheme: Callable[[bytes], Scheme]
+    ) -> None:
+        self._context = context
+        self._keys = keys
+        self._load = load
+        self._scheme = scheme
+        self._expected = ["collect"]
+
+    def answer(self, request: Message) -> Message:
+        setup = envelopes.read(self._context, request, *self._expected).collect
+        self._expected = []
+        scheme = self._scheme(setup.public_key)
+        visible, secret = scheme.split(self._keys.party, self._load())
+        box = self._keys.box(AGGREGATOR).seal(Label.SUBMISSION, scheme.box_context, secret)
+        payload = b"".join([visible, box])
+        return envelopes.write(self._context, payload, submission={"client": self._keys.party})

@@ -1,0 +1,106 @@
+"""Paillier: clients encrypt for the server, and the aggregator releases only the product."""
+
+import dataclasses
+import functools
+from typing import Any, ClassVar
+
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.primitives import boxes
+from secure_agg_crypto.primitives.paillier import (
+    MAX_BITS,
+    MIN_BITS,
+    PaillierPublicKey,
+    PaillierSecretKey,
+)
+from secure_agg_crypto.primitives.randomness import Random, system_random
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.interface import added_settings, whole
+from secure_agg_crypto.protocols.with_aggregator.protocol import AggregatedProtocol
+from secure_agg_crypto.protocols.with_aggregator.scheme import Scheme
+from secure_agg_crypto.protocols.with_aggregator.slots import Slots
+from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors.rings import Vector
+
+# A server's key lives as long as its process, so that clients build its table once.
+_server_key = functools.cache(PaillierSecretKey.generate)
+
+
+@dataclasses.dataclass(frozen=True)
+class Paillier(AggregatedProtocol):
+    """Additively homomorphic encryption. The server and aggregator must not collude.
+
+    Args:
+        key_bits: The length of the modulus, a multiple of 16 from 2048 to 8192.
+        min_clients: The fewest inputs that a released sum may hold.
+    """
+
+    name: ClassVar[str] = "paillier"
+    uploads_masked_vector: ClassVar[bool] = False
+    key_bits: int = 3072
+    min_clients: int = 3
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "key_bits", whole("key_bits", self.key_bits, MIN_BITS, MAX_BITS))
+        if self.key_bits % 16:
+            raise InputError(f"key_bits must be a multiple of 16, found {self.key_bits}")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        own = {"key_bits": self.key_bits, "min_clients": self.min_clients}
+        return own | added_settings(self, Paillier)
+
+    def max_payload(self, context: Context) -> int:
+        slots = Slots(context.layout, context.clients, self.key_bits)
+        return slots.count * (self.key_bits // 4) + boxes.OVERHEAD
+
+    def _scheme(self, context: Context, random: Random, public_key: bytes | None) -> Scheme:
+        if public_key is None:
+            if random is system_random:
+                secret = _server_key(self.key_bits)
+            else:  # A key from any other source must not reach the process's other rounds.
+                secret = PaillierSecretKey.generate(self.key_bits, random)
+            return _PaillierScheme(context, random, secret.public, secret)
+        key = PaillierPublicKey.from_bytes(public_key, self.key_bits)
+        return _PaillierScheme(context, random, key)
+
+
+class _PaillierScheme(Scheme):
+    def __init__(
+        self,
+        context: Context,
+        random: Random,
+        key: PaillierPublicKey,
+        secret: PaillierSecretKey | None = None,
+    ) -> None:
+        super().__init__(context, key.to_bytes(), random)
+        self._key = key
+        self._secret = secret
+        # Sized for the whole roster, and the aggregator takes one box from each member at most.
+        self._slots = Slots(self.layout, context.clients, key.n.bit_length())
+        self._product: list[int] = []
+        self.open_size = 0
+        self.secret_size = self._slots.count * key.ciphertext_bytes
+
+    def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
+        return b"", self._key.write(self._key.encrypt(self._slots.pack(vector), self.random))
+
+    def absorb(self, client: int, secret: bytes) -> None:
+        ciphertexts = self._key.read(secret)
+        self._product = self._key.add(self._product, ciphertexts) if self._product else ciphertexts
+
+    def combined(self) -> Buffer:
+        blinds = self._slots.blinding(self.random)
+        encrypted = self._key.encrypt(list(blinds.values()), self.random)
+        blinded = self._key.add([self._product[position] for position in blinds], encrypted)
+        for position, ciphertext in zip(blinds, blinded, strict=True):
+            self._product[position] = ciphertext
+        return self._key.write(self._product)
+
+    def recover(self, open_sum: Vector, combined: Buffer) -> Vector:
+        if self._secret is None:
+            raise InputError("only the server holds the key that decrypts")
+        if len(combined) != self.secret_size:
+            raise ProtocolError(f"expected a product of {self.secret_size} bytes")
+        self._slots.unpack(self._secret.decrypt(self._key.read(bytes(combined))), open_sum)
+        return open_sum

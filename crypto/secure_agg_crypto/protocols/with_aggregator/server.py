@@ -1,0 +1,92 @@
+"""The server of an aggregator protocol. Its stages are open, upload and release.
+
+A submission is added only once the aggregator has accepted its box. So the server holds the sum
+and one submission, and a rejected one never has to be taken out again.
+"""
+
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.parties import AGGREGATOR, ClientSet
+from secure_agg_crypto.primitives import boxes
+from secure_agg_crypto.protocols import envelopes
+from secure_agg_crypto.protocols import messages_pb2 as pb
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.roles import ServerRole
+from secure_agg_crypto.protocols.with_aggregator.scheme import (
+    Scheme,
+    box_digest,
+    submissions_digest,
+)
+from secure_agg_crypto.vectors import packing, rings
+
+
+class ForwardingServer(ServerRole):
+    def __init__(self, context: Context, scheme: Scheme, min_clients: int) -> None:
+        super().__init__(context)
+        self._scheme = scheme
+        self._min_clients = min_clients
+        self._open_layout = context.layout if scheme.open_size else ()
+        self._sum = rings.zeros(context.layout)
+        self._accepted: dict[int, bytes] = {}
+        self._pending: tuple[int, memoryview, bytes] | None = None
+
+    def next_stage(self) -> None:
+        match self.stage:
+            case "":
+                self.ask("open", [AGGREGATOR])
+            case "open":
+                self.ask("upload", range(self.context.clients))
+            case "upload":
+                self.require(len(self._accepted), self._min_clients)
+                self.ask("release", [AGGREGATOR])
+            case _:
+                self.finish(self._sum, self._accepted)
+
+    def request(self, party: int) -> Message:
+        if self.stage == "release":
+            members = ClientSet.of(self._accepted, self.context.clients).bitmap
+            release = pb.Release(bitmap=members, submissions=submissions_digest(self._accepted))
+            return envelopes.write(self.context, release=release)
+        setup = pb.Setup(public_key=self._scheme.public_key)
+        if self.stage == "open":
+            return envelopes.write(self.context, open=setup)
+        return envelopes.write(self.context, collect=setup)
+
+    def accept(self, sender: int, reply: Message) -> Message | None:
+        if sender != AGGREGATOR:
+            return self._forward(sender, reply)
+        if self.stage == "open":
+            envelopes.read(self.context, reply, "opened")
+        elif self.stage == "upload":
+            self._take_verdict(envelopes.read(self.context, reply, "verdict").verdict)
+        else:
+            envelopes.read(self.context, reply, "released")
+            self._sum = self._scheme.recover(self._sum, reply.payload)
+        return None
+
+    def _forward(self, sender: int, reply: Message) -> Message:
+        if self._pending is not None:
+            raise RuntimeError("the carrier must deliver the aggregator's verdict first")
+        if envelopes.read(self.context, reply, "submission").submission.client != sender:
+            raise ProtocolError("the submission names another client")
+        size = self._scheme.open_size + boxes.OVERHEAD + self._scheme.secret_size
+        if len(reply.payload) != size:
+            raise ProtocolError(f"expected a submission of {size} bytes, not {len(reply.payload)}")
+        payload = memoryview(reply.payload)
+        visible, box = payload[: self._scheme.open_size], payload[self._scheme.open_size :]
+        packing.check(self._open_layout, visible)
+        self._pending = sender, visible, box_digest(box)
+        return envelopes.write(self.context, box, forward={"client": sender})
+
+    def _take_verdict(self, verdict: pb.Verdict) -> None:
+        pending, self._pending = self._pending, None
+        if pending is None or verdict.client != pending[0]:
+            raise ProtocolError("the verdict is for another client")
+        client, visible, box = pending
+        if verdict.refusal:
+            self.refusals[client] = (
+                f"the aggregator rejected it: {envelopes.quoted(verdict.refusal)}"
+            )
+        else:
+            packing.accumulate(self._open_layout, self._sum, visible)
+            self._accepted[client] = box

@@ -1,0 +1,71 @@
+"""Two servers: one gets the masked input, the other the seed of the mask."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.primitives import boxes
+from secure_agg_crypto.primitives.derivation import Label, derive
+from secure_agg_crypto.primitives.randomness import Random
+from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.interface import added_settings
+from secure_agg_crypto.protocols.with_aggregator.protocol import AggregatedProtocol
+from secure_agg_crypto.protocols.with_aggregator.scheme import Scheme
+from secure_agg_crypto.vectors import masks, packing, rings
+from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors.rings import Vector
+
+_SEED_BYTES = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class TwoServer(AggregatedProtocol):
+    """Clients speak once and any number may drop. The server and aggregator must not collude.
+
+    Args:
+        min_clients: The fewest inputs that a released sum may hold.
+    """
+
+    name: ClassVar[str] = "two-server"
+    min_clients: int = 3
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"min_clients": self.min_clients} | added_settings(self, TwoServer)
+
+    def max_payload(self, context: Context) -> int:
+        return packing.packed_size(context.layout) + boxes.OVERHEAD + _SEED_BYTES
+
+    def _scheme(self, context: Context, random: Random, public_key: bytes | None) -> Scheme:
+        if public_key:
+            raise ProtocolError("the two-server protocol takes no public key")
+        return _SeedScheme(context, random)
+
+
+class _SeedScheme(Scheme):
+    def __init__(self, context: Context, random: Random) -> None:
+        super().__init__(context, b"", random)
+        self.open_size = packing.packed_size(self.layout)
+        self.secret_size = _SEED_BYTES
+        self._masks: list[bytes] = []
+
+    def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
+        seed = self.random(_SEED_BYTES)
+        masks.apply_masks(self.layout, vector, [self._mask(client, seed)])
+        return packing.pack(self.layout, vector), seed
+
+    def absorb(self, client: int, secret: bytes) -> None:
+        self._masks.append(self._mask(client, secret))
+
+    def combined(self) -> Buffer:
+        total = rings.zeros(self.layout)
+        masks.apply_masks(self.layout, total, self._masks)
+        return packing.pack(self.layout, total)
+
+    def recover(self, open_sum: Vector, combined: Buffer) -> Vector:
+        packing.check(self.layout, combined)
+        packing.accumulate(self.layout, open_sum, combined, subtract=True)
+        return open_sum
+
+    def _mask(self, client: int, seed: bytes) -> bytes:
+        return derive(seed, Label.SERVER_MASK, self.box_context, client)

@@ -1,0 +1,1 @@
+"""Vectors in rings: their arithmetic, their packing and their masks."""

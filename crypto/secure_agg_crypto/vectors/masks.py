@@ -1,0 +1,68 @@
+"""Expands keys into masks and adds them to a vector in place.
+
+A mask is made a cache-sized block at a time, and every key's block is added before the next block
+of the vector is touched. A block's nonce is its segment, its position and a draw number, so no
+part of a stream is used twice.
+"""
+
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secure_agg_crypto.vectors import keystream, threads
+from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector
+
+_NONCE = struct.Struct(">III")
+_BYTES_WORTH_A_THREAD = 1 << 21
+_KEYS_AT_ONCE = 256
+_Block = tuple[Ring, Lanes, int, int]
+_Keys = Sequence[tuple[bytes, bool]]
+
+
+def apply_masks(
+    layout: Layout, vector: Vector, add: Sequence[bytes] = (), subtract: Sequence[bytes] = ()
+) -> None:
+    """Adds the masks of the keys in `add` to `vector`, and subtracts those of `subtract`."""
+    keys = [(key, True) for key in add] + [(key, False) for key in subtract]
+    blocks: list[_Block] = []
+    for index, (segment, lanes) in enumerate(zip(layout, vector, strict=True)):
+        step = keystream.BLOCK_BYTES // segment.ring.value_bytes
+        blocks += [
+            (segment.ring, lanes[start : start + step], index, start // step)
+            for start in range(0, segment.length, step)
+        ]
+    work = len(keys) * sum(lanes.nbytes for lanes in vector)
+    workers = max(1, min(threads.cores(), len(blocks), work // _BYTES_WORTH_A_THREAD))
+    threads.for_each(lambda i: _apply(blocks[i::workers], keys), range(workers), workers)
+
+
+def _apply(blocks: list[_Block], keys: _Keys) -> None:
+    route, raw = keystream.fastest(), keystream.scratch()
+    out = raw.data
+    for first in range(0, len(keys), _KEYS_AT_ONCE):
+        streams = [(route(key), adds) for key, adds in keys[first : first + _KEYS_AT_ONCE]]
+        for ring, lanes, segment, block in blocks:
+            size, nonce = lanes.nbytes, _NONCE.pack(segment, block, 0)
+            mask, binary = ring.view(raw[:size]), ring.binary
+            for fill, adds in streams:
+                if binary:
+                    fill(nonce, size, out)
+                else:
+                    mask = _sample(ring, len(lanes), fill, segment, block, raw)
+                (ring.add if adds else ring.subtract)(lanes, mask)
+
+
+def _sample(
+    ring: Ring, count: int, fill: keystream.Fill, segment: int, block: int, raw: NDArray[np.uint8]
+) -> Lanes:
+    """Draws uniform values by rejection, since reducing modulo this ring would bias them."""
+    kept: list[Lanes] = []
+    while count:
+        size = min(keystream.BLOCK_BYTES, (2 * count + 16) * ring.value_bytes)
+        fill(_NONCE.pack(segment, block, len(kept)), size, raw.data)
+        draws = ring.view(raw[:size]) & ring.lane.type(2**ring.bits - 1)
+        kept.append(np.compress(draws < ring.modulus, draws)[:count])
+        count -= len(kept[-1])
+    return np.concatenate(kept)

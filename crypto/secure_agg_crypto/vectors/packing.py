@@ -1,0 +1,109 @@
+"""Vectors on the wire: a segment of `n` values in `b` bits takes `ceil(n * b / 8)` bytes.
+
+Each block of values is cut into planes, from the low bits up: little-endian words of 64, 32, 16
+and 8 bits while they fit, then single bits. Planes keep every step a contiguous NumPy operation.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector, zeros
+
+Buffer = bytes | memoryview
+_BLOCK = 1 << 17
+_BITS = (1 << np.arange(8, dtype=np.uint8))[:, None]
+_Bytes = NDArray[np.uint8]
+
+
+def packed_size(layout: Layout) -> int:
+    return sum((segment.length * segment.ring.bits + 7) // 8 for segment in layout)
+
+
+def pack(layout: Layout, vector: Vector) -> memoryview:
+    packed = np.empty(packed_size(layout), np.uint8)
+    for ring, index, span, out in _blocks(layout, packed):
+        lanes = vector[index][span]
+        if ring.wide:
+            _pack(lanes[:, 0], 64, out[: 8 * len(lanes)])
+            _pack(lanes[:, 1], ring.bits - 64, out[8 * len(lanes) :])
+        else:
+            _pack(lanes, ring.bits, out)
+    return packed.data.toreadonly()
+
+
+def check(layout: Layout, payload: Buffer) -> None:
+    """Refuses a payload that is not a vector of this layout."""
+    if len(payload) != packed_size(layout):
+        raise ProtocolError(f"expected a vector of {packed_size(layout)} bytes, not {len(payload)}")
+    for ring, _, span, raw in _blocks(layout, np.frombuffer(payload, np.uint8)):
+        if not ring.binary and int(_lanes(ring, span, raw).max()) >= ring.modulus:
+            raise ProtocolError("a vector holds a value outside its ring")
+
+
+def accumulate(layout: Layout, total: Vector, payload: Buffer, *, subtract: bool = False) -> None:
+    """Adds a checked payload to `total`, a block at a time."""
+    for ring, index, span, raw in _blocks(layout, np.frombuffer(payload, np.uint8)):
+        (ring.subtract if subtract else ring.add)(total[index][span], _lanes(ring, span, raw))
+
+
+def unpack(layout: Layout, payload: Buffer) -> Vector:
+    check(layout, payload)
+    vector = zeros(layout)
+    accumulate(layout, vector, payload)
+    return vector
+
+
+def _blocks(layout: Layout, packed: _Bytes) -> Iterator[tuple[Ring, int, slice, _Bytes]]:
+    offset = 0
+    for index, segment in enumerate(layout):
+        for start in range(0, segment.length, _BLOCK):
+            stop = min(start + _BLOCK, segment.length)
+            size = ((stop - start) * segment.ring.bits + 7) // 8
+            yield segment.ring, index, slice(start, stop), packed[offset : offset + size]
+            offset += size
+
+
+def _words(raw: _Bytes, count: int, bits: int) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Yields each plane of whole words with its shift."""
+    done = 0
+    for size in (8, 4, 2, 1):
+        if bits // 8 & size:
+            yield 8 * done, raw[done * count : (done + size) * count].view(f"<u{size}")
+            done += size
+
+
+def _pack(lanes: Lanes, bits: int, out: _Bytes) -> None:
+    for shift, plane in _words(out, len(lanes), bits):
+        np.copyto(plane, lanes >> shift if shift else lanes, casting="unsafe")
+    whole, rest = divmod(bits, 8)
+    if rest:
+        top = (lanes >> 8 * whole).astype(np.uint8)
+        out[whole * len(lanes) :] = np.packbits(top & _BITS[:rest])
+
+
+def _lanes(ring: Ring, span: slice, raw: _Bytes) -> Lanes:
+    count = span.stop - span.start
+    if not ring.wide:
+        return _unpack(raw, count, ring.bits, ring.lane)
+    high = _unpack(raw[8 * count :], count, ring.bits - 64, ring.lane)
+    return np.stack([raw[: 8 * count].view(ring.lane), high], axis=1)
+
+
+def _unpack(raw: _Bytes, count: int, bits: int, lane: np.dtype[Any]) -> Lanes:
+    planes = list(_words(raw, count, bits))
+    whole, rest = divmod(bits, 8)
+    if rest:
+        single = np.unpackbits(raw[whole * count :], count=rest * count).reshape(rest, count)
+        single *= _BITS[:rest]
+        planes.append((8 * whole, np.bitwise_or.reduce(single)))
+    shift, top = planes.pop()
+    lanes = top.astype(lane)
+    for lower_shift, plane in reversed(planes):
+        lanes <<= shift - lower_shift
+        lanes |= plane
+        shift = lower_shift
+    return lanes

@@ -1,0 +1,149 @@
+"""Traces Python functions that use TensorFlow into `Computation` messages."""
+
+import contextlib
+import types
+from collections.abc import Callable
+from typing import Any
+
+import federated_language as fl
+from federated_language.proto import computation_pb2
+
+from federating_strategies import values
+from federating_strategies.backends.tensorflow import (
+    bindings,
+    captures,
+    naming,
+    symbolic,
+    type_specs,
+)
+from federating_strategies.backends.tensorflow.inlining import InliningContext
+from federating_strategies.backends.tensorflow.lazy import tf
+from secure_agg_crypto.errors import InputTypeError
+
+_LIFT = "experimental_enable_variable_lifting"
+
+
+def tf_computation(*args: Any) -> Any:
+    """Turns a function that uses TensorFlow into a computation.
+
+    Use it as `@tf_computation(types...)` or `tf_computation(function, types...)`. Without types,
+    the function is traced once for each type of argument that it is given. A type is anything that
+    `fl.to_type` takes, a `tf.DType`, a `tf.TensorSpec` or a `tf.data.DatasetSpec`, or a container
+    of them. A sequence reaches the function as a `tf.data.Dataset`.
+
+    The function runs as under `tf.function`, and may create variables and Keras models. What it
+    uses from outside is copied into the computation. Every call starts from those copies, and
+    changes to variables end with the call.
+    """
+    tf.function  # noqa: B018 (without TensorFlow, fail here and not at the first call)
+    wrapped = _WRAPPER(*args)
+    if isinstance(wrapped, types.FunctionType):  # a decorator that awaits the function
+        return lambda fn: _hide_from_autograph(wrapped(fn))
+    return _hide_from_autograph(wrapped)
+
+
+def _hide_from_autograph(computation: Any) -> Any:
+    """Stops AutoGraph from rewriting federated-language when a traced function calls this one."""
+    computation.autograph_info__ = None
+    return computation
+
+
+def _trace(
+    fn: Any, parameter_type: fl.Type | None, unpack: bool | None, name: str | None = None
+) -> Any:
+    leaf_types = [] if parameter_type is None else _leaf_types(parameter_type)
+    created: list[Any] = []  # a graph holds its variables only weakly
+    result_types: list[fl.Type] = []
+
+    def body(*flat: Any) -> list[Any]:
+        graph = tf.compat.v1.get_default_graph()
+        graph.seed = None  # or `tf.random.set_seed` would give every client the same noise
+        args, kwargs = _arguments(fn, parameter_type, flat, unpack)
+        converted = tf.__internal__.autograph.tf_convert(fn, _autograph_enabled())
+        with (
+            tf.variable_creator_scope(_local_variables(graph, created)),
+            fl.framework.get_context_stack().install(InliningContext()),
+        ):
+            result = converted(*args, **kwargs)
+        if result is None:
+            raise InputTypeError(f"the tf_computation {name!r} returns None; return a value")
+        result_types.append(type_specs.infer_type(result))
+        return symbolic.unpack(result, result_types[0])
+
+    function = tf.function(body, autograph=False)
+    graph = function.get_concrete_function(*map(symbolic.edge_spec, leaf_types)).graph
+    graph_def = graph.as_graph_def()
+    with tf.init_scope():
+        captures.embed(graph, graph_def)
+    names = naming.normalize(graph_def)
+
+    function_type = fl.FunctionType(parameter_type, result_types[0])
+    proto = computation_pb2.Computation(type=function_type.to_proto())
+    block = proto.tensorflow
+    block.graph_def.Pack(graph_def, deterministic=True)
+    if parameter_type is not None:
+        inputs = (naming.rename_edge(tensor.name, names) for tensor in graph.inputs)
+        block.parameter.CopyFrom(bindings.write(inputs, parameter_type))
+    outputs = (naming.rename_edge(tensor.name, names) for tensor in graph.outputs)
+    block.result.CopyFrom(bindings.write(outputs, function_type.result))
+    return fl.framework.ConcreteComputation(
+        computation_proto=proto,
+        context_stack=fl.framework.get_context_stack(),
+        annotated_type=function_type,
+    )
+
+
+def _autograph_enabled() -> Any:
+    current = tf.__internal__.autograph.control_status_ctx()
+    return type(current)(type(current.status).ENABLED)
+
+
+def _leaf_types(parameter_type: fl.Type) -> list[fl.Type]:
+    leaf_types = [leaf_type for _, _, leaf_type in values.leaves(None, parameter_type)]
+    if not all(isinstance(t, fl.TensorType | fl.SequenceType) for t in leaf_types):
+        raise InputTypeError(
+            f"a tf_computation takes tensors, sequences and structs of them, not {parameter_type}; "
+            "apply it to a placed value with fl.federated_map"
+        )
+    return leaf_types
+
+
+def _arguments(
+    fn: Any, parameter_type: fl.Type | None, flat: tuple[Any, ...], unpack: bool | None
+) -> tuple[list[Any], dict[str, Any]]:
+    if parameter_type is None:
+        return [], {}
+    remaining = iter(flat)
+    if not isinstance(parameter_type, fl.StructType):
+        return [symbolic.pack(remaining, parameter_type)], {}
+    members = [symbolic.pack(remaining, member_type) for member_type in parameter_type]
+    # `unpack_arg` looks members up by position or by name, or hands back the whole.
+    lookup = dict(enumerate(members))
+    lookup.update(zip((name for name, _ in parameter_type.items()), members, strict=True))
+    args, kwargs = fl.framework.unpack_arg(fn, parameter_type, lookup, unpack)
+    if args and args[0] is lookup:
+        return [values.pack_struct(members, parameter_type)], {}
+    return args, kwargs
+
+
+def _local_variables(graph: Any, created: list[Any]) -> Callable[..., Any]:
+    """A variable creator that keeps variables in `graph`, where `tf.function` would lift them."""
+
+    def create(next_creator: Callable[..., Any], **options: Any) -> Any:
+        if options.get(_LIFT) is False:  # the choice of a nested trace
+            return next_creator(**options)
+        options[_LIFT] = False
+        initial = options["initial_value"]
+        home = contextlib.nullcontext()
+        if tf.is_symbolic_tensor(initial):
+            options["initial_value"] = lambda: initial
+        elif callable(initial) and not tf.executing_eagerly():
+            home = graph.as_default()  # Keras builds layers within loop bodies and scratch graphs
+        with home:
+            created.append(next_creator(**options))
+        return created[-1]
+
+    return create
+
+
+_WRAPPER = fl.framework.ComputationWrapper(_trace, type_specs.to_type, type_specs.infer_type)

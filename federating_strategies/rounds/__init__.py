@@ -1,1 +1,0 @@
-"""Protocol runs: encoding tensors, carrying messages, and reporting. Knows no computations."""

@@ -1,0 +1,107 @@
+"""The round record: which rounds a client has answered, or an aggregator has released.
+
+With a folder it is SQLite on disk, and each entry is synced before its reply leaves.
+"""
+
+import contextlib
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.toml_files import StrPath
+from secure_agg_crypto.vectors.packing import Buffer
+
+VERSION = 1
+FILE_NAME = "rounds.sqlite"
+KEPT_ANSWER_BYTES = 2**30
+"""Older answers are discarded past this total. Their rounds stay on record, and are refused."""
+_PART_BYTES = 2**24
+_SCHEMA = (
+    "CREATE TABLE answered (round TEXT PRIMARY KEY)",
+    "CREATE TABLE released (id INTEGER PRIMARY KEY, round TEXT UNIQUE, request BLOB, size INTEGER)",
+    "CREATE TABLE answers (id INTEGER, start INTEGER, part BLOB, PRIMARY KEY (id, start))",
+    f"PRAGMA user_version = {VERSION}",
+)
+
+
+class RoundRecord:
+    def __init__(self, folder: StrPath | None = None) -> None:
+        self._path = ":memory:" if folder is None else str(Path(folder, FILE_NAME))
+        self._lock = threading.Lock()
+        with self._faults():
+            if folder is not None:
+                Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._db = sqlite3.connect(
+                self._path, timeout=60, isolation_level=None, check_same_thread=False
+            )
+        try:
+            self._prepare()
+        except InputError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
+
+    def claim(self, round_id: str) -> bool:
+        """Records that a client is about to answer a round. False if it has done so before."""
+        with self._transaction():
+            insert = "INSERT OR IGNORE INTO answered VALUES (?)"
+            return self._db.execute(insert, [round_id]).rowcount == 1
+
+    def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
+        with self._transaction():
+            query = "SELECT id, request, size FROM released WHERE round = ?"
+            if earlier := self._db.execute(query, [round_id]).fetchone():
+                return self._repeat(request, *earlier)
+            fresh = memoryview(answer())
+            insert = "INSERT INTO released (round, request, size) VALUES (?, ?, ?)"
+            row = self._db.execute(insert, [round_id, request, len(fresh)]).lastrowid
+            self._db.executemany(
+                "INSERT INTO answers VALUES (?, ?, ?)",
+                ((row, i, fresh[i : i + _PART_BYTES]) for i in range(0, len(fresh), _PART_BYTES)),
+            )
+            self._db.execute(
+                "DELETE FROM answers WHERE id < ? AND id IN (SELECT id FROM (SELECT id, "
+                "SUM(size) OVER (ORDER BY id DESC) AS total FROM released) WHERE total > ?)",
+                [row, KEPT_ANSWER_BYTES],
+            )
+            return fresh
+
+    def _repeat(self, request: bytes, row: int, first_request: bytes, size: int) -> bytes:
+        if request != first_request:
+            raise ProtocolError("this round was already released for another set of submissions")
+        parts = self._db.execute("SELECT part FROM answers WHERE id = ? ORDER BY start", [row])
+        answer = b"".join(part for (part,) in parts)
+        if len(answer) != size:
+            raise ProtocolError("this round was released too long ago for its answer to be kept")
+        return answer
+
+    def _prepare(self) -> None:
+        with self._faults():
+            self._db.execute("PRAGMA synchronous = EXTRA")
+        with self._transaction():
+            (version,) = self._db.execute("PRAGMA user_version").fetchone()
+            if version == 0:
+                for statement in _SCHEMA:
+                    self._db.execute(statement)
+            elif version != VERSION:
+                raise InputError(f"{self._path} is of format version {version}; upgrade secure-agg")
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._lock, self._faults(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            yield
+
+    @contextlib.contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError) as error:
+            raise InputError(
+                f"cannot use the round record {self._path}: {error}; give a writable state folder"
+            ) from None

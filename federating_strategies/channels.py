@@ -15,15 +15,15 @@ from federated_language.proto import computation_pb2
 from federating_strategies import serialization, values
 from federating_strategies.serialization import protos
 from federating_strategies.serialization.encoding import as_type
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.key_files import load_identity
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.identity.toml_files import StrPath
 from secure_agg_crypto.parties import AGGREGATOR, SERVER, describe, placement_of
 from secure_agg_crypto.primitives.boxes import Box
 from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.protocols.interface import whole
 
 Party = int | str
 """A client's index, "server" or "aggregator"."""
@@ -214,4 +214,4 @@ def _pair(placements: tuple[object, object]) -> frozenset[str]:
 
 def _number(party: Party) -> int:
     known = {"server": SERVER, "aggregator": AGGREGATOR}.get(str(party).lower())
-    return known or whole('a party that is not "server" or "aggregator"', party, 0)
+    return known or check_integer('a party that is not "server" or "aggregator"', party, least=0)

@@ -10,15 +10,16 @@ import numpy as np
 
 from federating_strategies.channels import ChannelGrid
 from federating_strategies.simulation.hosts import Threads
-from federating_strategies.simulation.inputs import ClientInputs, Stream, snapshot
+from federating_strategies.simulation.inputs import ClientInputs, ReadOnce, snapshot
 from federating_strategies.simulation.loop import Scenario, Simulation
 from secure_agg._ray.backend import Ray
 from secure_agg._scenario import scenario
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.encoding.arrays import DEFAULT_PRECISION, ArrayEncoding, Options, bounds_of
 from secure_agg_crypto.encoding.codec import Array
 from secure_agg_crypto.encoding.structure import Structure, as_array
 from secure_agg_crypto.errors import InputError, TooFewClientsError
-from secure_agg_crypto.protocols.interface import Protocol, whole
+from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.report import Observer, Report
 from secure_agg_crypto.rounds.steps import Contribution, Step, SumSpec, Workload
 from secure_agg_crypto.vectors.packing import Buffer
@@ -182,7 +183,7 @@ def _simulate(
     workload = _ArrayWorkload(inputs, loaded, weights, structure, encoding)
     with Simulation(setting, workload, clients) as cohort:
         total, included = cohort.step(Step(0, True, workload.spec))
-    if isinstance(source, Stream):
+    if isinstance(source, ReadOnce):
         source.check_finished()
     decoded = encoding.decode(total, len(included))
     report = cohort.meter.report(decoded.error_bound, decoded.clipped)
@@ -200,8 +201,8 @@ def _source(values: Any, num_clients: int | None, setting: Scenario) -> Any:
     if not (isinstance(values, Sequence) or _is_indexed(values)):
         if num_clients is None:
             return [snapshot(value) for value in values]
-        count = whole("num_clients", num_clients, 0)
-        return Stream(iter(values), count, setting.never_uploads())
+        count = check_integer("num_clients", num_clients, least=0)
+        return ReadOnce(iter(values), count, setting.never_uploads())
     if num_clients not in (None, len(values)):
         raise InputError(f"values has {len(values)} entries, but num_clients is {num_clients}")
     return values

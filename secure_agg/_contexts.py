@@ -13,8 +13,9 @@ from federating_strategies.executor import FederatingExecutor
 from federating_strategies.staged.simulated import SimulatedStrategy
 from secure_agg._ray.backend import Ray
 from secure_agg._scenario import scenario
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocols.interface import Protocol, whole
+from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.report import Observer, Report
 
 
@@ -54,7 +55,9 @@ class _Factory(fl.framework.ExecutorFactory):
     ) -> None:
         self.last_report: Report | None = None
         self._scenario = scenario(protocol, dropouts, backend, channels, observer)
-        self._clients = None if num_clients is None else whole("num_clients", num_clients, 0)
+        self._clients = (
+            None if num_clients is None else check_integer("num_clients", num_clients, least=0)
+        )
         self._allow_plain_aggregation = allow_plain_aggregation
         self._allow_unsafe_ops = allow_unsafe_ops
 

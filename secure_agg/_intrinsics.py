@@ -9,10 +9,10 @@ import numpy as np
 
 from federating_strategies import values
 from federating_strategies.staged.sums import SECURE_INTRINSICS, spread
-from secure_agg_crypto.encoding.arrays import DEFAULT_PRECISION, ArrayEncoding, Options, positive
+from secure_agg_crypto.checks import check_integer, check_positive
+from secure_agg_crypto.encoding.arrays import DEFAULT_PRECISION, ArrayEncoding, Options
 from secure_agg_crypto.encoding.codec import Leaf
 from secure_agg_crypto.errors import InputError, InputTypeError
-from secure_agg_crypto.protocols.interface import whole
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
 
 _MODULAR_SUM = "federated_secure_modular_sum"
@@ -28,7 +28,7 @@ def federated_secure_modular_sum(value: Any, modulus: Any) -> fl.Value:
         raise InputTypeError(f"{_MODULAR_SUM} takes integers, found {member}")
 
     def literal(number: object) -> Any:
-        number = whole("modulus", number, 2, MAX_ODD_MODULUS)
+        number = check_integer("modulus", number, least=2, most=MAX_ODD_MODULUS)
         return np.uint64(number) if number == MAX_ODD_MODULUS else number
 
     return _call(_MODULAR_SUM, value, _bound(modulus, member, literal, "modulus"), member)
@@ -50,8 +50,10 @@ def federated_secure_mean(
         raise InputTypeError(f"{_MEAN} takes floats, found {member}")
     if float_bound is None:
         raise InputError(f"{_MEAN} needs float_bound, a public limit on the values' size")
-    bound = _bound(float_bound, member, lambda x: np.float64(positive("float_bound", x)), "bound")
-    setting = [bound, bool(clip), whole("precision_bits", precision_bits, 2, 52)]
+    bound = _bound(
+        float_bound, member, lambda x: np.float64(check_positive("float_bound", x)), "bound"
+    )
+    setting = [bound, bool(clip), check_integer("precision_bits", precision_bits, least=2, most=52)]
     if weight is None:
         return _call(_MEAN, value, setting, member)
     weight = fl.framework.ensure_federated_value(fl.to_value(weight, None), fl.CLIENTS, "weight")
@@ -61,7 +63,7 @@ def federated_secure_mean(
     if max_weight is None:
         raise InputError("weights are hidden like values, so they need a public max_weight")
     setting.append(
-        _bound(max_weight, weight_type, lambda x: np.float64(positive("max_weight", x)), "")
+        _bound(max_weight, weight_type, lambda x: np.float64(check_positive("max_weight", x)), "")
     )
     return _call(_WEIGHTED_MEAN, fl.federated_zip([value, weight]), setting, member)
 

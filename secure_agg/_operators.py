@@ -70,12 +70,14 @@ def _operator(name: str, left: fl.Type, right: fl.Type) -> fl.framework.Intrinsi
     return fl.framework.Intrinsic(f"{prefix}_{name}", fl.FunctionType([left, right], result))
 
 
-def _covers(whole: fl.Type, part: fl.Type) -> bool:
+def _covers(larger: fl.Type, part: fl.Type) -> bool:
     if isinstance(part, fl.StructType):
-        if not isinstance(whole, fl.StructType) or len(whole) != len(part):
+        if not isinstance(larger, fl.StructType) or len(larger) != len(part):
             return False
-        pairs = zip(whole.items(), part.items(), strict=True)
+        pairs = zip(larger.items(), part.items(), strict=True)
         return all(name in (None, own) and _covers(a, b) for (own, a), (name, b) in pairs)
-    if isinstance(whole, fl.StructType):
-        return part.shape == () and all(_covers(member, part) for _, member in whole.items())
-    return bool(whole.dtype == part.dtype and (part.shape == () or whole.is_assignable_from(part)))
+    if isinstance(larger, fl.StructType):
+        return part.shape == () and all(_covers(member, part) for _, member in larger.items())
+    return bool(
+        larger.dtype == part.dtype and (part.shape == () or larger.is_assignable_from(part))
+    )

@@ -2,8 +2,9 @@
 
 from secure_agg._checking import dropouts, server_view, strays, sums
 from secure_agg._checking.run import Violation
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocols.interface import Protocol, resolve, whole
+from secure_agg_crypto.protocols.interface import Protocol, resolve
 
 __all__ = ["check_protocol"]
 
@@ -31,7 +32,7 @@ def check_protocol(protocol: Protocol | str, *, clients: int | None = None) -> N
     protocol = resolve(protocol)
     if clients is None:
         clients = max(_USUAL_CLIENTS, protocol.min_clients + 2)
-    clients = whole("clients", clients, 3)
+    clients = check_integer("clients", clients, least=3)
     try:
         settled = protocol.settle(clients)
     except InputError as error:

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.identity.toml_files import StrPath
+
+StrPath = str | os.PathLike[str]
 
 
 @contextlib.contextmanager

@@ -7,6 +7,8 @@ from secure_agg_crypto.errors import ProtocolError
 SERVER = -1
 AGGREGATOR = -2
 MAX_CLIENTS = 2**20
+ClientId = int | str
+"""A client as callers know it: its index in a simulation, its name between machines."""
 _PLACEMENTS = {SERVER: "server", AGGREGATOR: "aggregator"}
 
 

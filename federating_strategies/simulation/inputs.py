@@ -23,7 +23,7 @@ class ClientInputs:
         return entry() if callable(entry) else entry
 
     def shard(self, clients: Sequence[int]) -> "ClientInputs":
-        if isinstance(self._source, Stream):
+        if isinstance(self._source, ReadOnce):
             raise InputError("an iterator cannot be spread over workers; give a list of loaders")
         if isinstance(self._source, list | tuple) or hasattr(self._source, "__array__"):
             return ClientInputs({client: self._source[client] for client in clients}, self.count)
@@ -44,7 +44,7 @@ def snapshot(value: Any, depth: int = 0) -> Any:
     return value if callable(value) else copy.deepcopy(value)
 
 
-class Stream:
+class ReadOnce:
     """Indexes an iterator that is read once, in nearly rising order."""
 
     def __init__(self, values: Iterator[Any], count: int, unused: Container[int]) -> None:

@@ -10,12 +10,13 @@ from typing import Self
 from federating_strategies.channels import ChannelGrid
 from federating_strategies.simulation.hosts import Answer, Backend, Order, Threads
 from secure_agg._network.record import RoundRecord
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError, TooFewClientsError
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
-from secure_agg_crypto.protocols.interface import Protocol, whole
+from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.report import Meter, Observer
 from secure_agg_crypto.rounds.server import Deliver, Request, Run
 from secure_agg_crypto.rounds.steps import Cohort, Step, SumSpec, Workload
@@ -43,7 +44,7 @@ class Scenario:
         if not isinstance(self.dropouts, Mapping):
             raise InputError("dropouts must map a client's index to the moment that it drops")
         for client, moment in self.dropouts.items():
-            whole("a client's index in dropouts", client, 0)
+            check_integer("a client's index in dropouts", client, least=0)
             if not isinstance(moment, str) or moment not in _ANSWERED_STAGES:
                 raise InputError(
                     f"client {client} cannot drop {moment!r}; use {', '.join(_ANSWERED_STAGES)}"

@@ -1,1 +1,1 @@
-"""Strategies that defer placed values to a graph, and run it in stages."""
+"""Strategies that defer placed values to a graph, and run it in steps."""

@@ -11,9 +11,9 @@ from federating_strategies import serialization, values
 from federating_strategies.simulation.inputs import ClientInputs
 from federating_strategies.staged.nodes import Kind, Node
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
-from federating_strategies.staged.sums import SecureSum, StageEncoding
+from federating_strategies.staged.sums import SecureSum, StepEncoding
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.rounds.report import Member
+from secure_agg_crypto.parties import ClientId
 from secure_agg_crypto.rounds.steps import Contribution, Workload
 from secure_agg_crypto.vectors.packing import Buffer
 
@@ -44,7 +44,7 @@ class _Script:
 
 
 class ClientProgram(Workload):
-    def __init__(self, plan: Plan, members: Sequence[Member]) -> None:
+    def __init__(self, plan: Plan, members: Sequence[ClientId]) -> None:
         nodes = [node for step in plan.steps for node in step.at_clients]
         numbers = {node: number for number, node in enumerate(nodes)}
         self._members = members
@@ -57,7 +57,7 @@ class ClientProgram(Workload):
             for index in range(len(self._scripts))
         ]
         self._kept: dict[int, dict[int, Any]] = {}
-        self._encodings: dict[int, StageEncoding] = {}
+        self._encodings: dict[int, StepEncoding] = {}
 
     def shard(self, clients: Sequence[int]) -> Self:
         program = copy.copy(self)
@@ -92,7 +92,7 @@ class ClientProgram(Workload):
         vector = encoding.encode([slots[numbers[0]] for _, numbers in script.sums], who)
         return Contribution(clear, encoding.spec, vector)
 
-    def _encoding(self, index: int, slots: dict[int, Any]) -> StageEncoding:
+    def _encoding(self, index: int, slots: dict[int, Any]) -> StepEncoding:
         sums = []
         for secure, (operand, *agreed) in self._scripts[index].sums:
             shapes = slots[agreed[0]] if agreed else None
@@ -103,7 +103,7 @@ class ClientProgram(Workload):
             sums.append((secure, shapes))
         if index not in self._encodings:
             clients = len(self._members)
-            self._encodings[index] = StageEncoding([s.encoding(x, clients) for s, x in sums])
+            self._encodings[index] = StepEncoding([s.encoding(x, clients) for s, x in sums])
         return self._encodings[index]
 
 

@@ -24,9 +24,9 @@ class Kind(enum.Enum):
     SCATTER = enum.auto()
     """From a dict at the server, each client's own entry."""
     GATHER = enum.auto()
-    """The clients' values, in the clear, as a dict at the server. It opens no new stage."""
+    """The clients' values, in the clear, as a dict at the server. It fixes no survivors."""
     PLAIN = enum.auto()
-    """A gather that belongs to a stage of aggregation, and holds that stage's survivors."""
+    """A gather that belongs to an aggregation, and holds its step's survivors."""
     SECURE = enum.auto()
     """A secure sum. `operation(leaves, clients)` gives its encoding."""
 

@@ -1,7 +1,7 @@
 """Cuts a graph into steps. Every party derives the same ones, from the computation alone.
 
-An aggregation's stage is the number of aggregations on the longest path to it, so those that do
-not depend on one another share the earliest stage they can, with one protocol run and one set of
+An aggregation's depth is the number of aggregations on the longest path to it, so those that do
+not depend on one another share the earliest step they can, with one protocol run and one set of
 survivors. What the result does not depend on is never run, and never sent.
 """
 
@@ -36,15 +36,15 @@ class Plan:
         ranks: dict[Node, tuple[int, float]] = {}
         steps: dict[tuple[int, float], PlannedStep] = {}
         for node in postorder(outputs, ()):
-            stage, exchange = max((ranks[d] for d in node.dependencies), default=(0, 0))
+            depth, exchange = max((ranks[d] for d in node.dependencies), default=(0, 0))
             if node.kind is Kind.GATHER:
-                steps.setdefault((stage, exchange), PlannedStep(False)).clear.append(node)
+                steps.setdefault((depth, exchange), PlannedStep(False)).clear.append(node)
                 exchange += 1
             elif node.kind in (Kind.PLAIN, Kind.SECURE):
-                step = steps.setdefault((stage, math.inf), PlannedStep(True))
+                step = steps.setdefault((depth, math.inf), PlannedStep(True))
                 (step.secure if node.kind is Kind.SECURE else step.clear).append(node)
-                stage, exchange = stage + 1, 0
-            ranks[node] = stage, exchange
+                depth, exchange = depth + 1, 0
+            ranks[node] = depth, exchange
         self.steps = [steps[key] for key in sorted(steps)]
         done: set[Node] = set()
         for step in self.steps:

@@ -6,7 +6,7 @@ from typing import Any
 from federating_strategies import serialization
 from federating_strategies.staged.nodes import Kind, Node, RejectedError, postorder
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
-from federating_strategies.staged.sums import StageEncoding
+from federating_strategies.staged.sums import StepEncoding
 from secure_agg_crypto.encoding.codec import Decoded
 from secure_agg_crypto.rounds.report import Report
 from secure_agg_crypto.rounds.steps import Cohort, Step
@@ -53,7 +53,7 @@ class ServerProgram:
         shared, personal = step.of(Kind.BROADCAST), step.of(Kind.SCATTER)
         entries, personal_type = self._sources(personal), joint_type(personal)
         clear_type, received = joint_type(step.clear), {}
-        encoding = StageEncoding([self._encoding(node) for node in step.secure])
+        encoding = StepEncoding([self._encoding(node) for node in step.secure])
 
         def scatter(client: int) -> bytes:
             return serialization.to_bytes(tuple(entry[client] for entry in entries), personal_type)

@@ -13,8 +13,8 @@ from federating_strategies.staged.intrinsics import CLIENT_RESULT
 from federating_strategies.staged.nodes import Kind, Node
 from federating_strategies.staged.server_side import ServerProgram
 from federating_strategies.staged.strategy import StagedStrategy
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocols.interface import whole
 from secure_agg_crypto.rounds.report import Report
 
 
@@ -28,7 +28,9 @@ class SimulatedStrategy(StagedStrategy):
     ) -> None:
         self.last_report: Report | None = None
         self._scenario = scenario
-        self._clients = None if num_clients is None else whole("num_clients", num_clients, 0)
+        self._clients = (
+            None if num_clients is None else check_integer("num_clients", num_clients, least=0)
+        )
         self._allow_plain_aggregation = allow_plain_aggregation
         self._on_report = on_report
 

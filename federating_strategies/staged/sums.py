@@ -1,4 +1,4 @@
-"""The secure intrinsics, and the one encoding that carries all of a stage's."""
+"""The secure intrinsics, and the one encoding that carries all of a step's."""
 
 import functools
 import itertools
@@ -66,8 +66,8 @@ class SecureSum:
         return self.encoder(self.setting, self.operand, leaves, clients), len(leaves)
 
 
-class StageEncoding:
-    """Lays a stage's secure sums side by side. Integer sums of one ring share a segment."""
+class StepEncoding:
+    """Lays a step's secure sums side by side. Integer sums of one ring share a segment."""
 
     def __init__(self, sums: Sequence[tuple[Encoding, int]]) -> None:
         self._order = sorted(range(len(sums)), key=lambda i: not isinstance(sums[i][0], Codec))

@@ -11,11 +11,11 @@ from secure_agg._cli import options
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import replacing
 from secure_agg_crypto.identity import key_files, toml_files
+from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.identity.identities import PublicIdentity, checked_name
 from secure_agg_crypto.identity.roster import Roster, check_distinct
 from secure_agg_crypto.parties import placement_of
-from secure_agg_crypto.protocols.interface import Floors
-from secure_agg_crypto.protocols.pairwise.parameters import Cohort
+from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
 Source = tuple[str, PublicIdentity]
 """A member, and the file that it came from."""
@@ -90,7 +90,7 @@ def roster(
 
 def _safe_cohort(clients: int, floors: Floors) -> int:
     """The smallest sum that holds two honest inputs, whichever clients collude with the server."""
-    return Cohort.of(clients, floors.max_corrupt, 0).corrupt + 2
+    return Allowance.of(clients, floors.max_corrupt, 0).corrupt + 2
 
 
 def _read(path: Path) -> Source:

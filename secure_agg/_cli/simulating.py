@@ -14,8 +14,8 @@ from typer import Argument, Option
 from secure_agg._arrays import Result, secure_mean, secure_sum
 from secure_agg._cli import display, options, tensor_files
 from secure_agg._ray.backend import Ray
+from secure_agg_crypto.checks import check_fraction, check_integer
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocols.interface import fraction, whole
 
 _MAX_VALUES = 2**32
 
@@ -68,8 +68,10 @@ def simulate(
     ray_address: options.RayAddress = None,
 ) -> None:
     """Time a secure sum of random values, and check it against the plain sum."""
-    whole("--values", values, 1, _MAX_VALUES)
-    dropped = round(fraction("--dropout", dropout) * whole("--clients", clients, 0))
+    check_integer("--values", values, least=1, most=_MAX_VALUES)
+    dropped = round(
+        check_fraction("--dropout", dropout) * check_integer("--clients", clients, least=0)
+    )
     loaders = [functools.partial(_random_values, client, values) for client in range(clients)]
     with display.progress() as observer:
         result = secure_sum(

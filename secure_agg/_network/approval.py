@@ -9,7 +9,7 @@ from federating_strategies import compiled, serialization
 from federating_strategies.staged.client_side import ClientProgram
 from secure_agg._network.client_round import Work
 from secure_agg._network.computation_rounds import ClientStrategy
-from secure_agg._network.terms import reading
+from secure_agg_crypto.checks import reading
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.vectors.packing import Buffer
 

@@ -14,12 +14,10 @@ from secure_agg._network.client_round import Accept, BoundBudget, ClientRound, W
 from secure_agg._network.member import Member
 from secure_agg._network.packets import Packet
 from secure_agg._network.record import RoundRecord
-from secure_agg._network.terms import reading
 from secure_agg._network.threads import in_thread
+from secure_agg_crypto.checks import check_integer, quoted, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.identity.toml_files import StrPath
-from secure_agg_crypto.protocols.envelopes import quoted
-from secure_agg_crypto.protocols.interface import whole
+from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.vectors.packing import Buffer
 
 log = logging.getLogger("secure_agg")
@@ -60,7 +58,9 @@ class Client(Member):
         Args:
             max_bound_sets: How many different sets of bounds the server may test values against.
         """
-        self._budget = BoundBudget(whole("max_bound_sets", max_bound_sets, 1, 2**63))
+        self._budget = BoundBudget(
+            check_integer("max_bound_sets", max_bound_sets, least=1, most=2**63)
+        )
         self._round: ClientRound | None = None
         self._deferred: Packet | None = None
         super().__init__(roster, key, connect, state=state, timeout=timeout, passphrase=passphrase)
@@ -133,7 +133,7 @@ class Client(Member):
         return await in_thread(work, self.close)
 
     def _take_part(self, accept: Accept, rounds: int | None) -> list[Outcome]:
-        rounds = None if rounds is None else whole("rounds", rounds, 1, 2**63)
+        rounds = None if rounds is None else check_integer("rounds", rounds, least=1, most=2**63)
         outcomes: list[Outcome] = []
         with self._session() as record:
             while len(outcomes) != rounds:

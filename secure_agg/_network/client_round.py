@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any
 
 from secure_agg._network.packets import Packet
-from secure_agg._network.terms import RoundTerms, accept_protocol, read_json, reading
+from secure_agg._network.terms import RoundTerms, accept_protocol, read_json
+from secure_agg_crypto.checks import reading
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.identity.roster import Roster
@@ -41,8 +42,8 @@ class BoundBudget:
         self._seen: set[object] = set()
 
     def spend(self, spec: SumSpec) -> None:
-        if any(spec.limits):
-            self._seen.add(spec.limits)
+        if any(spec.refusal_bounds):
+            self._seen.add(spec.refusal_bounds)
         if len(self._seen) > self._sets:
             raise ProtocolError(
                 f"the server has tried more than {self._sets} sets of bounds, which could be a "

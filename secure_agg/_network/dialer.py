@@ -13,10 +13,10 @@ import grpc
 from secure_agg._addresses import parse_address
 from secure_agg._network import links
 from secure_agg._network.packets import Assembly, Packet, read_frame
+from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.identities import Identity
 from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.protocols.envelopes import quoted
 
 REDIAL_SECONDS = 15.0
 _FLUSH_SECONDS = 2.0

@@ -8,11 +8,11 @@ from secure_agg._network.dialer import Dialer
 from secure_agg._network.packets import Packet
 from secure_agg._network.record import RoundRecord
 from secure_agg._network.threads import in_thread
-from secure_agg_crypto.encoding.arrays import positive
+from secure_agg_crypto.checks import check_positive
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.key_files import load_identity
 from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.identity.toml_files import StrPath
 from secure_agg_crypto.parties import placement_of
 
 
@@ -47,7 +47,7 @@ class Member:
             raise InputError(
                 f"the roster lists {identity.name!r} under {found}, not {self._placement}"
             )
-        timeout = None if timeout is None else positive("timeout", timeout)
+        timeout = None if timeout is None else check_positive("timeout", timeout)
         self._dialer = Dialer(self._roster, identity, connect, timeout)
         self._state = f"{key}.state" if state is None else state
         RoundRecord(self._state).close()

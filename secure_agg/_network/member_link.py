@@ -9,8 +9,8 @@ from typing import Any
 import grpc
 
 from secure_agg._network.packets import MAX_HEADER_BYTES, Assembly, Packet, read_frame
+from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import ProtocolError, SecureAggError
-from secure_agg_crypto.protocols.envelopes import quoted
 
 RECONNECT_SECONDS = 10.0
 LinkCall = grpc.aio.ServicerContext[bytes, bytes]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.identity.toml_files import StrPath
+from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.vectors.packing import Buffer
 
 VERSION = 1

@@ -21,18 +21,13 @@ from secure_agg._network.hub import Hub
 from secure_agg._network.packets import Packet
 from secure_agg._network.terms import RoundTerms, accept_protocol
 from secure_agg._network.threads import in_thread
-from secure_agg_crypto.encoding.arrays import (
-    DEFAULT_PRECISION,
-    ArrayEncoding,
-    Options,
-    bounds_of,
-    positive,
-)
+from secure_agg_crypto.checks import check_positive
+from secure_agg_crypto.encoding.arrays import DEFAULT_PRECISION, ArrayEncoding, Options, bounds_of
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.key_files import load_identity
 from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.identity.toml_files import StrPath
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.rounds.report import Report
@@ -74,7 +69,7 @@ class Server:
             accept_protocol(self._protocol.description, self._roster)
         except ProtocolError as error:
             raise InputError(f"members would refuse these settings: {error}") from None
-        self._timeout = None if timeout is None else positive("timeout", timeout)
+        self._timeout = None if timeout is None else check_positive("timeout", timeout)
         self._rounds = 0
         self._lock = threading.Lock()
         self._call = threading.local()

@@ -1,19 +1,17 @@
 """The terms of a round, from which the server and each member compute the context themselves."""
 
-import contextlib
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from secure_agg._network.packets import MAX_PACKET_BYTES, Packet
+from secure_agg_crypto.checks import check_integer, quoted, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.protocols.context import Context
-from secure_agg_crypto.protocols.envelopes import quoted
-from secure_agg_crypto.protocols.interface import Protocol, protocol_class, whole
+from secure_agg_crypto.protocols.interface import Protocol, protocol_class
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Ring, Segment
@@ -55,17 +53,6 @@ class RoundTerms:
             computation=self._computation,
             broadcast=self._broadcasts,
         )
-
-
-@contextlib.contextmanager
-def reading(what: str) -> Iterator[None]:
-    """Blames the server for whatever goes wrong while its description of something is read."""
-    try:
-        yield
-    except InputError as error:
-        raise ProtocolError(f"{what} is not acceptable: {quoted(str(error))}") from None
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError):
-        raise ProtocolError(f"{what} is malformed") from None
 
 
 def read_json(data: Buffer) -> Any:
@@ -110,8 +97,8 @@ def read_context(data: Buffer, roster: Roster) -> tuple[Protocol, Context]:
             roster=roster.digest,
             task=b"",
             attempt=b"",
-            round=whole("the round", fields["round"], 0, 2**64),
-            run=whole("the run", fields["run"], 0, 2**32),
+            round=check_integer("the round", fields["round"], least=0, most=2**64),
+            run=check_integer("the run", fields["run"], least=0, most=2**32),
         )
         if sum(s.length * s.ring.value_bytes for s in context.layout) > MAX_PACKET_BYTES:
             raise InputError(f"its vector is over the limit of {MAX_PACKET_BYTES} bytes")
@@ -120,6 +107,6 @@ def read_context(data: Buffer, roster: Roster) -> tuple[Protocol, Context]:
 
 
 def _segment(modulus: int, length: int, largest: int) -> Segment:
-    ring = Ring(whole("a modulus", modulus, 2, 2**128))
-    length = whole("a length", length, 0, MAX_PACKET_BYTES)
-    return Segment(ring, length, whole("a bound", largest, 0, ring.modulus - 1))
+    ring = Ring(check_integer("a modulus", modulus, least=2, most=2**128))
+    length = check_integer("a length", length, least=0, most=MAX_PACKET_BYTES)
+    return Segment(ring, length, check_integer("a bound", largest, least=0, most=ring.modulus - 1))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from federating_strategies.channels import ChannelGrid
 from federating_strategies.simulation.hosts import Backend, Hosts
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocols.interface import whole
 from secure_agg_crypto.rounds.steps import Workload
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Ray(Backend):
 
     def __post_init__(self) -> None:
         if self.workers is not None:
-            whole("workers", self.workers, 1, 10_000)
+            check_integer("workers", self.workers, least=1, most=10_000)
 
     def start(self, workload: Workload, clients: int, grid: ChannelGrid) -> Hosts:
         if grid.pinned:

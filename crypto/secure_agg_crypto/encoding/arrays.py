@@ -1,20 +1,19 @@
 """The encoding of a sum or mean of arrays: each tensor's rule, the weight, and the clip count."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from secure_agg_crypto.checks import check_integer, check_positive
 from secure_agg_crypto.encoding.codec import Array, Codec, Decoded, Leaf, Rule
 from secure_agg_crypto.encoding.fixed_point import fixed_point, weighted_integers
 from secure_agg_crypto.encoding.integers import integer_rule, ring_for
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.protocols.interface import whole
 from secure_agg_crypto.vectors.rings import Segment, Vector
 
 DEFAULT_PRECISION = 22
@@ -58,21 +57,16 @@ def bounds_of(structure: Structure, **options: Any) -> list[tuple[str | None, An
     return bounds
 
 
-def positive(name: str, value: object) -> float:
-    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (real and 1e-100 <= value <= 1e100):  # type: ignore[operator]
-        raise InputError(f"{name} must be a positive number, from 1e-100 to 1e100; found {value!r}")
-    return float(value)  # type: ignore[arg-type]
-
-
 class ArrayEncoding:
     """If it is weighted, a client's last array is its weight."""
 
     def __init__(self, leaves: Sequence[Leaf], options: Options, clients: int) -> None:
         self._options = options
-        self._precision = whole("precision_bits", options.precision_bits, 2, 52)
+        self._precision = check_integer("precision_bits", options.precision_bits, least=2, most=52)
         self._weighted = options.max_weight is not None
-        self._max_weight = positive("max_weight", options.max_weight) if self._weighted else 1.0
+        self._max_weight = (
+            check_positive("max_weight", options.max_weight) if self._weighted else 1.0
+        )
         self._unit = self._fine_unit = 1.0
         self._heaviest = self._max_weight
         if self._weighted and not options.whole_weights:
@@ -95,7 +89,7 @@ class ArrayEncoding:
         self._counters = tuple(Segment(ring_for(clients, most), 1, most) for most in counters)
         self.layout = self._codec.layout + self._counters
         settings = f"({options.mean}, {self._weighted}, {self._max_weight}, {self._fine_unit})"
-        self.limits = self._codec.limits | (
+        self.refusal_bounds = self._codec.refusal_bounds | (
             {("weight", self._max_weight)} if self._weighted else set()
         )
         self.digest = digest(Label.CONTENT, self._codec.digest, settings)
@@ -159,7 +153,7 @@ def _float_limit(leaf: Leaf, bound: object) -> float:
             f"{leaf.path}: floats need float_bound, a public limit on their size; choose it "
             "without looking at the data"
         )
-    return _limit(leaf.dtype, positive("float_bound", bound))
+    return _limit(leaf.dtype, check_positive("float_bound", bound))
 
 
 def _limit(dtype: np.dtype[Any], limit: float) -> float:

@@ -20,7 +20,7 @@ from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
 Array = NDArray[Any]
-Limits = frozenset[tuple[str, float]]
+RefusalBounds = frozenset[tuple[str, float]]
 """By tensor, the bounds beyond which a client's value is refused."""
 
 
@@ -83,7 +83,7 @@ class Encoding(typing.Protocol):
 
     layout: Layout
     digest: bytes
-    limits: Limits
+    refusal_bounds: RefusalBounds
 
     def encode(self, arrays: Sequence[Array], who: str) -> Vector:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""
@@ -114,7 +114,7 @@ class Codec:
             Segment(rule.ring, sum(self._sizes[i] for i in members), rule.largest)
             for rule, members in self._groups
         )
-        self.limits: Limits = frozenset(
+        self.refusal_bounds: RefusalBounds = frozenset(
             (f"{index} {leaves[index].path}", rule.limit)
             for index, rule in enumerate(rules)
             if rule.limit is not None

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.encoding.codec import Array, Leaf, Rule, UnfitError
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocols.interface import whole
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS, Lanes, Ring
 
 MAX_BITWIDTH = 64
@@ -22,15 +22,15 @@ def integer_rule(
         raise InputError(f"{leaf.path}: {option} is for integers, found {leaf.dtype.name}")
     name = f"{leaf.path}: {option}"
     if option == "bitwidth":
-        bits = whole(name, bound, 1, MAX_BITWIDTH)
+        bits = check_integer(name, bound, least=1, most=MAX_BITWIDTH)
         ring = Ring(2 ** (bits + (clients - 1).bit_length()))
         return _Modular(ring, ring.modulus - 1, result.name, bits)
     if option == "modulus":
-        ring = Ring(whole(name, bound, 2, MAX_ODD_MODULUS))
+        ring = Ring(check_integer(name, bound, least=2, most=MAX_ODD_MODULUS))
         return _Modular(ring, ring.modulus - 1, result.name, None)
     low, high = dtype_range(leaf.dtype)
     if option == "max_input":
-        low, high = 0, min(high, whole(name, bound, 0, 2**64))
+        low, high = 0, min(high, check_integer(name, bound, least=0, most=2**64))
     return _Exact(ring_for(clients, high - low), high - low, result.name, low)
 
 

@@ -9,9 +9,9 @@ import tomli_w
 from nacl import exceptions, pwhash, secret
 
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity import toml_files
 from secure_agg_crypto.identity.identities import Identity, PublicIdentity, checked_name
-from secure_agg_crypto.identity.toml_files import StrPath
 from secure_agg_crypto.primitives.keys import KEY_BYTES, BoxSecretKey, SigningKey
 
 VERSION = 1

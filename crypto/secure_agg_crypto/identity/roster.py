@@ -9,13 +9,13 @@ from typing import Any
 import tomli_w
 
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity import toml_files
+from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.identity.identities import Identity, PublicIdentity, fingerprint
 from secure_agg_crypto.identity.key_store import KeyStore
-from secure_agg_crypto.identity.toml_files import StrPath
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.protocols.interface import Floors
 
 VERSION = 1
 _FORMAT = "secure-agg-roster"

@@ -1,15 +1,14 @@
 """Reads the small TOML files that hold keys and rosters. Errors give a line, never its content."""
 
 import codecs
-import os
 import re
 import tomllib
 from collections.abc import Collection
 from typing import Any
 
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.files import StrPath
 
-StrPath = str | os.PathLike[str]
 MAX_FILE_BYTES = 32 * 2**20
 
 

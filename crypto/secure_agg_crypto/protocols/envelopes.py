@@ -11,7 +11,6 @@ from secure_agg_crypto.protocols.messages_pb2 import Envelope
 from secure_agg_crypto.vectors.packing import Buffer
 
 _WITH_PAYLOAD = {"upload", "submission", "forward", "released"}
-_MAX_QUOTE = 500
 
 
 @dataclass(frozen=True, repr=False, slots=True)
@@ -51,8 +50,3 @@ def read(context: Context, message: Message, *kinds: str) -> Envelope:
     if len(message.payload) and kind not in _WITH_PAYLOAD:
         raise ProtocolError(f"a {kind!r} message takes no payload")
     return envelope
-
-
-def quoted(text: str) -> str:
-    """Makes a peer's words safe to show in a terminal or log."""
-    return "".join(c if c.isprintable() else "?" for c in text[:_MAX_QUOTE])

@@ -4,15 +4,15 @@ import abc
 import dataclasses
 import functools
 import json
-import numbers
 import typing
 from collections.abc import Callable
 from importlib import metadata
 from typing import Any, ClassVar, Self
 
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.identity.key_store import Keyring
-from secure_agg_crypto.parties import MAX_CLIENTS
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.roles import Responder, ServerRole
 from secure_agg_crypto.vectors import packing
@@ -21,47 +21,6 @@ from secure_agg_crypto.vectors.rings import Vector
 ENTRY_POINT_GROUP = "secure_agg.protocols"
 Load = Callable[[], Vector]
 """Gives a client's input, as a fresh vector that the role may overwrite."""
-
-
-def whole(name: str, value: object, least: int, most: int = MAX_CLIENTS) -> int:
-    """Checks a whole-number setting."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise InputError(f"{name} must be a whole number, found {type(value).__name__}")
-    if not least <= int(value) <= most:
-        raise InputError(f"{name} must be from {least} to {most}, found {value}")
-    return int(value)
-
-
-def fraction(name: str, value: object) -> float:
-    """Checks a setting that is a part of the cohort."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
-        raise InputError(f"{name} must be a fraction from 0 to below 1, found {value!r}")
-    return float(value)
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Floors:
-    """The least protection that members accept, whatever the server proposes."""
-
-    min_clients: int = 3
-    threshold: int = 2
-    max_corrupt: float = 0.2
-    max_dropout: float = 1 / 3
-    active: bool | None = None
-    """Whether pairwise masking must resist a lying server. None: for up to 100 clients."""
-    protocols: tuple[str, ...] = ("pairwise", "two-server", "paillier")
-
-    def __post_init__(self) -> None:
-        whole("min_clients", self.min_clients, 2)
-        whole("threshold", self.threshold, 2)
-        fraction("max_corrupt", self.max_corrupt)
-        fraction("max_dropout", self.max_dropout)
-        if self.active is not None and not isinstance(self.active, bool):
-            raise InputError("active must be true or false")
-        names: object = self.protocols
-        if not isinstance(names, list | tuple) or not all(isinstance(n, str) for n in names):
-            raise InputError("protocols must be a list of names")
-        object.__setattr__(self, "protocols", tuple(names))
 
 
 class Ledger(typing.Protocol):
@@ -88,7 +47,9 @@ class Protocol(abc.ABC):
         def min_clients(self) -> int: ...
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "min_clients", whole("min_clients", self.min_clients, 2))
+        object.__setattr__(
+            self, "min_clients", check_integer("min_clients", self.min_clients, least=2)
+        )
 
     @property
     def uses_identities(self) -> bool:
@@ -112,7 +73,7 @@ class Protocol(abc.ABC):
                 f"a secure sum needs at least {least} clients (min_clients), found {clients}: "
                 "a smaller sum says too much about each input"
             )
-        whole("the number of clients", clients, least)
+        check_integer("the number of clients", clients, least=least)
         return dataclasses.replace(self, min_clients=least)  # type: ignore[call-arg]
 
     def check_floors(self, clients: int, floors: Floors) -> None:

@@ -7,13 +7,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from secure_agg_crypto.parties import placement_of
+from secure_agg_crypto.parties import ClientId, placement_of
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.vectors import packing
 from secure_agg_crypto.vectors.rings import Layout
-
-Member = int | str
-"""A client: its index in a simulation, its roster name between machines."""
 
 
 @dataclass(frozen=True)
@@ -30,13 +27,13 @@ class Phase:
 class Report:
     """Who took part in a round, what it cost, and how exact its result is."""
 
-    included: tuple[Member, ...]
+    included: tuple[ClientId, ...]
     """The clients that are in every aggregate of the result."""
-    dropped: tuple[Member, ...]
+    dropped: tuple[ClientId, ...]
     """All the others."""
-    reasons: Mapping[Member, str]
+    reasons: Mapping[ClientId, str]
     """Why a client was dropped, where that is known."""
-    stages: tuple[tuple[Member, ...], ...]
+    stages: tuple[tuple[ClientId, ...], ...]
     """The clients in each stage of aggregation."""
     protocol_runs: int
     upload_bytes: int
@@ -53,8 +50,8 @@ class Transfer:
     """One protocol message on its way to or from the server."""
 
     phase: str
-    sender: Member
-    recipient: Member
+    sender: ClientId
+    recipient: ClientId
     asked: int
     """How many parties the server asks in this phase."""
     message: Message
@@ -75,7 +72,7 @@ Observer = Callable[[Transfer], None]
 class Meter:
     """Gathers the report of one round."""
 
-    def __init__(self, members: Sequence[Member], observer: Observer | None = None) -> None:
+    def __init__(self, members: Sequence[ClientId], observer: Observer | None = None) -> None:
         self.members = members
         self.observer = observer
         self.reasons: dict[int, str] = {}
@@ -86,7 +83,7 @@ class Meter:
         self._uploads: Counter[int] = Counter()
         self._lock = threading.Lock()
 
-    def name(self, party: int) -> Member:
+    def name(self, party: int) -> ClientId:
         return self.members[party] if party >= 0 else placement_of(party)
 
     def with_names(self, text: str) -> str:

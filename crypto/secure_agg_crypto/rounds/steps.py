@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from secure_agg_crypto.encoding.codec import Encoding, Limits
+from secure_agg_crypto.encoding.codec import Encoding, RefusalBounds
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.rounds.report import Meter
 from secure_agg_crypto.vectors.packing import Buffer
@@ -22,13 +22,13 @@ class SumSpec:
 
     layout: Layout
     tensors: bytes
-    limits: tuple[Limits, ...]
+    refusal_bounds: tuple[RefusalBounds, ...]
 
     @classmethod
     def of(cls, *parts: Encoding) -> Self:
         layout = tuple(segment for part in parts for segment in part.layout)
         tensors = digest(Label.CONTENT, *(part.digest for part in parts))
-        return cls(layout, tensors, tuple(part.limits for part in parts))
+        return cls(layout, tensors, tuple(part.refusal_bounds for part in parts))
 
 
 @dataclass(frozen=True)

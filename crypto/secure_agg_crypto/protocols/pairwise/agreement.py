@@ -1,4 +1,4 @@
-"""The settled terms of a pairwise run, and the values that both roles derive from them."""
+"""The settled parameters of a pairwise run, and the values that both roles derive from them."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ BOX_BYTES = boxes.OVERHEAD + 2 * shamir.SHARE_BYTES
 
 
 @dataclass(frozen=True)
-class Terms:
+class Agreement:
     context: Context
     graph: Graph
     threshold: int

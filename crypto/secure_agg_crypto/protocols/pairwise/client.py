@@ -25,20 +25,20 @@ from secure_agg_crypto.protocols import envelopes
 from secure_agg_crypto.protocols import messages_pb2 as pb
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Load
-from secure_agg_crypto.protocols.pairwise.agreement import BOX_BYTES, Terms
+from secure_agg_crypto.protocols.pairwise.agreement import BOX_BYTES, Agreement
 from secure_agg_crypto.protocols.roles import Responder
 from secure_agg_crypto.vectors import masks, packing
 
 
 class PairwiseClient(Responder):
-    def __init__(self, terms: Terms, keys: Keyring, load: Load) -> None:
-        self._terms = terms
-        self._context = terms.context
+    def __init__(self, agreement: Agreement, keys: Keyring, load: Load) -> None:
+        self._agreement = agreement
+        self._context = agreement.context
         self._keys = keys
         self._me = keys.party
         self._load = load
         self._expected = ["start", "key_list", "delivery", "survivors"]
-        self._expected += ["confirmations"] * terms.active
+        self._expected += ["confirmations"] * agreement.active
         self._share_key = BoxSecretKey.generate(keys.random)
         self._mask_key = BoxSecretKey.generate(keys.random)
         self._seed = keys.random(shamir.SECRET_BYTES)
@@ -59,7 +59,7 @@ class PairwiseClient(Responder):
                 return self._upload(envelope.delivery)
             case "survivors":
                 self._take_survivors(envelope.survivors.bitmap)
-                return self._confirm() if self._terms.active else self._reveal()
+                return self._confirm() if self._agreement.active else self._reveal()
             case _:
                 self._check_confirmations(envelope.confirmations.signatures)
                 return self._reveal()
@@ -70,13 +70,15 @@ class PairwiseClient(Responder):
             share_key=self._share_key.public.raw,
             mask_key=self._mask_key.public.raw,
         )
-        if self._terms.active:
-            self._own_keys.signature = self._keys.sign(self._terms.advertisement(self._own_keys))
+        if self._agreement.active:
+            self._own_keys.signature = self._keys.sign(
+                self._agreement.advertisement(self._own_keys)
+            )
         return envelopes.write(self._context, keys=self._own_keys)
 
     def _share(self, listed: Sequence[pb.Keys]) -> Message:
         holders = self._check_key_list(listed)
-        threshold, random = self._terms.threshold, self._keys.random
+        threshold, random = self._agreement.threshold, self._keys.random
         seed_shares = shamir.split(self._seed, threshold, holders, random)
         key_shares = shamir.split(self._mask_key.reveal(), threshold, holders, random)
         boxes = []
@@ -87,11 +89,11 @@ class PairwiseClient(Responder):
             box = Box(self._me, self._share_key, keys.client, BoxPublicKey(keys.share_key), random)
             self._peers[keys.client] = box, BoxPublicKey(keys.mask_key)
             boxes.append(box.seal(Label.SHARES, self._context.digest, seed_share + key_share))
-        commitment = self._terms.commitment(self._me, self._seed)
+        commitment = self._agreement.commitment(self._me, self._seed)
         return envelopes.write(self._context, shares=pb.Shares(boxes=boxes, commitment=commitment))
 
     def _check_key_list(self, listed: Sequence[pb.Keys]) -> list[int]:
-        agreed = set(self._terms.graph.holders(self._me))
+        agreed = set(self._agreement.graph.holders(self._me))
         holders = [keys.client for keys in listed]
         if holders.count(self._me) != 1 or listed[holders.index(self._me)] != self._own_keys:
             raise ProtocolError("the key list must hold this client's own keys exactly once")
@@ -102,9 +104,9 @@ class PairwiseClient(Responder):
         if len({key for k in listed for key in (k.share_key, k.mask_key)}) != 2 * len(listed):
             raise ProtocolError("the keys in the key list are not all distinct")
         self._require(len(holders), "advertised keys")
-        if self._terms.active:
+        if self._agreement.active:
             for keys in listed:
-                self._terms.check_advertisement(keys, self._keys.public(keys.client))
+                self._agreement.check_advertisement(keys, self._keys.public(keys.client))
         self._absent = agreed - {self._me}
         return holders
 
@@ -114,7 +116,7 @@ class PairwiseClient(Responder):
             raise ProtocolError("the delivery must hold one box for each sender")
         if not self._peers.keys() >= set(senders):
             raise ProtocolError("the delivery holds a box from a client outside the key list")
-        add = [self._terms.self_mask(self._me, self._seed)]
+        add = [self._agreement.self_mask(self._me, self._seed)]
         subtract: list[bytes] = []
         faults = []
         for sender, sealed in zip(senders, delivery.boxes, strict=True):
@@ -127,7 +129,7 @@ class PairwiseClient(Responder):
                 self._held[sender] = box.open(Label.SHARES, self._context.digest, sealed)
             except ProtocolError as error:
                 faults.append(str(error))
-            mask = self._terms.pair_mask(self._me, self._mask_key, sender, mask_key)
+            mask = self._agreement.pair_mask(self._me, self._mask_key, sender, mask_key)
             (add if self._me < sender else subtract).append(mask)
         self._require(len(self._held), "; ".join(["sent readable shares", *faults[:1]]))
         self._absent = self._absent.difference(senders)
@@ -142,16 +144,16 @@ class PairwiseClient(Responder):
             raise ProtocolError("this client uploaded, but is listed as dropped")
         if any(client in survivors for client in self._absent):
             raise ProtocolError("a listed survivor's shares never arrived")
-        holders = self._terms.graph.holders(self._me)
+        holders = self._agreement.graph.holders(self._me)
         self._require(sum(client in survivors for client in holders), "survived")
-        if len(survivors) < self._terms.min_clients:
+        if len(survivors) < self._agreement.min_clients:
             raise ProtocolError(
-                f"{len(survivors)} survivors are fewer than min_clients, {self._terms.min_clients}"
+                f"{len(survivors)} survivors are fewer than min_clients, {self._agreement.min_clients}"
             )
         self._survivors = survivors
 
     def _confirm(self) -> Message:
-        signature = self._keys.sign(self._terms.confirmation(self._survivors))
+        signature = self._keys.sign(self._agreement.confirmation(self._survivors))
         confirmation = pb.Signature(client=self._me, signature=signature)
         return envelopes.write(self._context, confirmation=confirmation)
 
@@ -162,7 +164,7 @@ class PairwiseClient(Responder):
         self._require(len(signers), "confirmed the survivors")
         for entry in signatures:
             signer = self._keys.public(entry.client)
-            self._terms.check_confirmation(self._survivors, signer, entry.signature)
+            self._agreement.check_confirmation(self._survivors, signer, entry.signature)
 
     def _reveal(self) -> Message:
         held, self._held = self._held, {}
@@ -171,7 +173,7 @@ class PairwiseClient(Responder):
         return envelopes.write(self._context, revealed=pb.Revealed(owners=held, shares=shares))
 
     def _require(self, count: int, what: str) -> None:
-        if count < self._terms.threshold:
+        if count < self._agreement.threshold:
             raise ProtocolError(
-                f"the threshold is {self._terms.threshold}, but only {count} clients {what}"
+                f"the threshold is {self._agreement.threshold}, but only {count} clients {what}"
             )

@@ -17,7 +17,7 @@ _CORRECTNESS = 2.0**-20
 
 
 @dataclass(frozen=True)
-class Cohort:
+class Allowance:
     """`clients` parties, of which at most `corrupt` side with the server and `dropped` leave."""
 
     clients: int
@@ -25,7 +25,7 @@ class Cohort:
     dropped: int
 
     @classmethod
-    def of(cls, clients: int, max_corrupt: float, max_dropout: float) -> "Cohort":
+    def of(cls, clients: int, max_corrupt: float, max_dropout: float) -> "Allowance":
         def part(share: float) -> int:
             return math.floor(Fraction(share).limit_denominator(10**9) * clients)
 
@@ -61,10 +61,10 @@ class Cohort:
 
 
 @functools.lru_cache(maxsize=64)
-def least_neighbours(cohort: Cohort) -> int | None:
+def least_neighbours(allowance: Allowance) -> int | None:
     """The least even degree of a sparse graph that suffices, if there is one."""
-    candidates = range(2, min(cohort.clients - 1, MAX_NEIGHBOURS + 1), 2)
-    return next((k for k in candidates if cohort.suffices(k)), None)
+    candidates = range(2, min(allowance.clients - 1, MAX_NEIGHBOURS + 1), 2)
+    return next((k for k in candidates if allowance.suffices(k)), None)
 
 
 def _hypergeometric(population: int, marked: int, draws: int) -> NDArray[np.float64]:

@@ -3,21 +3,20 @@
 import dataclasses
 from typing import Any, ClassVar, Self
 
+from secure_agg_crypto.checks import check_fraction, check_integer
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.protocols.context import Context
-from secure_agg_crypto.protocols.interface import (
-    Floors,
-    Load,
-    Protocol,
-    added_settings,
-    fraction,
-    whole,
-)
-from secure_agg_crypto.protocols.pairwise.agreement import Terms
+from secure_agg_crypto.protocols.interface import Load, Protocol, added_settings
+from secure_agg_crypto.protocols.pairwise.agreement import Agreement
 from secure_agg_crypto.protocols.pairwise.client import PairwiseClient
 from secure_agg_crypto.protocols.pairwise.graph import graph_for
-from secure_agg_crypto.protocols.pairwise.parameters import MAX_NEIGHBOURS, Cohort, least_neighbours
+from secure_agg_crypto.protocols.pairwise.parameters import (
+    MAX_NEIGHBOURS,
+    Allowance,
+    least_neighbours,
+)
 from secure_agg_crypto.protocols.pairwise.server import PairwiseServer
 
 _ALWAYS_COMPLETE = 32
@@ -50,12 +49,14 @@ class Pairwise(Protocol):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in ("max_dropout", "max_corrupt"):
-            object.__setattr__(self, name, fraction(name, getattr(self, name)))
+            object.__setattr__(self, name, check_fraction(name, getattr(self, name)))
         if self.max_dropout + self.max_corrupt >= 1:
             raise InputError("max_dropout and max_corrupt must add up to less than 1")
         for name, least in (("neighbours", 1), ("threshold", 2)):
             if getattr(self, name) is not None:
-                object.__setattr__(self, name, whole(name, getattr(self, name), least))
+                object.__setattr__(
+                    self, name, check_integer(name, getattr(self, name), least=least)
+                )
         if self.active is not None and not isinstance(self.active, bool):
             raise InputError("active must be True, False or None")
 
@@ -82,20 +83,25 @@ class Pairwise(Protocol):
         active = self.active
         if active is None:
             active = floors is not None and _demands_active(clients, floors)
-        cohort = Cohort.of(clients, settled.max_corrupt, self.max_dropout)
-        k = self._choose_neighbours(cohort, active)
-        t = self.threshold or max(_threshold(cohort, k, active), floors.threshold if floors else 2)
+        allowance = Allowance.of(clients, settled.max_corrupt, self.max_dropout)
+        k = self._choose_neighbours(allowance, active)
+        t = self.threshold or max(
+            _threshold(allowance, k, active), floors.threshold if floors else 2
+        )
         if t > k + 1:
             raise InputError(f"threshold {t} exceeds the {k + 1} holders of each client's shares")
-        if active and t < cohort.active_threshold:
-            raise InputError(f"the active mode needs a threshold of {cohort.active_threshold}")
+        if active and t < allowance.active_threshold:
+            raise InputError(f"the active mode needs a threshold of {allowance.active_threshold}")
         return dataclasses.replace(settled, neighbours=k, threshold=t, active=active)
 
-    def _choose_neighbours(self, cohort: Cohort, active: bool) -> int:
-        everyone = cohort.clients - 1
+    def _choose_neighbours(self, allowance: Allowance, active: bool) -> int:
+        everyone = allowance.clients - 1
         k = min(self.neighbours or everyone, everyone)
-        if not (self.neighbours or self.threshold or active) and cohort.clients > _ALWAYS_COMPLETE:
-            k = least_neighbours(cohort) or everyone
+        if (
+            not (self.neighbours or self.threshold or active)
+            and allowance.clients > _ALWAYS_COMPLETE
+        ):
+            k = least_neighbours(allowance) or everyone
         if k > MAX_NEIGHBOURS:
             raise InputError(
                 f"these settings need more than {MAX_NEIGHBOURS} neighbours; lower max_dropout or "
@@ -110,44 +116,44 @@ class Pairwise(Protocol):
     def check_floors(self, clients: int, floors: Floors) -> None:
         super().check_floors(clients, floors)
         k, t = self._settled()
-        cohort = Cohort.of(clients, floors.max_corrupt, floors.max_dropout)
+        allowance = Allowance.of(clients, floors.max_corrupt, floors.max_dropout)
         if _demands_active(clients, floors) and not self.active:
             raise ProtocolError("the roster's floors demand the active mode")
-        if k < clients - 1 and not cohort.stays_connected(k):
+        if k < clients - 1 and not allowance.stays_connected(k):
             raise ProtocolError(f"{k} neighbours are too few for the roster's floors")
-        least = cohort.private_threshold(k) if k < clients - 1 else cohort.complete_threshold
-        least = max(least, floors.threshold, cohort.active_threshold if self.active else 0)
+        least = allowance.private_threshold(k) if k < clients - 1 else allowance.complete_threshold
+        least = max(least, floors.threshold, allowance.active_threshold if self.active else 0)
         if t < least:
             raise ProtocolError(f"the threshold is {t}, below the floor of {least}")
 
     def client(self, context: Context, keys: Keyring, load: Load) -> PairwiseClient:
-        return PairwiseClient(self._terms(context), keys, load)
+        return PairwiseClient(self._agreement(context), keys, load)
 
     def server(self, context: Context, keys: Keyring) -> PairwiseServer:
-        terms, least = self._terms(context), self.min_clients
-        if not terms.graph.complete:  # A sparse graph is sized for the allowance, and no more.
-            cohort = Cohort.of(context.clients, self.max_corrupt, self.max_dropout)
-            least = max(least, cohort.clients - cohort.dropped)
-        return PairwiseServer(terms, keys, least)
+        agreement, least = self._agreement(context), self.min_clients
+        if not agreement.graph.complete:  # A sparse graph is sized for the allowance, and no more.
+            allowance = Allowance.of(context.clients, self.max_corrupt, self.max_dropout)
+            least = max(least, allowance.clients - allowance.dropped)
+        return PairwiseServer(agreement, keys, least)
 
     def _settled(self) -> tuple[int, int]:
         if self.neighbours is None or self.threshold is None:
             raise InputError("call settle() first, to fix the neighbours and the threshold")
         return self.neighbours, self.threshold
 
-    def _terms(self, context: Context) -> Terms:
+    def _agreement(self, context: Context) -> Agreement:
         k, t = self._settled()
         graph = graph_for(context.digest, context.clients, k)
-        return Terms(context, graph, t, self.min_clients, bool(self.active))
+        return Agreement(context, graph, t, self.min_clients, bool(self.active))
 
 
 def _demands_active(clients: int, floors: Floors) -> bool:
     return clients <= _ACTIVE_BY_DEFAULT if floors.active is None else floors.active
 
 
-def _threshold(cohort: Cohort, k: int, active: bool) -> int:
+def _threshold(allowance: Allowance, k: int, active: bool) -> int:
     if active:
-        return cohort.active_threshold
-    if k == cohort.clients - 1:
-        return cohort.complete_threshold
-    return max(cohort.private_threshold(k), 2) if cohort.suffices(k) else k // 2 + 1
+        return allowance.active_threshold
+    if k == allowance.clients - 1:
+        return allowance.complete_threshold
+    return max(allowance.private_threshold(k), 2) if allowance.suffices(k) else k // 2 + 1

@@ -16,7 +16,7 @@ from secure_agg_crypto.primitives.keys import BoxPublicKey, BoxSecretKey
 from secure_agg_crypto.protocols import envelopes
 from secure_agg_crypto.protocols import messages_pb2 as pb
 from secure_agg_crypto.protocols.envelopes import Message
-from secure_agg_crypto.protocols.pairwise.agreement import BOX_BYTES, Terms
+from secure_agg_crypto.protocols.pairwise.agreement import BOX_BYTES, Agreement
 from secure_agg_crypto.protocols.roles import ServerRole
 from secure_agg_crypto.vectors import masks, packing, rings
 
@@ -30,9 +30,9 @@ _REPLIES = {
 
 
 class PairwiseServer(ServerRole):
-    def __init__(self, terms: Terms, keys: Keyring, min_survivors: int) -> None:
-        super().__init__(terms.context)
-        self._terms = terms
+    def __init__(self, agreement: Agreement, keys: Keyring, min_survivors: int) -> None:
+        super().__init__(agreement.context)
+        self._agreement = agreement
         self._keys = keys
         self._min_survivors = min_survivors
         self._advertised: dict[int, pb.Keys] = {}
@@ -58,9 +58,9 @@ class PairwiseServer(ServerRole):
                 self.ask("upload", self._commitments)
             case "upload":
                 self._fix_survivors()
-                self.ask("confirm" if self._terms.active else "unmask", self._uploaded)
+                self.ask("confirm" if self._agreement.active else "unmask", self._uploaded)
             case "confirm":
-                self.require(len(self._confirmations), self._terms.threshold)
+                self.require(len(self._confirmations), self._agreement.threshold)
                 self.ask("unmask", self._confirmations)
             case _:
                 self._unmask()
@@ -76,7 +76,7 @@ class PairwiseServer(ServerRole):
             return envelopes.write(
                 self.context, delivery=pb.Delivery(senders=mail, boxes=mail.values())
             )
-        if self.stage == "unmask" and self._terms.active:
+        if self.stage == "unmask" and self._agreement.active:
             signatures = pb.Signatures(signatures=self._confirmations.values())
             return envelopes.write(self.context, confirmations=signatures)
         return envelopes.write(self.context, survivors=pb.Survivors(bitmap=self._survivors.bitmap))
@@ -94,7 +94,7 @@ class PairwiseServer(ServerRole):
                 self._uploaded.add(sender)
             case "confirm":
                 signature = envelope.confirmation.signature
-                self._terms.check_confirmation(
+                self._agreement.check_confirmation(
                     self._survivors, self._keys.public(sender), signature
                 )
                 self._confirmations[sender] = pb.Signature(client=sender, signature=signature)
@@ -109,8 +109,8 @@ class PairwiseServer(ServerRole):
             raise ProtocolError("a key is a duplicate")
         for key in pair:
             BoxPublicKey(key).check_order()
-        if self._terms.active:
-            self._terms.check_advertisement(keys, self._keys.public(sender))
+        if self._agreement.active:
+            self._agreement.check_advertisement(keys, self._keys.public(sender))
         elif keys.signature:
             raise ProtocolError("the keys carry a signature that this mode does not use")
         keys.DiscardUnknownFields()
@@ -141,26 +141,26 @@ class PairwiseServer(ServerRole):
         self._revealed.add(sender)
 
     def _holders(self, client: int, among: Container[int]) -> list[int]:
-        return [holder for holder in self._terms.graph.holders(client) if holder in among]
+        return [holder for holder in self._agreement.graph.holders(client) if holder in among]
 
     def _check_cohort(self, present: Collection[int], owners: Iterable[int] = ()) -> None:
-        self.require(len(present), max(self._min_survivors, self._terms.threshold))
-        if not self._terms.graph.complete:
+        self.require(len(present), max(self._min_survivors, self._agreement.threshold))
+        if not self._agreement.graph.complete:
             for owner in (*present, *owners):
                 self._require_holders(owner, len(self._holders(owner, present)))
 
     def _require_holders(self, owner: int, count: int) -> None:
-        if count < self._terms.threshold:
+        if count < self._agreement.threshold:
             where = f"to hold the shares of client {owner} after the {self.stage} stage"
-            total = len(self._terms.graph.holders(owner))
-            raise TooFewClientsError(count, self._terms.threshold, total, where)
+            total = len(self._agreement.graph.holders(owner))
+            raise TooFewClientsError(count, self._agreement.threshold, total, where)
 
     def _fix_survivors(self) -> None:
         self._mail.clear()
         dropped = self._commitments.keys() - self._uploaded
         dropped = {client for client in dropped if self._holders(client, self._uploaded)}
         self._check_cohort(self._uploaded, dropped)
-        if not self._terms.graph.connects(self._uploaded):
+        if not self._agreement.graph.connects(self._uploaded):
             remaining, where = len(self._uploaded), "in a graph that the dropouts have split"
             raise TooFewClientsError(remaining, remaining + 1, self.context.clients, where)
         self._survivors = ClientSet.of(self._uploaded, self.context.clients)
@@ -173,19 +173,19 @@ class PairwiseServer(ServerRole):
         for owner in self._shares:
             secret = self._rebuild(owner, suspects)
             if owner in self._uploaded:
-                subtract.append(self._terms.self_mask(owner, secret))
+                subtract.append(self._agreement.self_mask(owner, secret))
                 continue
             key = BoxSecretKey(secret)
             for peer in self._holders(owner, self._uploaded):
                 peer_key = BoxPublicKey(self._advertised[peer].mask_key)
-                mask = self._terms.pair_mask(owner, key, peer, peer_key)
+                mask = self._agreement.pair_mask(owner, key, peer, peer_key)
                 (add if owner < peer else subtract).append(mask)
         masks.apply_masks(self.context.layout, self._sum, add, subtract)
         self.finish(self._sum, self._uploaded)
 
     def _rebuild(self, owner: int, suspects: set[int]) -> bytes:
         """Rebuilds and checks a secret. With a share to spare, it passes over a false one."""
-        shares, threshold = self._shares[owner], self._terms.threshold
+        shares, threshold = self._shares[owner], self._agreement.threshold
         if len(shares) < threshold:
             self._require_holders(owner, len(self._holders(owner, self._revealed)))
             raise ProtocolError(
@@ -206,5 +206,5 @@ class PairwiseServer(ServerRole):
 
     def _is_secret_of(self, owner: int, secret: bytes) -> bool:
         if owner in self._uploaded:
-            return self._terms.commitment(owner, secret) == self._commitments[owner]
+            return self._agreement.commitment(owner, secret) == self._commitments[owner]
         return BoxSecretKey(secret).public.raw == self._advertised[owner].mask_key

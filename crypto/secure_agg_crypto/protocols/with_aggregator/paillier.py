@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any, ClassVar
 
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.primitives import boxes
 from secure_agg_crypto.primitives.paillier import (
@@ -14,7 +15,7 @@ from secure_agg_crypto.primitives.paillier import (
 )
 from secure_agg_crypto.primitives.randomness import Random, system_random
 from secure_agg_crypto.protocols.context import Context
-from secure_agg_crypto.protocols.interface import added_settings, whole
+from secure_agg_crypto.protocols.interface import added_settings
 from secure_agg_crypto.protocols.with_aggregator.protocol import AggregatedProtocol
 from secure_agg_crypto.protocols.with_aggregator.scheme import Scheme
 from secure_agg_crypto.protocols.with_aggregator.slots import Slots
@@ -41,7 +42,11 @@ class Paillier(AggregatedProtocol):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "key_bits", whole("key_bits", self.key_bits, MIN_BITS, MAX_BITS))
+        object.__setattr__(
+            self,
+            "key_bits",
+            check_integer("key_bits", self.key_bits, least=MIN_BITS, most=MAX_BITS),
+        )
         if self.key_bits % 16:
             raise InputError(f"key_bits must be a multiple of 16, found {self.key_bits}")
 

@@ -4,6 +4,7 @@ A submission is added only once the aggregator has accepted its box. So the serv
 and one submission, and a rejected one never has to be taken out again.
 """
 
+from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.parties import AGGREGATOR, ClientSet
 from secure_agg_crypto.primitives import boxes
@@ -84,9 +85,7 @@ class ForwardingServer(ServerRole):
             raise ProtocolError("the verdict is for another client")
         client, visible, box = pending
         if verdict.refusal:
-            self.refusals[client] = (
-                f"the aggregator rejected it: {envelopes.quoted(verdict.refusal)}"
-            )
+            self.refusals[client] = f"the aggregator rejected it: {quoted(verdict.refusal)}"
         else:
             packing.accumulate(self._open_layout, self._sum, visible)
             self._accepted[client] = box

@@ -9,6 +9,7 @@ from benchmarks.measure import medians, one_core, peer, seconds
 from secure_agg_crypto.primitives.paillier import PaillierSecretKey
 from secure_agg_crypto.protocols.with_aggregator.slots import Slots
 from secure_agg_crypto.vectors.rings import Ring, Segment
+from secure_agg_crypto.vectors.threads import all_cores
 
 VALUES = 300_000
 
@@ -23,7 +24,7 @@ def run():
     vector = [np.random.default_rng(0).integers(0, 65536, VALUES, np.uint32)]
 
     def encrypt_vector():
-        key.public.write(key.public.encrypt(slots.pack(vector)))
+        key.public.write(key.public.encrypt(slots.pack(vector), cores=all_cores()))
 
     found = {"all_cores": VALUES / medians([encrypt_vector], 3)[0]}
     with one_core():

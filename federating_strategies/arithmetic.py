@@ -9,7 +9,7 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import values
-from secure_agg_crypto.encoding.codec import Array
+from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {

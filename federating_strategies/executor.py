@@ -1,7 +1,6 @@
 """federated-language's executor interface, over the interpreter and a strategy."""
 
 import asyncio
-from collections.abc import Mapping
 from typing import Any
 
 import federated_language as fl
@@ -9,6 +8,7 @@ import federated_language as fl
 from federating_strategies import compiled, values
 from federating_strategies.interpreter import Interpreter
 from federating_strategies.strategy import FederatingStrategy, embed, materialize
+from secure_agg_crypto.encoding.containers import contents
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 
@@ -98,13 +98,7 @@ class FederatingExecutor(fl.framework.Executor):
         return FederatedValue(self._strategy, result, signature.result, computed=True)
 
     async def create_struct(self, elements: Any) -> FederatedValue:
-        if isinstance(elements, Mapping):
-            elements = list(elements.items())
-        if isinstance(elements, list | tuple):
-            items = [item if isinstance(item, tuple) else (None, item) for item in elements]
-        else:
-            positional, named = fl.framework.unpack_args_from_struct(elements)
-            items = [*((None, member) for member in positional), *named.items()]
+        items = named_members(elements)
         type_spec = fl.StructType([(name, member.type_signature) for name, member in items])
         return self._wrap(tuple(member.reference for _, member in items), type_spec)
 
@@ -128,3 +122,11 @@ class FederatingExecutor(fl.framework.Executor):
 
     def _wrap(self, value: Any, type_spec: fl.Type) -> FederatedValue:
         return FederatedValue(self._strategy, value, type_spec, computed=False)
+
+
+def named_members(elements: Any) -> list[tuple[str | None, Any]]:
+    """Reads the argument of `create_struct`, whose members may be pairs of a name and a value."""
+    if (found := contents(elements)) is not None:
+        return [x if isinstance(x, tuple) else (name, x) for name, x in found.items()]
+    positional, named = fl.framework.unpack_args_from_struct(elements)  # Its unexported struct.
+    return [*((None, member) for member in positional), *named.items()]

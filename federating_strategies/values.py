@@ -17,6 +17,8 @@ import federated_language as fl
 import numpy as np
 from numpy.typing import NDArray
 
+from secure_agg_crypto.encoding.containers import contents
+from secure_agg_crypto.encoding.tensors import refuse_masked, to_numpy
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 MAX_SEQUENCE_ELEMENTS = 1_000_000
@@ -157,19 +159,13 @@ def _is_iterable(value: Any) -> bool:
 
 def _items(value: Any, type_spec: fl.StructType, path: str) -> tuple[list[Any], list[Any]]:
     kind = type(value)
-    if isinstance(value, Mapping):
-        return list(value), list(value.values())
-    if isinstance(value, list | tuple):
-        return list(getattr(kind, "_fields", [None] * len(value))), list(value)
     if kind.__name__ == "Struct" and kind.__module__.startswith("federated_language"):
         # federated-language packs several arguments in this class, but does not export it.
         positional, named = fl.framework.unpack_args_from_struct(value)
         return [None] * len(positional) + list(named), [*positional, *named.values()]
-    fields = [field.name for field in getattr(kind, "__attrs_attrs__", ())]
-    fields = fields or list(getattr(kind, "__dataclass_fields__", ()))
-    if not fields:
+    if (found := contents(value)) is None:
         raise _mismatch(path, f"a dict, list or tuple for {type_spec}", value)
-    return fields, [getattr(value, field) for field in fields]
+    return list(found.keys or [None] * len(found.members)), list(found.members)
 
 
 def _tensor(value: Any, type_spec: fl.TensorType, path: str) -> NDArray[Any]:
@@ -186,6 +182,7 @@ def _tensor(value: Any, type_spec: fl.TensorType, path: str) -> NDArray[Any]:
 
 
 def _strings(value: Any, type_spec: fl.TensorType, path: str) -> NDArray[Any]:
+    refuse_masked(value, path)
     source = np.asarray(value.numpy() if hasattr(value, "numpy") else value, dtype=object)
     array = np.empty(source.shape, object)
     for index, item in np.ndenumerate(source):
@@ -197,8 +194,8 @@ def _strings(value: Any, type_spec: fl.TensorType, path: str) -> NDArray[Any]:
 
 def _numbers(value: Any, type_spec: fl.TensorType, path: str) -> NDArray[Any]:
     dtype = type_spec.dtype
+    source = to_numpy(value, path)
     try:
-        source = np.asarray(value.detach() if hasattr(value, "detach") else value)
         if dtype.kind in "iu" and source.dtype.kind == "f" and isinstance(value, list | tuple):
             # NumPy takes Python integers on both sides of 2**63 for floats.
             exact = np.asarray(value, dtype=object)

@@ -18,7 +18,7 @@ from federating_strategies.serialization import (
 )
 from federating_strategies.strategy import FederatingStrategy
 from secure_agg import _operators
-from secure_agg._arrays import Result, secure_mean, secure_sum
+from secure_agg._arrays import secure_mean, secure_sum
 from secure_agg._contexts import (
     SecureAggregationStrategy,
     async_context,
@@ -28,13 +28,17 @@ from secure_agg._contexts import (
 )
 from secure_agg._inspection import computation_digest
 from secure_agg._intrinsics import federated_secure_mean, federated_secure_modular_sum
-from secure_agg._network.array_rounds import Weighted
+from secure_agg._network.aggregator_round import AggregatorRound
+from secure_agg._network.client_round import ClientRound
+from secure_agg._network.server_round import ServerRound
 from secure_agg._ray.backend import Ray
+from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.protocols.with_aggregator.paillier import Paillier
 from secure_agg_crypto.protocols.with_aggregator.two_server import TwoServer
-from secure_agg_crypto.rounds.report import Report
+from secure_agg_crypto.rounds.arrays import Weighted
+from secure_agg_crypto.rounds.report import Report, Result
 
 if TYPE_CHECKING:
     from secure_agg._network.aggregator import Aggregator
@@ -44,10 +48,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Aggregator",
+    "AggregatorRound",
     "BoxChannel",
     "Channel",
     "ChannelGrid",
     "Client",
+    "ClientRound",
     "FederatingExecutor",
     "FederatingStrategy",
     "InputError",
@@ -62,6 +68,8 @@ __all__ = [
     "SecureAggError",
     "SecureAggregationStrategy",
     "Server",
+    "ServerRound",
+    "Terms",
     "TooFewClientsError",
     "TwoServer",
     "Weighted",

@@ -1,37 +1,25 @@
 """Secure sums and means of plain arrays, in simulation."""
 
 import copy
-import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.simulation.hosts import Threads
+from federating_strategies.simulation.hosts import Backend, Threads
 from federating_strategies.simulation.inputs import ClientInputs, ReadOnce, snapshot
-from federating_strategies.simulation.loop import Scenario, Simulation
-from secure_agg._ray.backend import Ray
+from federating_strategies.simulation.loop import Scenario, simulate
 from secure_agg._scenario import scenario
 from secure_agg_crypto.checks import check_integer
-from secure_agg_crypto.encoding.arrays import DEFAULT_PRECISION, ArrayEncoding, Options, bounds_of
-from secure_agg_crypto.encoding.codec import Array
-from secure_agg_crypto.encoding.structure import Structure, as_array
-from secure_agg_crypto.errors import InputError, TooFewClientsError
+from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.encoding.tensors import Array, as_array, is_float
+from secure_agg_crypto.encoding.terms import Terms, require_max_weight
+from secure_agg_crypto.errors import InputError, Party, TooFewClientsError, concerning
 from secure_agg_crypto.protocols.interface import Protocol
-from secure_agg_crypto.rounds.report import Observer, Report
-from secure_agg_crypto.rounds.steps import Contribution, Step, SumSpec, Workload
+from secure_agg_crypto.rounds.arrays import ArrayProgram, ArrayWork, Weighted
+from secure_agg_crypto.rounds.report import Observer, Result
 from secure_agg_crypto.vectors.packing import Buffer
-
-
-@dataclass(frozen=True)
-class Result:
-    """A secure sum or mean, with the report of the round that gave it."""
-
-    value: Any
-    """The sum or mean, in the structure and shapes of one client's value."""
-    report: Report
 
 
 def secure_sum(
@@ -44,9 +32,9 @@ def secure_sum(
     protocol: Protocol | str = "pairwise",
     dropouts: Mapping[int, str] | None = None,
     *,
-    precision_bits: int = DEFAULT_PRECISION,
+    precision_bits: int | None = None,
     num_clients: int | None = None,
-    backend: Ray | str = "local",
+    backend: Backend | str = "local",
     channels: ChannelGrid | None = None,
     observer: Observer | None = None,
 ) -> Result:
@@ -71,12 +59,8 @@ def secure_sum(
         channels: The grid whose keys the parties use.
         observer: Called with each protocol message.
     """
-
-    def options(structure: Structure) -> Options:
-        limits = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
-        bounds = bounds_of(structure, **limits, float_bound=float_bound)
-        return Options(bounds, clip=clip, precision_bits=precision_bits)
-
+    options = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
+    options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
     setting = scenario(protocol, dropouts, backend, channels, observer)
     return _simulate(setting, values, num_clients, options, None)
 
@@ -90,9 +74,9 @@ def secure_mean(
     protocol: Protocol | str = "pairwise",
     dropouts: Mapping[int, str] | None = None,
     *,
-    precision_bits: int = DEFAULT_PRECISION,
+    precision_bits: int | None = None,
     num_clients: int | None = None,
-    backend: Ray | str = "local",
+    backend: Backend | str = "local",
     channels: ChannelGrid | None = None,
     observer: Observer | None = None,
 ) -> Result:
@@ -102,96 +86,76 @@ def secure_mean(
         weights: A number for each client. The server learns only their total.
         max_weight: A public limit on each weight. Weights need one.
     """
-    given = None if weights is None else _weights(weights, max_weight)
-
-    def options(structure: Structure) -> Options:
-        return Options(
-            bounds_of(structure, float_bound=float_bound),
-            mean=True,
-            max_weight=None if given is None else max_weight,
-            whole_weights=given is not None and given.dtype.kind in "biu",
-            clip=clip,
-            precision_bits=precision_bits,
-        )
-
+    options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
+    given = None if weights is None else _weights(weights)
+    if given is not None:
+        require_max_weight(max_weight)
+        options |= {"max_weight": max_weight, "whole_weights": not is_float(given.dtype)}
     setting = scenario(protocol, dropouts, backend, channels, observer)
-    return _simulate(setting, values, num_clients, options, given)
+    return _simulate(setting, values, num_clients, {"mean": True, **options}, given)
 
 
-def _weights(weights: Iterable[float], max_weight: float | None) -> Array:
-    if max_weight is None:
-        raise InputError("weights are hidden like values, so they need a public max_weight")
+def _weights(weights: Iterable[float]) -> Array:
     array = as_array(list(weights) if np.iterable(weights) else weights, "weights")
     if array.ndim != 1:
         raise InputError(f"weights must be one number for each client, found shape {array.shape}")
     return array
 
 
-class _ArrayWorkload(Workload):
-    def __init__(
-        self,
-        inputs: ClientInputs,
-        loaded: dict[int, Any],
-        weights: Array | None,
-        structure: Structure,
-        encoding: ArrayEncoding,
-    ) -> None:
-        self._inputs = inputs
-        self._loaded = loaded
-        self._weights = weights
-        self._structure = structure
-        self._encoding = encoding
-        self.spec = SumSpec.of(encoding)
+class _LoadedWork(ArrayWork):
+    """Simulated clients, whose values are loaded as they upload."""
 
-    def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
-        value = self._loaded.pop(client) if client in self._loaded else self._inputs.load(client)
-        arrays = self._structure.flatten(value, f"client {client}")
-        if self._weights is not None:
-            arrays.append(self._weights[client])
-        return Contribution(b"", self.spec, self._encoding.encode(arrays, f"client {client}"))
+    inputs: ClientInputs
+    loaded: dict[int, Any]
+    """The value that gave the terms their structure, so that no loader runs twice."""
+    weights: Array | None
+
+    def value(self, client: int, broadcast: Buffer) -> Any:
+        value = self.loaded.pop(client) if client in self.loaded else self.inputs.load(client)
+        return value if self.weights is None else Weighted(value, self.weights[client])
 
     def shard(self, clients: Sequence[int]) -> Self:
-        workload = copy.copy(self)
-        workload._inputs = self._inputs.shard(clients)
-        return workload
+        work = copy.copy(self)
+        work.inputs = self.inputs.shard(clients)
+        return work
 
 
 def _simulate(
     setting: Scenario,
     values: Any,
     num_clients: int | None,
-    options: Callable[[Structure], Options],
+    options: Mapping[str, Any],
     weights: Array | None,
 ) -> Result:
     source = _source(values, num_clients, setting)
     inputs = ClientInputs(source)
     clients = inputs.count
-    required = setting.protocol.settle(clients).min_clients
+    plan = setting.plan(clients)
     if weights is not None and len(weights) != clients:
         raise InputError(f"there are {clients} clients, but {len(weights)} weights")
     silent = setting.never_uploads()
     first = next((client for client in range(clients) if client not in silent), None)
     if first is None:
-        raise TooFewClientsError(0, required, clients, "to upload")
+        raise TooFewClientsError(0, plan.protocol.min_clients, clients, "to upload")
     loaded = {}
     if isinstance(setting.backend, Threads):
         loaded[first] = inputs.load(first)
-        structure = Structure.of(loaded[first], f"client {first}")
+        like = _describe(ClientInputs(loaded), first)
     else:
-        structure = setting.backend.call(functools.partial(_describe, inputs.shard([first]), first))
-    encoding = ArrayEncoding(structure.leaves, options(structure), clients)
-    workload = _ArrayWorkload(inputs, loaded, weights, structure, encoding)
-    with Simulation(setting, workload, clients) as cohort:
-        total, included = cohort.step(Step(0, True, workload.spec))
+        like = setting.backend.call(_describe, inputs.shard([first]), first)
+    program = ArrayProgram(Terms(like, **options), clients)
+    work = _LoadedWork(program.terms, program.encoding, plan.cohort)
+    work.inputs, work.loaded, work.weights = inputs, loaded, weights
+    result = simulate(setting, plan, program, work)
     if isinstance(source, ReadOnce):
         source.check_finished()
-    decoded = encoding.decode(total, len(included))
-    report = cohort.meter.report(decoded.error_bound, decoded.clipped)
-    return Result(structure.unflatten(decoded.arrays), report)
+    return result
 
 
 def _describe(inputs: ClientInputs, client: int) -> Structure:
-    return Structure.of(inputs.load(client), f"client {client}")
+    value = inputs.load(client)
+    with concerning(Party(client)):
+        return Structure.of(value)
 
 
 def _source(values: Any, num_clients: int | None, setting: Scenario) -> Any:

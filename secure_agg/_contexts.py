@@ -10,8 +10,8 @@ import federated_language as fl
 from federating_strategies import values
 from federating_strategies.channels import ChannelGrid
 from federating_strategies.executor import FederatingExecutor
+from federating_strategies.simulation.hosts import Backend
 from federating_strategies.staged.simulated import SimulatedStrategy
-from secure_agg._ray.backend import Ray
 from secure_agg._scenario import scenario
 from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
@@ -32,7 +32,7 @@ class SecureAggregationStrategy(SimulatedStrategy):
         dropouts: Mapping[int, str] | None = None,
         *,
         allow_plain_aggregation: bool = True,
-        backend: Ray | str = "local",
+        backend: Backend | str = "local",
         channels: ChannelGrid | None = None,
         observer: Observer | None = None,
     ) -> None:
@@ -49,7 +49,7 @@ class _Factory(fl.framework.ExecutorFactory):
         *,
         allow_plain_aggregation: bool = True,
         allow_unsafe_ops: bool = False,
-        backend: Ray | str = "local",
+        backend: Backend | str = "local",
         channels: ChannelGrid | None = None,
         observer: Observer | None = None,
     ) -> None:

@@ -14,7 +14,7 @@ from secure_agg_crypto.rounds.report import Observer
 def scenario(
     protocol: Protocol | str,
     dropouts: Mapping[int, str] | None,
-    backend: Ray | str,
+    backend: Backend | str,
     channels: ChannelGrid | None,
     observer: Observer | None,
 ) -> Scenario:

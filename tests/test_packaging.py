@@ -1,6 +1,5 @@
 """The package installs and runs outside the checkout, and another can add a protocol."""
 
-import ast
 import subprocess
 
 import pytest
@@ -55,21 +54,3 @@ def test_a_protocol_from_a_separate_package(tmp_path):
     python(*INSTALL, "--target", tmp_path / "site", ROOT / "examples/chain_protocol")
     path = f"{tmp_path / 'site'}:{ROOT / 'tests'}"
     assert "sum: 20" in python("-c", PLUGIN_USER, cwd=tmp_path, PYTHONPATH=path)
-
-
-@pytest.mark.parametrize(
-    ("folder", "forbidden"),
-    [
-        ("federating_strategies", {"secure_agg"}),
-        ("crypto", {"secure_agg", "federating_strategies", "federated_language", "grpc"}),
-    ],
-)
-def test_imports_point_down(folder, forbidden):
-    imported = set()
-    for path in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [node.module] if hasattr(node, "module") else [a.name for a in node.names]
-                imported |= {name.split(".")[0] for name in names if name}
-    assert "numpy" in imported
-    assert not imported & forbidden

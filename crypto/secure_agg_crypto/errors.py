@@ -1,8 +1,51 @@
 """The errors of every layer. No message holds a secret or a private value."""
 
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Self
+
+
+@dataclass(frozen=True)
+class Party:
+    """A party that a message speaks of: a protocol's number for it, or a client's name."""
+
+    id: int | str
+
+    def __str__(self) -> str:
+        return {-1: "the server", -2: "the aggregator"}.get(self.id, f"client {self.id}")  # type: ignore[arg-type]
+
 
 class SecureAggError(Exception):
-    """The root of every error that this package raises on purpose."""
+    """The root of every error that this package raises on purpose.
+
+    Its message is made of parts. Parties stay parts of their own, so that a layer which knows their
+    names can put those in without reading any prose.
+    """
+
+    parts: tuple[object, ...] = ()
+
+    def __init__(self, *parts: object) -> None:
+        self.parts = parts
+        super().__init__("".join(map(str, parts)))
+
+    @property
+    def party(self) -> int | str | None:
+        """The first party that the message names: an index, or a name between machines."""
+        return next((part.id for part in self.parts if isinstance(part, Party)), None)
+
+    def named(self, name_of: Callable[[int], int | str]) -> Self:
+        """Puts a name in place of each client's number."""
+
+        def name(part: object) -> object:
+            numbered = isinstance(part, Party) and isinstance(part.id, int) and part.id >= 0
+            return Party(name_of(part.id)) if numbered else part  # type: ignore[attr-defined]
+
+        return self._reworded(*map(name, self.parts)) if self.party is not None else self
+
+    def _reworded(self, *parts: object) -> Self:
+        self.parts, self.args = parts, ("".join(map(str, parts)),)
+        return self
 
 
 class InputError(SecureAggError, ValueError):
@@ -20,15 +63,33 @@ class ProtocolError(SecureAggError):
 class TooFewClientsError(SecureAggError):
     """So many clients left that the sum cannot be released safely."""
 
-    def __init__(self, remaining: int, required: int, total: int, where: str) -> None:
-        super().__init__(remaining, required, total, where)
+    def __init__(self, remaining: int, required: int, total: int, *where: object) -> None:
+        super().__init__(*where)
         self.remaining = remaining
         self.required = required
         self.total = total
-        self.where = where
+        self._reworded(*where)
+
+    @property
+    def where(self) -> str:
+        return "".join(map(str, self.parts))
 
     def __str__(self) -> str:
         return (
             f"only {self.remaining} of {self.total} clients remain {self.where}, and "
             f"{self.required} are needed; run a new round with more clients"
         )
+
+    def _reworded(self, *parts: object) -> Self:
+        self.parts = parts
+        self.args = self.remaining, self.required, self.total, self.where
+        return self
+
+
+@contextlib.contextmanager
+def concerning(whose: Party | str) -> Iterator[None]:
+    """Starts the message of any `InputError` in the block with whose value it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(whose, ", ", *error.parts) from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.errors import Party, ProtocolError
 
 SERVER = -1
 AGGREGATOR = -2
@@ -13,7 +13,7 @@ _PLACEMENTS = {SERVER: "server", AGGREGATOR: "aggregator"}
 
 
 def describe(party: int) -> str:
-    return f"the {_PLACEMENTS[party]}" if party < 0 else f"client {party}"
+    return str(Party(party))
 
 
 def placement_of(party: int) -> str:

@@ -1,76 +1,56 @@
 """Where simulated clients run. A host holds their secrets and data, and answers with messages."""
 
 import abc
+import dataclasses
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from federating_strategies.channels import Channel, ChannelGrid
-from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.parties import SERVER
-from secure_agg_crypto.protocols.context import Context
-from secure_agg_crypto.protocols.envelopes import Message
-from secure_agg_crypto.protocols.interface import Protocol
-from secure_agg_crypto.protocols.roles import Responder
-from secure_agg_crypto.rounds.steps import Contribution, Step, Workload
+from secure_agg_crypto.rounds.client import ClientSide
+from secure_agg_crypto.rounds.messages import Reply, Request, StepValues
+from secure_agg_crypto.rounds.plan import RoundPlan
+from secure_agg_crypto.rounds.steps import Workload
 from secure_agg_crypto.vectors import threads
-from secure_agg_crypto.vectors.rings import Vector
+from secure_agg_crypto.vectors.packing import Buffer
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Order:
-    """What the server sends a client: a protocol message, a step's sealed values, or both."""
-
-    request: Message | None
-    packets: tuple[bytes, bytes] | None = None
-
-
-@dataclass(frozen=True)
-class Answer:
-    reply: Message | None
-    packet: bytes
+class TimedReply(NamedTuple):
+    reply: Reply
     seconds: float
 
 
+def convert_values(request: Request, convert: Callable[[bytes], Buffer]) -> Request:
+    """Takes the request's values into a channel, or out of it."""
+    values = request.values
+    if values is None or not (len(values.broadcast) or len(values.personal)):
+        return request
+    parts = [convert(bytes(x)) if len(x) else b"" for x in (values.broadcast, values.personal)]
+    return dataclasses.replace(request, values=StepValues(values.step, *parts))
+
+
 class ClientHost:
-    """Runs clients. A client's value is computed when it is uploaded, and then let go."""
+    """Runs some of a round's clients. What they send in the clear goes through the grid."""
 
-    def __init__(self, workload: Workload, grid: ChannelGrid) -> None:
+    def __init__(self, plan: RoundPlan, workload: Workload, grid: ChannelGrid) -> None:
+        self._plan = plan
         self._workload = workload
-        self._grid = grid
+        self._keys = grid.keys
         self._channel: Channel = grid["clients", "server"]
-        self._roles: dict[int, Responder] = {}
-        self._ready: dict[int, Vector] = {}
+        self._sides: dict[int, ClientSide] = {}
 
-    def begin(self, step: int, run: tuple[Protocol, Context] | None) -> None:
-        self._step = step
-        self._run = run
-        self._roles.clear()
-
-    def answer(self, client: int, order: Order) -> Answer:
-        start, packet, reply = time.perf_counter(), b"", None
-        if order.packets is not None:
-            received = [p and self._channel.open(SERVER, client, p) for p in order.packets]
-            contribution = self._workload.step(client, self._step, *received)
-            packet = contribution.clear and self._channel.seal(client, SERVER, contribution.clear)
-            self._hold(client, contribution)
-        if order.request is not None and self._run is not None:
-            protocol, context = self._run
-            if client not in self._roles:
-                keys = self._grid.keys.keyring(client)
-                ready = self._ready
-                self._roles[client] = protocol.client(context, keys, lambda: ready.pop(client))
-            reply = self._roles[client].receive(order.request)
-        return Answer(reply, packet, time.perf_counter() - start)
-
-    def _hold(self, client: int, contribution: Contribution) -> None:
-        if self._run is not None:
-            if contribution.secure is None or contribution.secure.tensors != self._run[1].tensors:
-                raise ProtocolError(f"client {client} and the server disagree on what is summed")
-            self._ready[client] = contribution.vector
+    def answer(self, client: int, request: Request) -> TimedReply:
+        start, channel = time.perf_counter(), self._channel
+        if client not in self._sides:
+            self._sides[client] = ClientSide(self._plan, self._keys.keyring(client), self._workload)
+        request = convert_values(request, lambda packet: channel.open(SERVER, client, packet))
+        reply = self._sides[client].answer(request)
+        if reply.clear:
+            reply = Reply(reply.message, channel.seal(client, SERVER, bytes(reply.clear)))
+        return TimedReply(reply, time.perf_counter() - start)
 
 
 class Hosts(abc.ABC):
@@ -79,28 +59,27 @@ class Hosts(abc.ABC):
     grid: ChannelGrid
     """The grid as the server and the aggregator hold it."""
 
-    @abc.abstractmethod
-    def begin(self, step: Step, run: tuple[Protocol, Context] | None) -> None:
-        """Calls `ClientHost.begin` on each host."""
+    def prepare(self, *, uses_channel: bool, message_bytes: int) -> None:  # noqa: B027
+        """Called before each stage, with about how much passes to and from one client."""
 
     @abc.abstractmethod
     def ask(
         self,
         clients: Sequence[int],
-        order: Callable[[int], Order],
-        take: Callable[[int, Answer], None],
+        request: Callable[[int], Request],
+        take: Callable[[int, TimedReply], None],
     ) -> None:
-        """Has each client answer its order. The clients of a lost host stay silent."""
+        """Has each client answer its request. The clients of a lost host stay silent."""
 
-    @abc.abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Ends the round."""
 
 
 class Backend(abc.ABC):
     """A place to run simulated clients."""
 
     @abc.abstractmethod
-    def start(self, workload: Workload, clients: int, grid: ChannelGrid) -> Hosts: ...
+    def start(self, plan: RoundPlan, workload: Workload, grid: ChannelGrid) -> Hosts: ...
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         """Runs a function where clients run, as one that loads a client's data must."""
@@ -110,28 +89,22 @@ class Backend(abc.ABC):
 class Threads(Backend):
     """This process, with a thread for each core."""
 
-    def start(self, workload: Workload, clients: int, grid: ChannelGrid) -> Hosts:
-        return _LocalHosts(workload, grid.session())
+    def start(self, plan: RoundPlan, workload: Workload, grid: ChannelGrid) -> Hosts:
+        return _LocalHosts(plan, workload, grid.session())
 
 
 class _LocalHosts(Hosts):
-    def __init__(self, workload: Workload, grid: ChannelGrid) -> None:
+    def __init__(self, plan: RoundPlan, workload: Workload, grid: ChannelGrid) -> None:
         self.grid = grid
-        self._host = ClientHost(workload, grid)
-
-    def begin(self, step: Step, run: tuple[Protocol, Context] | None) -> None:
-        self._host.begin(step.index, run)
+        self._host = ClientHost(plan, workload, grid)
 
     def ask(
         self,
         clients: Sequence[int],
-        order: Callable[[int], Order],
-        take: Callable[[int, Answer], None],
+        request: Callable[[int], Request],
+        take: Callable[[int, TimedReply], None],
     ) -> None:
         def one(client: int) -> None:
-            take(client, self._host.answer(client, order(client)))
+            take(client, self._host.answer(client, request(client)))
 
         threads.for_each(one, clients, len(clients))
-
-    def close(self) -> None:
-        self._host.begin(0, None)

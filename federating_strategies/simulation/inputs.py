@@ -2,13 +2,11 @@
 
 import copy
 import threading
-from collections import OrderedDict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
+from secure_agg_crypto.encoding.containers import map_members
 from secure_agg_crypto.errors import InputError
-
-_DEEPEST = 64
 
 
 class ClientInputs:
@@ -30,18 +28,14 @@ class ClientInputs:
         return self
 
 
-def snapshot(value: Any, depth: int = 0) -> Any:
+def snapshot(value: Any) -> Any:
     """Copies an iterator's item, since a generator may refill one buffer for every client."""
-    if depth > _DEEPEST:
-        return value  # It will be refused for its depth.
-    if isinstance(value, Mapping):
-        copied = {key: snapshot(member, depth + 1) for key, member in value.items()}
-        return OrderedDict(copied) if isinstance(value, OrderedDict) else copied
-    if isinstance(value, list | tuple):
-        plain = list if isinstance(value, list) else tuple
-        return getattr(value, "_make", plain)(snapshot(member, depth + 1) for member in value)
-    value = value.detach() if hasattr(value, "detach") else value
-    return value if callable(value) else copy.deepcopy(value)
+
+    def copied(part: Any) -> Any:
+        part = part.detach() if hasattr(part, "detach") else part
+        return part if callable(part) else copy.deepcopy(part)
+
+    return value if callable(value) else map_members(copied, value)
 
 
 class ReadOnce:

@@ -1,38 +1,43 @@
-"""A simulated round: every party does all its cryptography, and messages pass in memory."""
+"""A simulated round: messages pass in memory, and chosen clients fall silent."""
 
+import contextlib
 import os
+import threading
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from types import TracebackType
-from typing import Self
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.simulation.hosts import Answer, Backend, Order, Threads
-from secure_agg._network.record import RoundRecord
+from federating_strategies.simulation.hosts import (
+    Backend,
+    Hosts,
+    Threads,
+    TimedReply,
+    convert_values,
+)
 from secure_agg_crypto.checks import check_integer
-from secure_agg_crypto.errors import InputError, TooFewClientsError
+from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
-from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.protocols.context import Context
-from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
-from secure_agg_crypto.rounds.report import Meter, Observer
-from secure_agg_crypto.rounds.server import Deliver, Request, Run
-from secure_agg_crypto.rounds.steps import Cohort, Step, SumSpec, Workload
-from secure_agg_crypto.vectors.rings import Vector
+from secure_agg_crypto.rounds.aggregator import AggregatorSide, MemoryLedger
+from secure_agg_crypto.rounds.messages import Reply, Request
+from secure_agg_crypto.rounds.plan import Cohort, RoundPlan
+from secure_agg_crypto.rounds.report import Meter, Observer, Result
+from secure_agg_crypto.rounds.server import ServerSide
+from secure_agg_crypto.rounds.steps import Program, Workload
+from secure_agg_crypto.vectors.packing import packed_size
 
 _ANSWERED_STAGES = {
     "before_keys": (),
     "before_shares": ("keys",),
     "before_upload": ("keys", "shares"),
-    "after_upload": ("keys", "shares", "upload"),
+    "after_upload": ("keys", "shares", "upload", "plain"),
 }
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """The settings of simulated rounds."""
+    """The settings of simulated rounds. Dropouts happen in the first aggregation."""
 
     protocol: Protocol
     dropouts: Mapping[int, str] = field(default_factory=dict)
@@ -47,117 +52,85 @@ class Scenario:
             check_integer("a client's index in dropouts", client, least=0)
             if not isinstance(moment, str) or moment not in _ANSWERED_STAGES:
                 raise InputError(
-                    f"client {client} cannot drop {moment!r}; use {', '.join(_ANSWERED_STAGES)}"
+                    Party(client), f" cannot drop {moment!r}; use {', '.join(_ANSWERED_STAGES)}"
                 )
 
     def never_uploads(self) -> set[int]:
         return {client for client, moment in self.dropouts.items() if moment != "after_upload"}
 
-
-class Simulation(Cohort):
-    """The scenario's dropouts happen in the first stage of aggregation."""
-
-    def __init__(self, scenario: Scenario, workload: Workload, clients: int) -> None:
-        if absent := [client for client in scenario.dropouts if client >= clients]:
+    def plan(self, clients: int, *, secure: bool = True) -> RoundPlan:
+        """The plan that all parties share. With no `secure` sum, any number of clients will do."""
+        if absent := [client for client in self.dropouts if client >= clients]:
             raise InputError(f"dropouts names client {absent[0]}, but there are {clients} clients")
-        self.meter = Meter(range(clients), scenario.observer)
-        self._scenario = scenario
-        self._clients = clients
-        self._task = os.urandom(16)
-        self._gone: set[int] = set()
-        self._hosts = scenario.backend.start(workload, clients, scenario.grid)
-        self._channel = self._hosts.grid["clients", "server"]
-        self._record: RoundRecord | None = None
+        cohort = Cohort(range(clients), self.grid.keys.roster_digest)
+        protocol = self.protocol.settle(clients) if secure else self.protocol
+        return RoundPlan(cohort, protocol, os.urandom(16), 0, os.urandom(16))
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
-        self._hosts.close()
-        if self._record is not None:
-            self._record.close()
+def simulate(scenario: Scenario, plan: RoundPlan, program: Program, workload: Workload) -> Result:
+    with contextlib.closing(scenario.backend.start(plan, workload, scenario.grid)) as hosts:
+        return _Loop(scenario, plan, program, hosts).run()
 
-    def step(self, step: Step) -> tuple[Vector, tuple[int, ...]]:
-        self._step = step
-        total, included = self._secure(step, step.secure) if step.secure else self._plain(step)
-        self._gone = set(range(self._clients)).difference(included)
-        if step.aggregates:
-            self._gone.update(self._scenario.dropouts)
-            self.meter.stages.append(included)
-        return total, included
 
-    def reject(self, client: int, reason: str) -> None:
-        raise InputError(f"client {client}: {reason}")  # The caller gave this client's data.
+class _Loop:
+    def __init__(self, scenario: Scenario, plan: RoundPlan, program: Program, hosts: Hosts) -> None:
+        keys = hosts.grid.keys
+        self._meter = Meter(plan.cohort.names, time.perf_counter, scenario.observer)
+        self._side = ServerSide(plan, keys.keyring(SERVER), program, self._meter, reject=_reject)
+        self._aggregator = AggregatorSide(keys.keyring(AGGREGATOR), MemoryLedger())
+        self._dropouts = scenario.dropouts
+        self._hosts = hosts
+        self._channel = hosts.grid["clients", "server"]
+        self._lock = threading.Lock()
 
-    def exchange(self, stage: str, clients: list[int], request: Request, deliver: Deliver) -> None:
-        def order(client: int) -> Order:
-            return Order(request(client), self._packets(client) if stage == "upload" else None)
+    def run(self) -> Result:
+        side = self._side
+        side.advance()
+        while side.result is None:
+            self._consult()
+            self._drop_out()
+            step = side.step
+            uses_channel = bool(step.broadcast or step.personal or step.take)
+            size = len(step.broadcast) + (packed_size(step.secure.layout) if step.secure else 0)
+            self._hosts.prepare(uses_channel=uses_channel, message_bytes=size)
+            self._hosts.ask(sorted(side.waiting), self._request, self._take)
+            side.advance()
+        return side.result
 
-        def take(client: int, answer: Answer) -> None:
-            self._take(stage, client, answer)
-            if answer.reply is not None:
-                deliver(client, answer.reply)
+    def _drop_out(self) -> None:
+        side, past = self._side, bool(self._meter.aggregations)
+        if side.waiting and (past or side.step.aggregates):
+            for client, moment in self._dropouts.items():
+                if past or side.stage not in _ANSWERED_STAGES[moment]:
+                    side.drop(client, f"it dropped {moment.replace('_', ' ')}")
 
-        self._hosts.ask(self._present(stage, clients), order, take)
+    def _request(self, client: int) -> Request:
+        def seal(data: bytes) -> bytes:
+            with self._meter.timing("broadcast"):
+                packet = self._channel.seal(SERVER, client, data)
+            self._meter.charge("broadcast", SERVER, sent=len(packet))
+            return packet
 
-    def ask_aggregator(self, stage: str, request: Message) -> Message:
-        start = time.perf_counter()
-        reply = self._aggregator.receive(request)
-        self.meter.charge(stage, AGGREGATOR, time.perf_counter() - start)
-        return reply
+        return convert_values(self._side.request(client), seal)
 
-    def _secure(self, step: Step, spec: SumSpec) -> tuple[Vector, tuple[int, ...]]:
-        protocol, keys = self._scenario.protocol.settle(self._clients), self._hosts.grid.keys
-        context = Context(
-            protocol=protocol.description,
-            clients=self._clients,
-            layout=spec.layout,
-            roster=keys.roster_digest,
-            task=self._task,
-            attempt=os.urandom(16),
-            run=step.index,
-            tensors=spec.tensors,
-            broadcast=digest(Label.CONTENT, step.broadcast),
-        )
-        self._hosts.begin(step, (protocol, context))
-        if protocol.uses_aggregator:
-            self._record = self._record or RoundRecord()
-            self._aggregator = protocol.aggregator(context, keys.keyring(AGGREGATOR), self._record)
-        return Run(protocol, context, keys.keyring(SERVER), self, self.meter).complete()
+    def _take(self, client: int, timed: TimedReply) -> None:
+        reply, stage = timed.reply, self._side.stage
+        self._meter.charge(stage, client, timed.seconds)
+        if reply.clear:
+            clear = self._channel.open(client, SERVER, bytes(reply.clear))
+            self._meter.charge(stage, client, sent=len(reply.clear) - len(clear))
+            reply = Reply(reply.message, clear)
+        with self._lock:
+            self._side.receive(client, reply)
+            self._consult()
 
-    def _plain(self, step: Step) -> tuple[Vector, tuple[int, ...]]:
-        answered = []
+    def _consult(self) -> None:
+        while AGGREGATOR in self._side.waiting:
+            request = self._side.request(AGGREGATOR)
+            with self._meter.timing(self._side.stage, AGGREGATOR):
+                reply = self._aggregator.answer(request)
+            self._side.receive(AGGREGATOR, reply)
 
-        def take(client: int, answer: Answer) -> None:
-            self._take("plain", client, answer)
-            answered.append(client)
 
-        self._hosts.begin(step, None)
-        clients = self._present("upload", list(range(self._clients)))
-        self._hosts.ask(clients, lambda client: Order(None, self._packets(client)), take)
-        if self._clients and not answered:
-            raise TooFewClientsError(0, 1, self._clients, "to answer")
-        return [], tuple(sorted(answered))
-
-    def _present(self, stage: str, clients: list[int]) -> list[int]:
-        if self._step.aggregates:
-            for client, moment in self._scenario.dropouts.items():
-                if stage not in _ANSWERED_STAGES[moment]:
-                    self._gone.add(client)
-                    self.meter.reasons[client] = f"it dropped {moment.replace('_', ' ')}"
-        return [client for client in clients if client not in self._gone]
-
-    def _packets(self, client: int) -> tuple[bytes, bytes]:
-        step, start = self._step, time.perf_counter()
-        parts = step.broadcast, step.personal(client) if step.personal else b""
-        if not any(parts):
-            return parts
-        shared, personal = (part and self._channel.seal(SERVER, client, part) for part in parts)
-        size = len(shared) + len(personal)
-        self.meter.charge("broadcast", SERVER, time.perf_counter() - start, size)
-        return shared, personal
-
-    def _take(self, phase: str, client: int, answer: Answer) -> None:
-        self.meter.charge(phase, client, answer.seconds, len(answer.packet))
-        if answer.packet and self._step.take:
-            self._step.take(client, self._channel.open(client, SERVER, answer.packet))
+def _reject(client: int, reason: str) -> None:
+    raise InputError(Party(client), f": {reason}")  # The caller gave this client's data.

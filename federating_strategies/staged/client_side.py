@@ -12,7 +12,7 @@ from federating_strategies.simulation.inputs import ClientInputs
 from federating_strategies.staged.nodes import Kind, Node
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
 from federating_strategies.staged.sums import SecureSum, StepEncoding
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import InputError, Party, ProtocolError
 from secure_agg_crypto.parties import ClientId
 from secure_agg_crypto.rounds.steps import Contribution, Workload
 from secure_agg_crypto.vectors.packing import Buffer
@@ -44,9 +44,11 @@ class _Script:
 
 
 class ClientProgram(Workload):
-    def __init__(self, plan: Plan, members: Sequence[ClientId]) -> None:
+    def __init__(self, plan: Plan, members: Sequence[ClientId], derived: bytes = b"") -> None:
         nodes = [node for step in plan.steps for node in step.at_clients]
         numbers = {node: number for number, node in enumerate(nodes)}
+        self.steps = len(plan.steps)
+        self.derived = derived
         self._members = members
         self._scripts = [_script(step, numbers) for step in plan.steps]
         self._inputs: dict[int, ClientInputs] = {
@@ -65,7 +67,7 @@ class ClientProgram(Workload):
         return program
 
     def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
-        script, who = self._scripts[index], f"client {self._members[client]}"
+        script, who = self._scripts[index], Party(self._members[client])
         slots = self._kept.pop(client, {})
         slots |= _receive(script.shared, broadcast) | _receive(script.personal, personal)
         try:
@@ -76,7 +78,7 @@ class ClientProgram(Workload):
             for number, function, arguments in script.calls:
                 slots[number] = function(*[slots[argument] for argument in arguments])
         except InputError as error:
-            raise type(error)(f"{who}, {error}") from None
+            raise type(error)(who, ", ", *error.parts) from None
         except Exception as error:
             error.add_note(f"raised at {who}")
             raise

@@ -1,6 +1,6 @@
 """The server's part in a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from federating_strategies import serialization
@@ -8,27 +8,24 @@ from federating_strategies.staged.nodes import Kind, Node, RejectedError, postor
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
 from federating_strategies.staged.sums import StepEncoding
 from secure_agg_crypto.encoding.codec import Decoded
-from secure_agg_crypto.rounds.report import Report
-from secure_agg_crypto.rounds.steps import Cohort, Step
+from secure_agg_crypto.rounds.steps import Finished, Reject, Step, Summed
 from secure_agg_crypto.vectors.packing import Buffer
 
 
 class ServerProgram:
-    def __init__(self, plan: Plan, cohort: Cohort) -> None:
+    """A round's program. Its value is the list of the plan's outputs."""
+
+    def __init__(self, plan: Plan, clients: int) -> None:
         self._plan = plan
-        self._cohort = cohort
+        self._clients = clients
         self._values: dict[Node, Any] = {}
         self._decoded: list[Decoded] = []
 
-    def run(self) -> tuple[list[Any], Report]:
-        """Returns the values of the plan's outputs."""
-        for index, step in enumerate(self._plan.steps):
-            self._run_step(index, step)
-        outputs = self._evaluate(self._plan.outputs)
-        error_bound = max((part.error_bound for part in self._decoded), default=0.0)
-        return outputs, self._cohort.meter.report(
-            error_bound, sum(p.clipped for p in self._decoded)
-        )
+    def __call__(self, reject: Reject) -> Generator[Step, Summed, Finished]:
+        self._reject = reject
+        for step in self._plan.steps:
+            yield from self._run_step(step)
+        return Finished(self._evaluate(self._plan.outputs), self._decoded)
 
     def _evaluate(self, nodes: Sequence[Node]) -> list[Any]:
         for node in postorder(nodes, self._values):
@@ -42,14 +39,14 @@ class ServerProgram:
         except RejectedError as error:
             reasons = error.reasons
         for client, reason in reasons.items():
-            self._cohort.reject(client, reason)
+            self._reject(client, reason)
             del arguments[0][client]
         return node.operation(*arguments)
 
     def _sources(self, nodes: Sequence[Node]) -> tuple[Any, ...]:
         return tuple(self._evaluate([node.dependencies[0] for node in nodes]))
 
-    def _run_step(self, index: int, step: PlannedStep) -> None:
+    def _run_step(self, step: PlannedStep) -> Generator[Step, Summed, None]:
         shared, personal = step.of(Kind.BROADCAST), step.of(Kind.SCATTER)
         entries, personal_type = self._sources(personal), joint_type(personal)
         clear_type, received = joint_type(step.clear), {}
@@ -64,15 +61,12 @@ class ServerProgram:
         broadcast = b""
         if shared:
             broadcast = serialization.to_bytes(self._sources(shared), joint_type(shared))
-        total, included = self._cohort.step(
-            Step(
-                index,
-                step.aggregates,
-                encoding.spec if step.secure else None,
-                broadcast,
-                scatter if personal else None,
-                take if step.clear else None,
-            )
+        total, included = yield Step(
+            step.aggregates,
+            encoding.spec if step.secure else None,
+            broadcast,
+            scatter if personal else None,
+            take if step.clear else None,
         )
         for position, node in enumerate(step.clear):
             self._values[node] = {client: received[client][position] for client in included}
@@ -82,4 +76,4 @@ class ServerProgram:
 
     def _encoding(self, node: Node) -> Any:
         shapes = self._sources(node.dependencies[1:]) or [None]
-        return node.operation.encoding(shapes[0], len(self._cohort.meter.members))
+        return node.operation.encoding(shapes[0], self._clients)

@@ -7,7 +7,7 @@ import federated_language as fl
 
 from federating_strategies import values
 from federating_strategies.simulation.inputs import ClientInputs
-from federating_strategies.simulation.loop import Scenario, Simulation
+from federating_strategies.simulation.loop import Scenario, simulate
 from federating_strategies.staged.client_side import ClientProgram
 from federating_strategies.staged.intrinsics import CLIENT_RESULT
 from federating_strategies.staged.nodes import Kind, Node
@@ -53,11 +53,12 @@ class SimulatedStrategy(StagedStrategy):
                 f"{plain[0].label} aggregates client values in the clear, and "
                 "allow_plain_aggregation is False; use a secure sum or mean"
             )
-        if any(step.secure for step in plan.steps):
-            self._scenario.protocol.settle(clients)
         scenario = self._scenario if plan.steps else Scenario(self._scenario.protocol)
-        with Simulation(scenario, ClientProgram(plan, range(clients)), clients) as cohort:
-            results, self.last_report = ServerProgram(plan, cohort).run()
+        shared = scenario.plan(clients, secure=any(step.secure for step in plan.steps))
+        sides = ServerProgram(plan, clients), ClientProgram(plan, range(clients))
+        result = simulate(scenario, shared, *sides)
+        results: list[Any] = result.value
+        self.last_report = result.report
         if self._on_report is not None:
             self._on_report(self.last_report)
         return results

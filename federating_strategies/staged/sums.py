@@ -2,48 +2,75 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import federated_language as fl
 
 from federating_strategies import values
-from secure_agg_crypto.encoding.codec import Array, Codec, Decoded, Encoding, Leaf
+from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.encoding.bounds import Bound, check_bound, spread, suits
+from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoding
+from secure_agg_crypto.encoding.containers import map_members
 from secure_agg_crypto.encoding.integers import integer_rule
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.encoding.structure import Branch, Leaf, Node, Structure, child_path
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.encoding.terms import Terms
+from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.vectors.rings import Vector
 
-Encoder = Callable[[Any, fl.Type, Sequence[Leaf], int], Encoding]
-"""From an intrinsic's public argument, its operand's type and tensors, and the cohort's size."""
+Encoder = Callable[[Any, Structure, int], Encoding]
+"""From an intrinsic's public argument, its operand's structure, and the cohort's size."""
 
 
-def spread(bound: Any, type_spec: fl.Type, name: str) -> list[Any]:
-    """One Python number for each tensor of a type, from one number or a struct of them."""
-    if type(bound) is not tuple:
-        if bound.size != 1:
-            raise InputError(f"{name} must be one number for each tensor, found {bound.size}")
-        return [bound.item()] * len(values.leaves(None, type_spec))
-    if not isinstance(type_spec, fl.StructType) or len(bound) != len(type_spec):
-        raise InputError(f"the structure of {name} does not match {type_spec}")
-    pairs = zip(bound, type_spec.items(), strict=True)
-    return [number for part, (_, member) in pairs for number in spread(part, member, name)]
+def _integers(option: str, numbers: Any, operand: Structure, clients: int) -> Codec:
+    rules = []
+    for leaf, number in zip(operand.leaves, spread(operand, option, _plain(numbers)), strict=True):
+        if not suits(option, leaf):
+            raise InputError(f"{leaf.path}: {option} is for integers, found {leaf.dtype.name}")
+        bound = Bound(option, check_bound(leaf, option, number))
+        rules.append(integer_rule(leaf, clients, leaf.dtype, bound))
+    return Codec(operand.leaves, rules)
 
 
-def _integers(
-    option: str, bound: Any, type_spec: fl.Type, leaves: Sequence[Leaf], clients: int
-) -> Codec:
-    pairs = zip(leaves, spread(bound, type_spec, option), strict=True)
-    return Codec(leaves, [integer_rule(x, clients, x.dtype, option, b) for x, b in pairs])
+def _mean(weighted: bool, setting: Any, operand: Structure, clients: int) -> ArrayEncoding:
+    float_bound, clip, precision_bits, *more = _plain(setting)
+    options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
+    if weighted and isinstance(operand.root, Branch):
+        whole = operand.leaves[-1].dtype.kind in "iu"
+        options |= {"max_weight": more[0], "whole_weights": whole}
+        operand = Structure(operand.root.children[0])
+    return ArrayEncoding(Terms(operand, mean=True, **options), clients)
 
 
+def _plain(setting: Any) -> Any:
+    """Python numbers in place of a canonical value's arrays of one number."""
+    return map_members(lambda array: array.item() if array.size == 1 else array, setting)
+
+
+MODULAR_SUM = "federated_secure_modular_sum"
+MEAN = "federated_secure_mean"
+WEIGHTED_MEAN = "federated_secure_weighted_mean"
 SECURE_INTRINSICS: dict[str, Encoder] = {
     "federated_secure_sum": functools.partial(_integers, "max_input"),
     "federated_secure_sum_bitwidth": functools.partial(_integers, "bitwidth"),
-    "federated_secure_modular_sum": functools.partial(_integers, "modulus"),
+    MODULAR_SUM: functools.partial(_integers, "modulus"),
+    MEAN: functools.partial(_mean, False),
+    WEIGHTED_MEAN: functools.partial(_mean, True),
 }
-"""By URI. The layer above adds the means, since it holds the encoding of floats."""
+
+
+def _structure(type_spec: fl.Type, path: str, shapes: Iterator[Array] | None) -> Node:
+    if not isinstance(type_spec, fl.StructType):
+        shape = type_spec.shape if shapes is None else next(shapes).tolist()
+        return Leaf(path, tuple(shape), type_spec.dtype)
+    children = tuple(
+        _structure(member, child_path(path, name or index), shapes)
+        for index, (name, member) in enumerate(type_spec.items())
+    )
+    return Branch(path, tuple, None, children)
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,13 +84,9 @@ class SecureSum:
 
     def encoding(self, shapes: Sequence[Array] | None, clients: int) -> tuple[Encoding, int]:
         """Returns the encoding and its number of tensors. `shapes` fills in unknown sizes."""
-        found = values.leaves(None, self.operand, f"{self.uri}'s value")
-        known = [t.shape for _, _, t in found] if shapes is None else [s.tolist() for s in shapes]
-        leaves = [
-            Leaf(path, tuple(shape), t.dtype)
-            for (path, _, t), shape in zip(found, known, strict=True)
-        ]
-        return self.encoder(self.setting, self.operand, leaves, clients), len(leaves)
+        known = None if shapes is None else iter(shapes)
+        operand = Structure(_structure(self.operand, f"{self.uri}'s value", known))
+        return self.encoder(self.setting, operand, clients), len(operand.leaves)
 
 
 class StepEncoding:
@@ -77,7 +100,7 @@ class StepEncoding:
         self._parts += [pair for pair in sums if not isinstance(pair[0], Codec)]
         self.spec = SumSpec.of(*(part for part, _ in self._parts))
 
-    def encode(self, operands: Sequence[Any], who: str) -> Vector:
+    def encode(self, operands: Sequence[Any], who: Party) -> Vector:
         arrays = (array for index in self._order for array in values.flatten(operands[index]))
         return [
             lanes

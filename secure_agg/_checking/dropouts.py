@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Iterator, Mapping
 
-from secure_agg._checking.run import Case, ProtocolRun, Turn, trial
+from secure_agg._checking.run import Case, HonestRun, Turn, trial
 from secure_agg_crypto.parties import AGGREGATOR, describe
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
 
 
-class _RunWithDropouts(ProtocolRun):
+class _RunWithDropouts(HonestRun):
     def __init__(self, case: Case, leaving: Mapping[int, int]) -> None:
         super().__init__(case)
         self._leaving = leaving
@@ -23,7 +23,7 @@ class _RunWithDropouts(ProtocolRun):
 def check(protocol: Protocol, clients: int) -> None:
     case = Case.sample(protocol, clients)
     with trial("with no dropout"):
-        honest = ProtocolRun(case)
+        honest = HonestRun(case)
         honest.play_honestly()
     stages = {turn.step: turn.stage for turn in honest.requests}
     for leaving in _departures(list(honest.requests), clients):

@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import os
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
@@ -15,7 +15,7 @@ from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.protocols.roles import Responder
-from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.rounds.aggregator import MemoryLedger
 from secure_agg_crypto.vectors.rings import Layout, Ring, Segment, Vector
 
 MAX_STAGES = 64
@@ -95,20 +95,7 @@ class Turn(NamedTuple):
         return self.stage == "upload" and self.party != AGGREGATOR
 
 
-class MemoryLedger:
-    def __init__(self) -> None:
-        self._released: dict[str, tuple[bytes, bytes]] = {}
-
-    def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
-        if round_id not in self._released:
-            self._released[round_id] = request, bytes(answer())
-        first_request, first_answer = self._released[round_id]
-        if request != first_request:
-            raise ProtocolError("this round was already released for another set of submissions")
-        return first_answer
-
-
-class ProtocolRun:
+class HonestRun:
     """An honest run. A subclass interferes by overriding `ask` or `deliver`."""
 
     def __init__(self, case: Case) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from secure_agg._checking.run import Case, ProtocolRun, Violation, full_segment, trial
+from secure_agg._checking.run import Case, HonestRun, Violation, full_segment, trial
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.vectors import packing
@@ -45,13 +45,13 @@ def check(protocol: Protocol, clients: int) -> None:
 
 
 def _uploads(case: Case) -> list[Message]:
-    run = ProtocolRun(case)
+    run = HonestRun(case)
     run.play_honestly()
     return [reply for turn, reply in run.replies.items() if turn.is_upload]
 
 
 def _check_inputs_absent(case: Case) -> None:
-    run = ProtocolRun(case)
+    run = HonestRun(case)
     run.play_honestly()
     for client, (numbers,) in enumerate(case.inputs):
         spellings = [bytes(packing.pack(case.context.layout, case.vector(client)))[:16]]

@@ -9,7 +9,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from secure_agg._checking.run import Case, ProtocolRun, Turn, trial
+from secure_agg._checking.run import Case, HonestRun, Turn, trial
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.parties import AGGREGATOR, describe
 from secure_agg_crypto.protocols.envelopes import Message
@@ -30,7 +30,7 @@ class _AlreadyCovered(Exception):
     """The rest of this run would repeat one that another trial makes."""
 
 
-class _StrayRequest(ProtocolRun):
+class _StrayRequest(HonestRun):
     """A party gets the stray instead of a request, or before it."""
 
     def __init__(self, case: Case, at: Turn, stray: _Stray, instead: bool) -> None:
@@ -52,7 +52,7 @@ class _StrayRequest(ProtocolRun):
         return reply
 
 
-class _StrayReply(ProtocolRun):
+class _StrayReply(HonestRun):
     """The server gets the stray instead of a reply."""
 
     def __init__(self, case: Case, at: Turn, stray: _Stray) -> None:
@@ -66,7 +66,7 @@ class _StrayReply(ProtocolRun):
         return super().deliver(turn, message)
 
 
-class _RepeatedReplies(ProtocolRun):
+class _RepeatedReplies(HonestRun):
     """The server gets each client's reply twice."""
 
     def deliver(self, turn: Turn, reply: Message) -> Message | None:
@@ -79,7 +79,7 @@ class _RepeatedReplies(ProtocolRun):
 def check(protocol: Protocol, clients: int) -> None:
     case = Case.sample(protocol, clients)
     with trial("with no stray message"):
-        twin, other = ProtocolRun(case), ProtocolRun(case.retried())
+        twin, other = HonestRun(case), HonestRun(case.retried())
         twin.play_honestly()
         other.play_honestly()
     origins, states = _sample_turns(list(twin.requests))
@@ -105,14 +105,14 @@ def check(protocol: Protocol, clients: int) -> None:
                 _check_after_the_end(case, party, origin, other)
 
 
-def _play(run: ProtocolRun, input_unknown: int | None = None) -> None:
+def _play(run: HonestRun, input_unknown: int | None = None) -> None:
     with contextlib.suppress(_AlreadyCovered):
         if run.play() and input_unknown not in run.server.included:
             run.check_sum()
 
 
-def _check_after_the_end(case: Case, party: int, origin: Turn, other: ProtocolRun) -> None:
-    run = ProtocolRun(case)
+def _check_after_the_end(case: Case, party: int, origin: Turn, other: HonestRun) -> None:
+    run = HonestRun(case)
     run.play_honestly()
     for source in (run, other):
         if origin in source.replies:

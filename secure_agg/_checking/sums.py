@@ -1,6 +1,6 @@
 """Honest runs give the sum that Python's integers give."""
 
-from secure_agg._checking.run import Case, ProtocolRun, Violation, full_segment, trial
+from secure_agg._checking.run import Case, HonestRun, Violation, full_segment, trial
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.vectors.rings import Ring, Segment
 
@@ -26,7 +26,7 @@ def check(protocol: Protocol, clients: int) -> None:
 
 
 def _check(case: Case) -> None:
-    run = ProtocolRun(case)
+    run = HonestRun(case)
     run.play_honestly()
     if not any(turn.is_upload for turn in run.replies):
         raise Violation('no stage that asks the clients is named "upload"')

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,11 +10,12 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Argument, Option
 
-from secure_agg._arrays import Result, secure_mean, secure_sum
+from secure_agg._arrays import secure_mean, secure_sum
 from secure_agg._cli import display, options, tensor_files
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.checks import check_fraction, check_integer
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.rounds.report import Result
 
 _MAX_VALUES = 2**32
 
@@ -47,8 +47,7 @@ def sum_files(
                 observer=observer,
             )
     except InputError as error:
-        named = re.sub(r"^client (\d+)", lambda m: f"{m[0]} ({files[int(m[1])]})", str(error))
-        raise InputError(named) from None
+        raise error.named(lambda client: f"{client} ({files[client]})") from None
     if out is None:
         print(json.dumps(result.value, default=lambda array: array.tolist()))
     else:

@@ -2,13 +2,11 @@
 
 import logging
 
+from secure_agg._network import packets
 from secure_agg._network.member import Member
-from secure_agg._network.packets import Packet
-from secure_agg._network.terms import read_context
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.protocols.envelopes import Message
-from secure_agg_crypto.protocols.roles import Responder
+from secure_agg_crypto.rounds.aggregator import AggregatorSide
 
 log = logging.getLogger("secure_agg")
 
@@ -20,24 +18,19 @@ class Aggregator(Member):
 
     def run(self) -> None:
         """Serves rounds until the server closes. A request that fails a check is refused."""
-        current: dict[bytes, Responder] = {}
         with self._session() as record:
-            while (request := self._dialer.receive(current.clear)) is not None:
+            side = AggregatorSide(self._keys, record)
+            while (request := self._dialer.receive(side.forget)) is not None:
                 try:
-                    if request.kind != "consult":
-                        raise ProtocolError(f"the aggregator takes no {request.kind!r} packet")
-                    described, header, payload = request.buffers
-                    protocol, context = read_context(described, self._roster)
-                    if context.digest not in current:
-                        log.info("round %d: %s", context.round, protocol.name)
-                        current.clear()
-                        current[context.digest] = protocol.aggregator(context, self._keys, record)
-                    reply = current[context.digest].receive(Message(bytes(header), payload))
+                    asked = packets.to_consultation(request, self._roster)
+                    if asked.run and side.is_new(asked):
+                        log.info("round %d: %s", asked.run.context.round, asked.run.protocol.name)
+                    reply = side.answer(asked)
                 except ProtocolError as error:
                     log.warning("refused the server: %s", error)
                     self._decline(request, error)
                 else:
-                    self._dialer.reply(request, Packet.of(reply.header, reply.payload, reply={}))
+                    self._dialer.reply(request, packets.of_reply(reply))
 
     async def run_async(self) -> None:
         """`run` for asyncio. Cancelling it closes the aggregator."""

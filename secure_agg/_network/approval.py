@@ -7,25 +7,23 @@ from typing import Any
 
 from federating_strategies import compiled, serialization
 from federating_strategies.staged.client_side import ClientProgram
-from secure_agg._network.client_round import Work
 from secure_agg._network.computation_rounds import ClientStrategy
 from secure_agg_crypto.checks import reading
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.rounds.messages import Opening
+from secure_agg_crypto.rounds.plan import Cohort
 
 
 class Approval:
     def __init__(
         self,
         client: int,
-        names: list[str],
         data: Any,
         approved: Iterable[str] | str,
         allow_disclosure: bool,
         allow_unsafe_ops: bool,
     ) -> None:
         self._client = client
-        self._names = names
         self._data = data
         digests = [approved] if isinstance(approved, str) else approved
         self._approved = {str(digest).strip().lower() for digest in digests}
@@ -35,7 +33,8 @@ class Approval:
         self._allow_unsafe_ops = allow_unsafe_ops
         self._parsed: dict[str, compiled.Parsed] = {}
 
-    def __call__(self, arrays: Any, computation: Buffer, public: Buffer) -> Work:
+    def __call__(self, cohort: Cohort, arrays: Any, opening: Opening) -> ClientProgram:
+        computation, public = opening.computation, b"".join(opening.public)
         if arrays is not None:
             raise ProtocolError("the server asked for arrays; this client runs computations only")
         digest = hashlib.sha256(computation).hexdigest()
@@ -45,7 +44,7 @@ class Approval:
             loaded = serialization.computation_from_bytes(bytes(computation))
             self._parsed[digest] = compiled.parse(loaded)
         self._parsed[digest].check(self._allow_unsafe_ops)
-        strategy = ClientStrategy(self._client, len(self._names), self._allow_unsafe_ops)
+        strategy = ClientStrategy(self._client, len(cohort), self._allow_unsafe_ops)
         with reading("the server's call"):  # No data of this client's is read in here.
             plan, derived = strategy.prepare(self._parsed[digest], public, self._data)
         if plan.disclosures and not self._allow_disclosure:
@@ -54,4 +53,4 @@ class Approval:
                 f"the computation sends this client's data in the clear ({labels}), which needs "
                 "allow_disclosure=True"
             )
-        return Work(ClientProgram(plan, self._names), len(plan.steps), derived)
+        return ClientProgram(plan, cohort.names, derived)

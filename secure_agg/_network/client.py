@@ -8,17 +8,21 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from secure_agg._network import packets
 from secure_agg._network.approval import Approval
-from secure_agg._network.array_rounds import ArrayClient
-from secure_agg._network.client_round import Accept, BoundBudget, ClientRound, Work
 from secure_agg._network.member import Member
 from secure_agg._network.packets import Packet
 from secure_agg._network.record import RoundRecord
 from secure_agg._network.threads import in_thread
-from secure_agg_crypto.checks import check_integer, quoted, reading
+from secure_agg_crypto.checks import check_integer, quoted
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
-from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.rounds.arrays import CallbackWork
+from secure_agg_crypto.rounds.client import Accept, ClientSide, read_opening
+from secure_agg_crypto.rounds.messages import Reply
+from secure_agg_crypto.rounds.plan import Cohort
+from secure_agg_crypto.rounds.policy import DEFAULT_BOUND_SETS, BoundBudget
+from secure_agg_crypto.rounds.steps import Workload
 
 log = logging.getLogger("secure_agg")
 
@@ -51,7 +55,7 @@ class Client(Member):
         state: StrPath | None = None,
         timeout: float | None = None,
         passphrase: str | None = None,
-        max_bound_sets: int = 16,
+        max_bound_sets: int = DEFAULT_BOUND_SETS,
     ) -> None:
         """The other arguments are those of `Aggregator`.
 
@@ -61,7 +65,7 @@ class Client(Member):
         self._budget = BoundBudget(
             check_integer("max_bound_sets", max_bound_sets, least=1, most=2**63)
         )
-        self._round: ClientRound | None = None
+        self._round: ClientSide | None = None
         self._deferred: Packet | None = None
         super().__init__(roster, key, connect, state=state, timeout=timeout, passphrase=passphrase)
 
@@ -72,15 +76,7 @@ class Client(Member):
         """
         if not callable(callback):
             raise InputError("run takes a function from the broadcast to this client's value")
-        clients, name = len(self._roster.clients), self._roster.clients[self._keys.party].name
-
-        def accept(arrays: Any, computation: Buffer, public: Buffer) -> Work:
-            if arrays is None:
-                raise ProtocolError("the server sent a computation; this client approved none")
-            with reading("the server's description of the arrays"):
-                return Work(ArrayClient(arrays, public, clients, f"client {name}", callback), 1)
-
-        return self._take_part(accept, rounds)
+        return self._take_part(functools.partial(CallbackWork, callback), rounds)
 
     def run_computations(
         self,
@@ -103,9 +99,8 @@ class Client(Member):
                 a lying server can also give each client a model of its own.
             allow_unsafe_ops: Warning: lets graphs read and write this machine's files.
         """
-        names = [client.name for client in self._roster.clients]
         switches = allow_disclosure, allow_unsafe_ops
-        return self._take_part(Approval(self._keys.party, names, data, approved, *switches), rounds)
+        return self._take_part(Approval(self._keys.party, data, approved, *switches), rounds)
 
     async def run_async(self, callback: Callable[[Any], Any], **options: Any) -> list[Outcome]:
         """`run` for asyncio, with a plain or an async callback. Cancelling it closes the client."""
@@ -132,7 +127,7 @@ class Client(Member):
         work = functools.partial(self.run_computations, data, approved, **options)
         return await in_thread(work, self.close)
 
-    def _take_part(self, accept: Accept, rounds: int | None) -> list[Outcome]:
+    def _take_part(self, accept: Accept[Workload], rounds: int | None) -> list[Outcome]:
         rounds = None if rounds is None else check_integer("rounds", rounds, least=1, most=2**63)
         outcomes: list[Outcome] = []
         with self._session() as record:
@@ -149,7 +144,7 @@ class Client(Member):
                 del packet
         return outcomes
 
-    def _open(self, packet: Packet, accept: Accept, record: RoundRecord) -> None:
+    def _open(self, packet: Packet, accept: Accept[Workload], record: RoundRecord) -> None:
         if packet.kind == "opening":
             opening = packet.frame.opening
             # On disk before any answer, so that not even a crash lets a round be answered twice.
@@ -161,19 +156,21 @@ class Client(Member):
         elif packet.frame.ticket:
             self._decline(packet, ProtocolError("it restarted, and waits for the next round"))
 
-    def _join(self, accept: Accept, opening: Packet) -> Packet:
-        self._round = ClientRound(self._roster, self._keys, self._budget, opening, accept)
-        log.info("round %d: taking part", self._round.opening.round)
-        return Packet.of(b"", b"", reply={})
+    def _join(self, accept: Accept[Workload], opening: Packet) -> Packet:
+        cohort = Cohort.of_roster(self._roster)
+        plan, workload = read_opening(packets.to_opening(opening), lambda _: cohort, accept)
+        self._round = ClientSide(plan, self._keys, workload, self._budget.spend)
+        log.info("round %d: taking part", self._round.plan.round)
+        return packets.of_reply(Reply())
 
-    def _continue(self, current: ClientRound, packet: Packet | None) -> Outcome | None:
-        number = current.opening.round
+    def _continue(self, current: ClientSide, packet: Packet | None) -> Outcome | None:
+        number = current.plan.round
         if packet is None or packet.kind == "opening":
             self._deferred = packet
             return Outcome(number, False, "the round ended with no word from the server")
         if packet.kind != "closing":
-            self._answer(packet, current.answer)
-        elif (closing := packet.frame.closing).attempt == current.opening.attempt:
+            self._answer(packet, lambda x: packets.of_reply(current.answer(packets.to_request(x))))
+        elif (closing := packet.frame.closing).attempt == current.plan.attempt:
             return Outcome(number, closing.included, quoted(closing.reason))
         return None
 
@@ -187,5 +184,5 @@ class Client(Member):
 
     def _lost(self) -> None:
         if self._round is not None:
-            number, self._round = self._round.opening.round, None
+            number, self._round = self._round.plan.round, None
             raise ProtocolError(f"the server restarted in the middle of round {number}")

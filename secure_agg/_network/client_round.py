@@ -1,91 +1,221 @@
-"""One round at a client, with no sockets: packets in, packets out.
+"""A client of a round over any transport, which can stop between messages.
 
-The client checks the opening against its own floors, takes each step once and in order, and builds
-each protocol run's context from what it was itself sent.
+All that the client draws comes from one ratchet, so a saved client gives the same answer to the
+same request. The record holds each answer under the client's own count of requests, which the
+server cannot choose, so an old snapshot cannot give a second, different answer.
 """
 
-import dataclasses
-from collections.abc import Callable
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from secure_agg._network.packets import Packet
-from secure_agg._network.terms import RoundTerms, accept_protocol, read_json
-from secure_agg_crypto.checks import reading
-from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.identity.key_store import Keyring
-from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.protocols.envelopes import Message
-from secure_agg_crypto.protocols.roles import Responder
-from secure_agg_crypto.rounds.steps import SumSpec, Workload
-from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg._network.credentials import Credentials
+from secure_agg._network.record import RoundRecord
+from secure_agg_crypto.checks import quoted, reading
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.identity.identities import checked_name
+from secure_agg_crypto.identity.key_store import KeyStore
+from secure_agg_crypto.parties import SERVER
+from secure_agg_crypto.primitives.keys import Secret
+from secure_agg_crypto.primitives.randomness import Ratchet
+from secure_agg_crypto.rounds import letters
+from secure_agg_crypto.rounds.arrays import CallbackWork
+from secure_agg_crypto.rounds.client import ClientSide, read_opening
+from secure_agg_crypto.rounds.letters import Letter
+from secure_agg_crypto.rounds.messages import Opening
+from secure_agg_crypto.rounds.plan import Cohort
+from secure_agg_crypto.rounds.policy import BoundBudget
+
+_DIGEST_BYTES = 32
 
 
-@dataclasses.dataclass(frozen=True)
-class Work:
-    workload: Workload
-    steps: int
-    derived: bytes = b""
+@dataclass(repr=False)
+class _Progress:
+    """How far the client is in its round."""
+
+    opening: Opening
+    side: ClientSide
+    work: CallbackWork
+    random: Ratchet
+    turn: int = 0
+    last_request: bytes = b""
+    last_reply: bytes = b""
 
 
-Accept = Callable[[Any, Buffer, Buffer], Work]
-"""From the description of arrays, the computation and the public values. It may refuse."""
+class ClientRound(Secret):
+    """A client of a `ServerRound`. It turns each request into a reply.
 
-
-class BoundBudget:
-    """Whether a client's value fits a bound is one bit about it, which the server learns.
-
-    The first misfit ends the client, so `k` sets of bounds tell apart at most `k + 2` cases.
+    Args:
+        name: This client's name.
+        callback: Gets the round's broadcast or None, and returns a value or a `Weighted`. It is
+            called once, for the request that asks for the upload.
+        roster: The roster file, if the server has one.
+        key: This client's key file, with a roster.
+        state: The folder of this client's round record. With a key it is by default the key file's
+            path with `.state` added. Warning: without one, an old snapshot answers a stage again,
+            and a server that gets two different answers can expose an input.
+        saved: What `save` returned, to go on from there.
+        passphrase: For a key file that has one.
     """
 
-    def __init__(self, sets: int) -> None:
-        self._sets = sets
-        self._seen: set[object] = set()
-
-    def spend(self, spec: SumSpec) -> None:
-        if any(spec.refusal_bounds):
-            self._seen.add(spec.refusal_bounds)
-        if len(self._seen) > self._sets:
-            raise ProtocolError(
-                f"the server has tried more than {self._sets} sets of bounds, which could be a "
-                "search for this client's value; have it use clip=True, or raise max_bound_sets"
-            )
-
-
-class ClientRound:
     def __init__(
-        self, roster: Roster, keys: Keyring, budget: BoundBudget, opening: Packet, accept: Accept
+        self,
+        name: str,
+        callback: Callable[[Any], Any],
+        *,
+        roster: StrPath | None = None,
+        key: StrPath | None = None,
+        state: StrPath | None = None,
+        saved: bytes | None = None,
+        passphrase: str | None = None,
     ) -> None:
-        announcement, computation, public = opening.buffers
-        with reading("the server's announcement"):
-            described = read_json(announcement)
-            protocol = accept_protocol(described["protocol"], roster)
-            arrays = described["arrays"]
-        self.opening = opening.frame.opening
-        self._keys = keys
-        self._budget = budget
-        self._work = accept(arrays, computation, public)
-        self._terms = RoundTerms(roster, protocol, opening, self._work.derived)
-        self._next_step = 0
-        self._role: Responder | None = None
+        if not callable(callback):
+            raise InputError("the callback is a function from the broadcast to this client's value")
+        self._name, self._callback, self._state = checked_name(name), callback, state
+        self._credentials, self._seal = None, letters.Seal()
+        if roster is not None or key is not None:
+            own = self._credentials = Credentials.load("clients", roster, key, passphrase)
+            if own.name != self._name:
+                raise InputError(f"the roster gives this key to {own.name!r}, not to {name!r}")
+            self._seal = letters.Seal(own.keyring().box(SERVER), own.roster)
+            self._state = own.default_state if state is None else state
+        self._budget = BoundBudget()
+        self._progress: _Progress | None = None
+        self._failed = False
+        if saved is not None:
+            self._resume(saved)
 
-    def answer(self, request: Packet) -> Packet:
-        if request.kind == "step":
-            return Packet.of(b"", self._step(request.frame.step, *request.buffers), reply={})
-        if request.kind != "request" or self._role is None:
-            raise ProtocolError(f"the server sent a {request.kind!r} packet out of turn")
-        header, payload = request.buffers
-        reply = self._role.receive(Message(bytes(header), payload))
-        return Packet.of(reply.header, reply.payload, reply={})
+    def answer(self, request: bytes) -> bytes:
+        """Returns the reply. A repeated request gets the same one.
 
-    def _step(self, index: int, broadcast: Buffer, personal: Buffer) -> bytes:
-        if index != self._next_step or index >= self._work.steps:
-            raise ProtocolError(f"the server asked for step {index} out of turn")
-        self._next_step += 1
-        self._role = None
-        self._terms.bind(broadcast)
-        contribution = self._work.workload.step(self._keys.party, index, broadcast, personal)
-        if contribution.secure is not None:
-            self._budget.spend(contribution.secure)
-            context = self._terms.context(index, contribution.secure)
-            self._role = self._terms.protocol.client(context, self._keys, [contribution.vector].pop)
-        return contribution.clear
+        A damaged or misdelivered request raises `ProtocolError` and changes nothing. After any
+        other error this client answers no more.
+        """
+        if self._failed:
+            raise ProtocolError("this client has aborted the round and answers nothing")
+        letter = self._seal.open(request)
+        with reading("the request"):
+            address, opening = letters.address_of(letter), letters.read_opening(letter)
+        if address["member"] != self._name:
+            raise ProtocolError(f"the request is for {quoted(str(address['member']))!r}")
+        asked, progress = letter.digest(), self._progress
+        if progress is not None and asked == progress.last_request:
+            return progress.last_reply
+        with self._record() as record:
+            if opening is None:
+                progress = self._expecting(address)
+            elif record and (earlier := record.answer_to(_round_id(opening), 0, asked)):
+                return earlier[_DIGEST_BYTES:]  # Its secrets are in a snapshot, or are lost.
+            elif progress is not None and _round_id(opening) == _round_id(progress.opening):
+                raise ProtocolError("this client has already answered this round")
+            else:
+                self._progress, self._failed = None, True
+                progress = self._open(opening, Ratchet())
+            self._progress, self._failed = None, True  # Until the turn is taken.
+            self._take_turn(progress, letter, asked, record)
+            self._progress, self._failed = progress, False
+        return progress.last_reply
+
+    def save(self) -> bytes:
+        """This client's state, for `saved=`. Warning: it holds the round's secret keys."""
+        header: dict[str, Any] = {"member": self._name, "roster": self._roster_digest}
+        if (progress := self._progress) is None:
+            return letters.write_saved(Letter(header, []))
+        opening = progress.opening
+        header |= {
+            "opens": [opening.task.hex(), opening.round],
+            "attempt": opening.attempt.hex(),
+            "turn": progress.turn,
+            "request": progress.last_request.hex(),
+            "random": progress.random.state.hex(),
+            "side": progress.side.save(),
+        }
+        return letters.write_saved(Letter(header, [opening.announcement, progress.last_reply]))
+
+    @property
+    def _roster_digest(self) -> str | None:
+        return self._credentials.roster.digest.hex() if self._credentials else None
+
+    @contextlib.contextmanager
+    def _record(self) -> Iterator[RoundRecord | None]:
+        if self._state is None:
+            yield None
+        else:
+            with contextlib.closing(RoundRecord(self._state)) as record:
+                yield record
+
+    def _expecting(self, address: dict[str, Any]) -> _Progress:
+        progress = self._progress
+        if progress is None or address["attempt"] != progress.opening.attempt.hex():
+            raise ProtocolError(
+                "the request is from the middle of a round that this client is not in; give it "
+                "the saved= of its last answer"
+            )
+        if address["turn"] != progress.turn:
+            raise ProtocolError(
+                f"the request is out of turn: this client has answered {progress.turn} so far"
+            )
+        return progress
+
+    def _open(self, opening: Opening, random: Ratchet) -> _Progress:
+        accept = functools.partial(CallbackWork, self._callback)
+        plan, work = read_opening(opening, self._cohort, accept)
+        if self._credentials:
+            keys = self._credentials.keyring(random)
+        else:
+            keys = KeyStore().keyring(plan.cohort.names.index(self._name), random)
+        return _Progress(opening, ClientSide(plan, keys, work, self._budget.spend), work, random)
+
+    def _cohort(self, announced: Any) -> Cohort:
+        if self._credentials:
+            return Cohort.of_roster(self._credentials.roster)
+        names = sorted(set(map(checked_name, announced["cohort"])))
+        if names != announced["cohort"] or self._name not in names:
+            raise ValueError("the cohort is out of order, or lacks this client")
+        return Cohort.of_names(names)
+
+    def _take_turn(
+        self, progress: _Progress, letter: Letter, asked: bytes, record: RoundRecord | None
+    ) -> None:
+        round_id = _round_id(progress.opening)
+        earlier = record.answer_to(round_id, progress.turn, asked) if record else None
+        with reading("the request"):
+            request = letters.read_request(letter, progress.work.secure)
+        if record and not progress.turn and not record.claim(round_id):
+            raise ProtocolError("this client has already answered this round")
+        # An upload that is on record is repeated from there. Masking anew only moves the state on.
+        progress.work.blank = earlier is not None
+        reply = letters.write_reply(progress.side.answer(request), letters.address_of(letter))
+        kept = earlier or reply.digest() + self._seal.close(reply)
+        if record and not earlier:
+            kept = record.keep_answer(round_id, progress.turn, asked, kept)
+        if request.values is None and not kept.startswith(reply.digest()):
+            raise ProtocolError("this snapshot cannot reach the answer that is on record")
+        progress.turn += 1
+        progress.last_request, progress.last_reply = asked, kept[_DIGEST_BYTES:]
+
+    def _resume(self, saved: bytes) -> None:
+        if not isinstance(saved, bytes | bytearray | memoryview):
+            raise InputError(f"saved takes the bytes from save(), found {type(saved).__name__}")
+        try:
+            with reading("the saved state"):
+                letter = letters.read_saved(saved)
+                header = letter.header
+                if (header["member"], header["roster"]) != (self._name, self._roster_digest):
+                    raise InputError("it belongs to another client, or to another roster")
+                if letter.parts and (opening := letters.read_opening(letter)):
+                    progress = self._progress = self._open(opening, Ratchet())
+                    progress.side.resume(header["side"], progress.work.secure)
+                    progress.random.state = bytes.fromhex(header["random"])
+                    progress.turn = header["turn"]
+                    progress.last_request = bytes.fromhex(header["request"])
+                    progress.last_reply = bytes(letter.parts[1])
+        except ProtocolError as error:
+            raise InputError(*error.parts) from None
+
+
+def _round_id(opening: Opening) -> str:
+    return f"{opening.task.hex()}/{opening.round}"

@@ -14,7 +14,7 @@ import grpc
 
 from secure_agg._addresses import parse_address
 from secure_agg._network import links
-from secure_agg._network.member_link import LinkCall, MemberLink
+from secure_agg._network.member_link import Demands, LinkCall, MemberLink
 from secure_agg._network.network_pb2 import Frame
 from secure_agg._network.packets import Packet, read_frame
 from secure_agg_crypto.errors import InputError, ProtocolError
@@ -50,19 +50,14 @@ class Hub:
         self,
         stage: str,
         packets: Mapping[int, Packet],
-        max_payload: int,
-        timeout: float | None,
+        demands: Demands,
         cancelled: Callable[[], bool],
-        *,
-        joining: bool = False,
     ) -> Iterator[tuple[int, Packet | str]]:
         """Yields each party's reply as it arrives, or why there is none."""
         arrivals: queue.SimpleQueue[tuple[int, Packet | str]] = queue.SimpleQueue()
 
         async def one(party: int, packet: Packet) -> None:
-            arrivals.put(
-                (party, await self._links[party].ask(packet, max_payload, timeout, joining))
-            )
+            arrivals.put((party, await self._links[party].ask(packet, demands)))
 
         calls = [
             asyncio.run_coroutine_threadsafe(one(*item), self._loop) for item in packets.items()
@@ -133,28 +128,28 @@ class Hub:
         with contextlib.suppress(Exception):  # Whatever breaks a stream, it ends only that one.
             try:
                 async with asyncio.timeout(_LOGIN_SECONDS):
-                    party = await self._login(stream)
+                    party, revision = await self._login(stream)
             except ProtocolError as error:
                 log.warning("refused a connection from %s: %s", stream.peer(), error)
                 refusal: str | None = str(error)
             else:
-                refusal = await self._carry(party, stream)
+                refusal = await self._carry(party, revision, stream)
             if refusal is not None:
                 stream.set_code(grpc.StatusCode.PERMISSION_DENIED)
                 stream.set_details(refusal)
 
-    async def _login(self, stream: LinkCall) -> int:
+    async def _login(self, stream: LinkCall) -> tuple[int, int]:
         challenge = os.urandom(32)
         await stream.write(Frame(challenge=challenge).SerializeToString())
         data = await stream.read()
         greeting = read_frame(data if isinstance(data, bytes) else b"").hello
         party = links.admit(greeting, self._roster, challenge)
         await stream.write(Frame(welcome=self.task).SerializeToString())
-        return party
+        return party, greeting.revision
 
-    async def _carry(self, party: int, stream: LinkCall) -> str | None:
+    async def _carry(self, party: int, revision: int, stream: LinkCall) -> str | None:
         name = self._roster.members[party].name
         present = {p for p, link in self._links.items() if link.connected} | {party}
         clients = sum(member >= 0 for member in present)
         log.info("%s joined (%d of %d clients)", name, clients, len(self._roster.clients))
-        return await self._links[party].serve(stream)
+        return await self._links[party].serve(stream, revision)

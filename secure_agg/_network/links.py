@@ -21,6 +21,8 @@ from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.derivation import Label, encode
 
 SERVICE, METHOD = "secure_agg.network.v1.Rounds", "Link"
+REVISION = 1
+"""Rises whenever members learn something that a server may ask of them."""
 _HOST, _ISSUER = "secure-agg-server", "secure-agg identity"
 _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_HEADER_BYTES),
@@ -65,7 +67,7 @@ def member_credentials(server: PublicIdentity) -> grpc.ChannelCredentials:
 def hello(identity: Identity, roster: Roster, challenge: bytes) -> Hello:
     signature = identity.signing_key.sign(_login(roster, challenge, roster.digest))
     key = identity.public.verify_key.raw
-    return Hello(verify_key=key, roster=roster.digest, signature=signature)
+    return Hello(verify_key=key, roster=roster.digest, signature=signature, revision=REVISION)
 
 
 def admit(greeting: Hello, roster: Roster, challenge: bytes) -> int:

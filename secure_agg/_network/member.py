@@ -4,16 +4,14 @@ import contextlib
 from collections.abc import Iterator
 from typing import Self
 
+from secure_agg._network.credentials import Credentials
 from secure_agg._network.dialer import Dialer
 from secure_agg._network.packets import Packet
 from secure_agg._network.record import RoundRecord
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.checks import check_positive
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.files import StrPath
-from secure_agg_crypto.identity.key_files import load_identity
-from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.parties import placement_of
 
 
 class Member:
@@ -40,16 +38,11 @@ class Member:
                 yet, and 15 for one that was lost.
             passphrase: For a key file that has one.
         """
-        self._roster, identity = Roster.load(roster), load_identity(key, passphrase)
-        keys = self._roster.key_store([identity])
-        self._keys = keys.keyring(keys.party_of(identity))
-        if (found := placement_of(self._keys.party)) != self._placement:
-            raise InputError(
-                f"the roster lists {identity.name!r} under {found}, not {self._placement}"
-            )
+        own = Credentials.load(self._placement, roster, key, passphrase)
+        self._roster, self._keys = own.roster, own.keyring()
         timeout = None if timeout is None else check_positive("timeout", timeout)
-        self._dialer = Dialer(self._roster, identity, connect, timeout)
-        self._state = f"{key}.state" if state is None else state
+        self._dialer = Dialer(own.roster, own.identity, connect, timeout)
+        self._state = own.default_state if state is None else state
         RoundRecord(self._state).close()
 
     def close(self) -> None:

@@ -16,16 +16,29 @@ RECONNECT_SECONDS = 10.0
 LinkCall = grpc.aio.ServicerContext[bytes, bytes]
 
 
+@dataclass(frozen=True)
+class Demands:
+    """What the server asks of the members in one exchange."""
+
+    max_payload: int
+    timeout: float | None
+    joining: bool
+    """Whether to wait for a member that is not connected."""
+    needs: str
+    """What the round uses that release 0.1 does not know, if anything."""
+
+
 @dataclass
 class _Request:
     packet: Packet
-    max_payload: int
+    demands: Demands
     outcome: Packet | str | None = None
 
 
 class MemberLink:
     def __init__(self) -> None:
         self._stream: LinkCall | None = None
+        self.revision = 0
         self._seen = False
         self._left = False
         self._request: _Request | None = None
@@ -36,11 +49,10 @@ class MemberLink:
     def connected(self) -> bool:
         return self._stream is not None
 
-    async def ask(
-        self, packet: Packet, max_payload: int, timeout: float | None, joining: bool
-    ) -> Packet | str:
+    async def ask(self, packet: Packet, demands: Demands) -> Packet | str:
         """Returns the member's reply, or why there is none. A new stream gets the request again."""
-        request = self._request = _Request(packet.with_ticket(os.urandom(16)), max_payload)
+        request = self._request = _Request(packet.with_ticket(os.urandom(16)), demands)
+        timeout, joining = demands.timeout, demands.joining
         self._signal()
         try:
             async with asyncio.timeout(timeout) as deadline:
@@ -65,9 +77,10 @@ class MemberLink:
         self._notices = [*self._notices[-1:], notice]
         self._signal()
 
-    async def serve(self, stream: LinkCall) -> str | None:
+    async def serve(self, stream: LinkCall, revision: int) -> str | None:
         """Carries the link over a stream until it ends. Returns why, if the member is refused."""
         self._stream, self._seen, self._left = stream, True, False
+        self.revision = revision
         self._signal()
         tasks = [asyncio.create_task(work(stream)) for work in (self._read, self._write)]
         try:
@@ -96,6 +109,9 @@ class MemberLink:
                 await stream.write(unsent[0].frame.SerializeToString())
             elif request is not None and request.packet.frame.ticket != asked:
                 asked = request.packet.frame.ticket
+                if (needs := request.demands.needs) and not self.revision:
+                    self._settle(request, f"its secure-agg is too old for {needs}; upgrade it")
+                    continue
                 for chunk in request.packet.chunks():
                     await stream.write(chunk)
             else:
@@ -116,7 +132,7 @@ class MemberLink:
             elif frame.HasField("declined"):
                 self._settle(request, f"it declined: {quoted(frame.declined)}")
                 continue
-            elif frame.sizes[0] > MAX_HEADER_BYTES or frame.sizes[1] > request.max_payload:
+            elif frame.sizes[0] > MAX_HEADER_BYTES or frame.sizes[1] > request.demands.max_payload:
                 raise ProtocolError("a message is larger than this stage allows")
             with contextlib.closing(Assembly(frame, discard=request is None)) as assembly:
                 while assembly.missing:

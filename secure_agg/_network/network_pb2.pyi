@@ -41,14 +41,16 @@ class Empty(_message.Message):
     def __init__(self) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("verify_key", "roster", "signature")
+    __slots__ = ("verify_key", "roster", "signature", "revision")
     VERIFY_KEY_FIELD_NUMBER: _ClassVar[int]
     ROSTER_FIELD_NUMBER: _ClassVar[int]
     SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    REVISION_FIELD_NUMBER: _ClassVar[int]
     verify_key: bytes
     roster: bytes
     signature: bytes
-    def __init__(self, verify_key: _Optional[bytes] = ..., roster: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+    revision: int
+    def __init__(self, verify_key: _Optional[bytes] = ..., roster: _Optional[bytes] = ..., signature: _Optional[bytes] = ..., revision: _Optional[int] = ...) -> None: ...
 
 class Opening(_message.Message):
     __slots__ = ("task", "round", "attempt")

@@ -12,6 +12,10 @@ from google.protobuf.message import DecodeError
 
 from secure_agg._network.network_pb2 import Frame
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.rounds.messages import Opening, Reply, Request, StepValues
+from secure_agg_crypto.rounds.plan import describe_run, read_run
 from secure_agg_crypto.vectors.packing import Buffer
 
 CHUNK_BYTES = 2**20
@@ -65,6 +69,56 @@ class Packet:
                     pieces, room = [], CHUNK_BYTES
         if pieces:
             yield b"".join(pieces)
+
+
+def of_request(request: Request) -> Packet:
+    """On a link each request has one part, since clients compute first."""
+    if opening := request.opening:
+        names = {"task": opening.task, "round": opening.round, "attempt": opening.attempt}
+        return Packet.of(
+            opening.announcement, opening.computation, [*opening.public], opening=names
+        )
+    if values := request.values:
+        return Packet.of(values.broadcast, values.personal, step=values.step)
+    message = request.message or Message(b"")
+    if request.run:
+        return Packet.of(describe_run(request.run), message.header, message.payload, consult={})
+    return Packet.of(message.header, message.payload, request={})
+
+
+def to_opening(packet: Packet) -> Opening:
+    names, (announcement, computation, public) = packet.frame.opening, packet.buffers
+    return Opening(names.task, names.round, names.attempt, announcement, computation, [public])
+
+
+def to_request(packet: Packet) -> Request:
+    """A client's request within a round."""
+    if packet.kind == "step":
+        return Request(values=StepValues(packet.frame.step, *packet.buffers))
+    if packet.kind != "request":
+        raise ProtocolError(f"the server sent a {packet.kind!r} packet out of turn")
+    return Request(message=_message(packet))
+
+
+def to_consultation(packet: Packet, roster: Roster) -> Request:
+    """The aggregator's request."""
+    if packet.kind != "consult":
+        raise ProtocolError(f"the aggregator takes no {packet.kind!r} packet")
+    return Request(message=_message(packet), run=read_run(packet.buffers[0], roster))
+
+
+def of_reply(reply: Reply) -> Packet:
+    message = reply.message or Message(b"", reply.clear)
+    return Packet.of(message.header, message.payload, reply={})
+
+
+def to_reply(packet: Packet, *, clear: bool) -> Reply:
+    return Reply(clear=packet.buffers[1]) if clear else Reply(_message(packet))
+
+
+def _message(packet: Packet) -> Message:
+    header, payload = packet.buffers[-2:]
+    return Message(bytes(header), payload)
 
 
 def read_frame(data: bytes) -> Frame:

@@ -52,6 +52,19 @@ class RoundRecord:
             insert = "INSERT OR IGNORE INTO answered VALUES (?)"
             return self._db.execute(insert, [round_id]).rowcount == 1
 
+    def answer_to(self, round_id: str, turn: int, request: bytes) -> bytes | None:
+        """What a client answered in a turn, if it has. Another request than then is refused."""
+        with self._transaction():
+            query = "SELECT id, request, size FROM released WHERE round = ?"
+            earlier = self._db.execute(query, [f"{round_id}/turn {turn}"]).fetchone()
+            if earlier and earlier[1] != request:
+                raise ProtocolError("this client has already answered this stage differently")
+            return self._repeat(request, *earlier) if earlier else None
+
+    def keep_answer(self, round_id: str, turn: int, request: bytes, answer: bytes) -> bytes:
+        """Records a client's answer, and returns the one that was recorded first."""
+        return bytes(self.release(f"{round_id}/turn {turn}", request, lambda: answer))
+
     def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
         with self._transaction():
             query = "SELECT id, request, size FROM released WHERE round = ?"

@@ -1,11 +1,11 @@
 """The server of rounds between machines."""
 
-import contextlib
 import functools
-import json
+import logging
 import os
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import federated_language as fl
@@ -13,25 +13,23 @@ import federated_language as fl
 from federating_strategies import compiled
 from federating_strategies.staged.plan import Plan
 from federating_strategies.staged.server_side import ServerProgram
-from secure_agg._arrays import Result
-from secure_agg._network import array_rounds
-from secure_agg._network.cohort import NetworkCohort
 from secure_agg._network.computation_rounds import ServerStrategy
+from secure_agg._network.credentials import Credentials
 from secure_agg._network.hub import Hub
-from secure_agg._network.packets import Packet
-from secure_agg._network.terms import RoundTerms, accept_protocol
+from secure_agg._network.server_loop import ServerLoop
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.checks import check_positive
-from secure_agg_crypto.encoding.arrays import DEFAULT_PRECISION, ArrayEncoding, Options, bounds_of
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.encoding.terms import Terms, new_options
+from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
-from secure_agg_crypto.identity.key_files import load_identity
-from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.protocols.interface import Protocol, resolve
-from secure_agg_crypto.rounds.report import Report
-from secure_agg_crypto.rounds.steps import Step, SumSpec
+from secure_agg_crypto.rounds.arrays import ArrayProgram
+from secure_agg_crypto.rounds.client import announce
+from secure_agg_crypto.rounds.messages import Opening
+from secure_agg_crypto.rounds.plan import Cohort, RoundPlan
+from secure_agg_crypto.rounds.report import Meter, Report, Result
+from secure_agg_crypto.rounds.server import ServerSide
+from secure_agg_crypto.rounds.steps import Program
 from secure_agg_crypto.vectors.packing import Buffer
 
 
@@ -58,27 +56,27 @@ class Server:
         timeout: float | None = None,
         passphrase: str | None = None,
     ) -> None:
-        self._roster, identity = Roster.load(roster), load_identity(key, passphrase)
-        keys = self._roster.key_store([identity])
-        if keys.party_of(identity) != SERVER:
-            raise InputError(f"the roster does not name {identity.name!r} as the server")
-        self._keys = keys.keyring(SERVER)
-        self._clients = len(self._roster.clients)
-        self._protocol = resolve(protocol).settle(self._clients, self._roster.floors)
-        try:
-            accept_protocol(self._protocol.description, self._roster)
-        except ProtocolError as error:
-            raise InputError(f"members would refuse these settings: {error}") from None
+        own = Credentials.load("server", roster, key, passphrase)
+        self._keys = own.keyring()
+        self._cohort = Cohort.of_roster(own.roster)
+        self._protocol = self._cohort.settle(resolve(protocol))
         self._timeout = None if timeout is None else check_positive("timeout", timeout)
         self._rounds = 0
         self._lock = threading.Lock()
         self._call = threading.local()
         self._closed = False
-        self._hub = Hub(self._roster, identity, listen)
+        self._hub = Hub(own.roster, own.identity, listen)
 
     @property
     def address(self) -> str:
         return self._hub.address
+
+    def aggregate(self, terms: Terms, broadcast: Any = None) -> Result:
+        """Sends `broadcast` to each client's callback, and sums or averages what they return."""
+        program = ArrayProgram(terms, len(self._cohort), broadcast)
+        announcement = announce(self._protocol, program.describe())
+        needs = ", ".join(new_options(terms))
+        return self._round(program, announcement, b"", program.public, needs=needs)
 
     def sum(
         self,
@@ -90,18 +88,17 @@ class Server:
         modulus: Any = None,
         float_bound: Any = None,
         clip: bool = False,
-        precision_bits: int = DEFAULT_PRECISION,
+        precision_bits: int | None = None,
+        **options: Any,
     ) -> Result:
         """Sends `broadcast` to each client's callback, and sums what they return.
 
         `like` gives the structure, shapes and dtypes to expect; by default, those of `broadcast`.
-        The bounds are those of `secure_sum`.
+        The other arguments are those of `Terms` and of `aggregate`.
         """
-        form = _form(like, broadcast)
-        limits = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
-        bounds = bounds_of(form, **limits, float_bound=float_bound)
-        options = Options(bounds, clip=clip, precision_bits=precision_bits)
-        return self._arrays(form, options, broadcast)
+        options |= {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
+        options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
+        return self._shorthand(broadcast, like, **options)
 
     def mean(
         self,
@@ -111,13 +108,12 @@ class Server:
         float_bound: Any = None,
         max_weight: float | None = None,
         clip: bool = False,
-        precision_bits: int = DEFAULT_PRECISION,
+        precision_bits: int | None = None,
+        **options: Any,
     ) -> Result:
         """Like `sum`, but averages. With `max_weight`, each callback returns a `Weighted`."""
-        form = _form(like, broadcast)
-        bounds = bounds_of(form, float_bound=float_bound)
-        options = Options(bounds, True, max_weight, clip=clip, precision_bits=precision_bits)
-        return self._arrays(form, options, broadcast)
+        options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
+        return self._shorthand(broadcast, like, mean=True, max_weight=max_weight, **options)
 
     def run(self, computation: Any, *arguments: Any, allow_unsafe_ops: bool = False) -> Result:
         """Runs a federated computation. Pass None for each argument that the clients supply."""
@@ -128,13 +124,17 @@ class Server:
         parsed.check(allow_unsafe_ops)
 
         def run_plan(plan: Plan, public: bytes, derived: bytes) -> tuple[list[Any], Report]:
-            parts = compiled.canonical_bytes(computation), public
-            with self._round(None, *parts, derived, opened=bool(plan.steps)) as cohort:
-                return ServerProgram(plan, cohort).run()
+            program = ServerProgram(plan, len(self._cohort))
+            described = announce(self._protocol), compiled.canonical_bytes(computation), [public]
+            result = self._round(program, *described, derived=derived, counts=bool(plan.steps))
+            return result.value, result.report
 
-        strategy = ServerStrategy(self._clients, run_plan, allow_unsafe_ops)
+        strategy = ServerStrategy(len(self._cohort), run_plan, allow_unsafe_ops)
         argument = arguments[0] if len(arguments) == 1 else arguments or None
         return Result(*strategy.invoke(parsed, signature, argument))
+
+    async def aggregate_async(self, terms: Terms, broadcast: Any = None, **options: Any) -> Result:
+        return await self._in_thread(functools.partial(self.aggregate, terms, broadcast, **options))
 
     async def sum_async(self, broadcast: Any = None, **options: Any) -> Result:
         """`sum` for asyncio. Cancelling it ends the round."""
@@ -178,43 +178,34 @@ class Server:
     def _cancelled(self) -> bool:
         return self._closed or (hasattr(self._call, "cancelled") and self._call.cancelled.is_set())
 
-    def _arrays(self, form: Structure, options: Options, broadcast: Any) -> Result:
-        encoding = ArrayEncoding(form.leaves, options, self._clients)
-        described, buffers = array_rounds.announce(form, options, broadcast)
-        with self._round(described, b"", buffers, b"") as cohort:
-            total, included = cohort.step(Step(0, True, SumSpec.of(encoding)))
-            decoded = encoding.decode(total, len(included))
-        report = cohort.meter.report(decoded.error_bound, decoded.clipped)
-        return Result(form.unflatten(decoded.arrays), report)
+    def _shorthand(self, broadcast: Any, like: Any, **options: Any) -> Result:
+        if like is None and broadcast is None:
+            raise InputError("give a broadcast, or `like` with the shapes and dtypes to expect")
+        return self.aggregate(Terms(broadcast if like is None else like, **options), broadcast)
 
-    @contextlib.contextmanager
     def _round(
         self,
-        arrays: Any,
+        program: Program,
+        announcement: bytes,
         computation: bytes,
-        public: Buffer | list[Buffer],
-        derived: bytes,
+        public: Sequence[Buffer],
         *,
-        opened: bool = True,
-    ) -> Iterator[NetworkCohort]:
-        """A computation in which clients have no part is not `opened` to them."""
-        described = {"protocol": self._protocol.description, "arrays": arrays}
-        announcement = json.dumps(described, default=lambda number: number.item()).encode()
+        derived: bytes = b"",
+        needs: str = "",
+        counts: bool = True,
+    ) -> Result:
+        """A computation in which clients have no part `counts` as no round."""
         with self._lock:
             if self._closed:
                 raise InputError("this server is closed")
-            self._rounds += opened
-            names = {"task": self._hub.task, "round": self._rounds, "attempt": os.urandom(16)}
-            opening = Packet.of(announcement, computation, public, opening=names)
-            terms = RoundTerms(self._roster, self._protocol, opening, derived)
-            cohort = NetworkCohort(
-                self._hub, self._roster, self._keys, terms, self._timeout, self._cancelled
-            )
-            with cohort.opened(opening) if opened else contextlib.nullcontext():
-                yield cohort
+            self._rounds += counts
+            names = self._hub.task, self._rounds, os.urandom(16)
+            opening = Opening(*names, announcement, computation, public)
+            plan = RoundPlan.opened(self._cohort, self._protocol, opening, derived)
+            meter = Meter(self._cohort.names, time.perf_counter, on_drop=_log_drop)
+            side = ServerSide(plan, self._keys, program, meter, opening=opening, compute_first=True)
+            return ServerLoop(self._hub, side, self._timeout, self._cancelled, needs).run()
 
 
-def _form(like: Any, broadcast: Any) -> Structure:
-    if like is None and broadcast is None:
-        raise InputError("give a broadcast, or `like` with the shapes and dtypes to expect")
-    return Structure.of(broadcast if like is None else like, "like")
+def _log_drop(name: object, reason: str) -> None:
+    logging.getLogger("secure_agg").warning("%s dropped: %s", name, reason)

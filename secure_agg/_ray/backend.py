@@ -8,6 +8,7 @@ from federating_strategies.channels import ChannelGrid
 from federating_strategies.simulation.hosts import Backend, Hosts
 from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.steps import Workload
 
 if TYPE_CHECKING:
@@ -32,13 +33,13 @@ class Ray(Backend):
         if self.workers is not None:
             check_integer("workers", self.workers, least=1, most=10_000)
 
-    def start(self, workload: Workload, clients: int, grid: ChannelGrid) -> Hosts:
+    def start(self, plan: RoundPlan, workload: Workload, grid: ChannelGrid) -> Hosts:
         if grid.pinned:
             raise InputError("secret keys never leave their owner, so Ray cannot use a roster's")
         pool = self._pool()
         from secure_agg._ray.hosts import RayHosts
 
-        return RayHosts(pool, self.workers, workload, clients, grid)
+        return RayHosts(pool, self.workers, plan, workload, grid)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return self._pool().call(function, *arguments)

@@ -9,16 +9,16 @@ from typing import Any
 import ray
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.simulation.hosts import Answer, Hosts, Order
+from federating_strategies.simulation.hosts import Hosts, TimedReply
 from secure_agg._ray.pool import LostError, Pool, result_of
 from secure_agg._ray.shipping import ship
 from secure_agg._ray.worker import portable
 from secure_agg_crypto.identity.identities import PublicIdentity
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
-from secure_agg_crypto.protocols.context import Context
-from secure_agg_crypto.protocols.interface import Protocol
-from secure_agg_crypto.rounds.steps import Step, Workload
+from secure_agg_crypto.rounds.messages import Request
+from secure_agg_crypto.rounds.plan import RoundPlan
+from secure_agg_crypto.rounds.steps import Workload
 
 _BATCH_BYTES = 2**23
 _BATCH_CLIENTS = 128
@@ -29,36 +29,40 @@ class RayHosts(Hosts):
     """Client `i` lives in actor `i % workers`. The clients of a lost actor have dropped."""
 
     def __init__(
-        self, pool: Pool, workers: int | None, workload: Workload, clients: int, grid: ChannelGrid
+        self,
+        pool: Pool,
+        workers: int | None,
+        plan: RoundPlan,
+        workload: Workload,
+        grid: ChannelGrid,
     ) -> None:
         self._session = os.urandom(32)
         self.grid = grid.session(KeyStore(roster_digest=self._session), self._session)
-        self._clients = clients
-        self._count = min(workers or pool.size(), clients)
+        self._clients = len(plan.cohort)
+        self._count = min(workers or pool.size(), self._clients)
         self._actors = dict(enumerate(pool.actors(self._count)))
         self._public: dict[int, PublicIdentity] = {}
         kinds = {tuple(pair): kind for pair, kind in grid.kinds.items()}
         try:
-            self._on_each("open", lambda shard: [ship((workload.shard(shard), kinds))])
+            self._on_each("open", lambda shard: [ship((plan, workload.shard(shard), kinds))])
+            if plan.protocol.uses_identities:
+                self._exchange_keys()
+                if not plan.protocol.uses_aggregator:  # The clients verify each other.
+                    self._on_each("exchange_keys", lambda _: [(), self._public])
         except BaseException:
             self.close()
             raise
 
-    def begin(self, step: Step, run: tuple[Protocol, Context] | None) -> None:
-        uses_channel = step.broadcast or step.personal or step.take
-        if not self._public and (uses_channel or (run and run[0].uses_identities)):
+    def prepare(self, *, uses_channel: bool, message_bytes: int) -> None:
+        if uses_channel and not self._public:
             self._exchange_keys()
-        if run and run[0].uses_identities and not run[0].uses_aggregator:
-            self._on_each("exchange_keys", lambda _: [(), self._public])  # They verify each other.
-        self._on_each("begin", lambda _: [step.index, run])
-        size = len(step.broadcast) + (run[0].max_payload(run[1]) if run else 0)
-        self._batch = max(1, min(_BATCH_CLIENTS, _BATCH_BYTES // (size + 1)))
+        self._batch = max(1, min(_BATCH_CLIENTS, _BATCH_BYTES // (message_bytes + 1)))
 
     def ask(
         self,
         clients: Sequence[int],
-        order: Callable[[int], Order],
-        take: Callable[[int, Answer], None],
+        request: Callable[[int], Request],
+        take: Callable[[int, TimedReply], None],
     ) -> None:
         queues = collections.defaultdict[int, collections.deque[int]](collections.deque)
         for client in clients:
@@ -68,9 +72,8 @@ class RayHosts(Hosts):
         def submit(index: int) -> None:
             if (queue := queues[index]) and index in self._actors:
                 batch = [queue.popleft() for _ in range(min(self._batch, len(queue)))]
-                given = {client: order(client) for client in batch}
-                orders = {c: Order(portable(o.request), o.packets) for c, o in given.items()}
-                running[self._actors[index].invoke.remote("answer", self._session, orders)] = index
+                asked = {client: portable(request(client)) for client in batch}
+                running[self._actors[index].invoke.remote("answer", self._session, asked)] = index
 
         for index in list(queues) * _IN_FLIGHT:
             submit(index)

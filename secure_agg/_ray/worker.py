@@ -1,20 +1,26 @@
 """The actor that hosts a shard of clients. Their secret keys are made here, and stay here."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from federating_strategies.channels import ChannelGrid
-from federating_strategies.simulation.hosts import Answer, ClientHost, Order
+from federating_strategies.simulation.hosts import ClientHost, TimedReply
 from secure_agg._ray.shipping import unship
 from secure_agg_crypto.identity.identities import PublicIdentity
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.rounds.messages import Reply, Request
 from secure_agg_crypto.vectors import threads
 
+M = TypeVar("M", Request, Reply)
 
-def portable(message: Message | None) -> Message | None:
-    return message and Message(message.header, bytes(message.payload))
+
+def portable(sent: M) -> M:
+    """A view of a payload cannot be pickled."""
+    message = sent.message and Message(sent.message.header, bytes(sent.message.payload))
+    return dataclasses.replace(sent, message=message)
 
 
 class Worker:
@@ -36,10 +42,10 @@ class Worker:
         return unship(shipped)()
 
     def open(self, session: bytes, shipped: bytes) -> None:
-        workload, kinds = unship(shipped)
+        plan, workload, kinds = unship(shipped)
         keys = KeyStore(roster_digest=session)
         grid = ChannelGrid(kinds).session(keys, session)
-        self._rounds[session] = ClientHost(workload, grid), keys
+        self._rounds[session] = ClientHost(plan, workload, grid), keys
 
     def exchange_keys(
         self, session: bytes, clients: Sequence[int], others: dict[int, PublicIdentity]
@@ -48,13 +54,10 @@ class Worker:
         keys.learn(others)
         return {client: keys.public(client) for client in clients}
 
-    def begin(self, session: bytes, step: int, run: Any) -> None:
-        self._rounds[session][0].begin(step, run)
-
-    def answer(self, session: bytes, orders: dict[int, Order]) -> dict[int, Answer]:
+    def answer(self, session: bytes, requests: dict[int, Request]) -> dict[int, TimedReply]:
         host = self._rounds[session][0]
-        answers = {client: host.answer(client, order) for client, order in orders.items()}
-        return {c: Answer(portable(a.reply), a.packet, a.seconds) for c, a in answers.items()}
+        answers = {client: host.answer(client, request) for client, request in requests.items()}
+        return {c: TimedReply(portable(a.reply), a.seconds) for c, a in answers.items()}
 
     def close(self, session: bytes) -> None:
         self._rounds.pop(session, None)

@@ -13,6 +13,7 @@ from federating_strategies.serialization import decoding, protos
 from federating_strategies.serialization import executor_pb2 as pb
 from secure_agg._service.rpc import LimitError
 from secure_agg._service.store import Session, Store
+from secure_agg_crypto.encoding.containers import contents
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 MAX_STRUCT_PARTS = 100_000
@@ -159,7 +160,6 @@ def _size(value: Any) -> int:
         return _OBJECT_BYTES + value.nbytes + strings
     if isinstance(value, Message):
         return _OBJECT_BYTES + value.ByteSize()
-    if isinstance(value, list | tuple | Mapping):
-        members = value.values() if isinstance(value, Mapping) else value
-        return _OBJECT_BYTES + sum(map(_size, members))
+    if isinstance(value, list | tuple | Mapping) and (found := contents(value)):
+        return _OBJECT_BYTES + sum(map(_size, found.members))
     return _OBJECT_BYTES + (len(value) if isinstance(value, bytes) else 0)

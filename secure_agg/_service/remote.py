@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import federated_language as fl
 
 from federating_strategies import serialization, values
+from federating_strategies.executor import named_members
 from federating_strategies.serialization import decoding
 from federating_strategies.serialization import executor_pb2 as pb
 from secure_agg_crypto.errors import InputError, InputTypeError, ProtocolError
@@ -70,7 +71,7 @@ class RemoteExecutor(fl.framework.Executor):
 
     async def create_struct(self, elements: Any) -> "RemoteValue":
         request, types = pb.CreateStructRequest(), []
-        for name, member in _named_members(elements):
+        for name, member in named_members(elements):
             request.element.add(name=name, value_ref=self._reference(member))
             types.append((name, member.type_signature))
         return await self._create("CreateStruct", request, fl.StructType(types))
@@ -180,14 +181,3 @@ def _connect(address: str, credentials: Any) -> "Connection":
 def _check_count(count: Any) -> None:
     if not hasattr(count, "__index__") or not 0 <= count < 2**31:
         raise InputError(f"the number of clients must be a whole number, not {count!r}")
-
-
-def _named_members(elements: Any) -> list[tuple[str | None, Any]]:
-    if isinstance(elements, Mapping):
-        return list(elements.items())
-    if isinstance(elements, list | tuple):
-        names = getattr(elements, "_fields", [None] * len(elements))
-        pairs = zip(names, elements, strict=True)
-        return [member if isinstance(member, tuple) else (name, member) for name, member in pairs]
-    positional, named = fl.framework.unpack_args_from_struct(elements)  # Its unexported struct.
-    return [*((None, member) for member in positional), *named.items()]

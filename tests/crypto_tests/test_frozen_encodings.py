@@ -6,8 +6,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from secure_agg_crypto.encoding.arrays import ArrayEncoding, Options, bounds_of
-from secure_agg_crypto.encoding.structure import Structure
+import secure_agg as sa
+from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.vectors import packing, rings
 from wire_vectors import each_case
 
@@ -16,9 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*the sum may wrap")
 
 def encoding_for(like, clients, options):
     """The only use of the encoding's internals. `options` holds the public keywords."""
-    rest, structure = dict(options), Structure.of(like, "like")
-    bounds = {k: rest.pop(k, None) for k in ("max_input", "bitwidth", "modulus", "float_bound")}
-    return ArrayEncoding(structure.leaves, Options(bounds_of(structure, **bounds), **rest), clients)
+    return ArrayEncoding(sa.Terms(like, **options), clients)
 
 
 def carry(given):

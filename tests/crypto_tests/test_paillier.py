@@ -69,7 +69,7 @@ def test_worker_processes_draw_distinct_valid_randomisers(key):
 
 def test_worker_processes_use_the_callers_exponents(key):
     n, base = key.public.n, key.public.base
-    drawn = randomisers.draw(n, base, 520, random.Random(2).randbytes)
+    drawn = randomisers.draw(n, base, 520, random.Random(2).randbytes, cores=2)
     rng = random.Random(2)
     exponents = [int.from_bytes(rng.randbytes(128), "little") for _ in drawn]
     for (factor, shift), exponent in list(zip(drawn, exponents, strict=True))[::37]:

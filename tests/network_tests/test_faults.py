@@ -9,7 +9,7 @@ import pytest
 
 import secure_agg as sa
 from deployment import CLIENTS, read_until
-from secure_agg._network.cohort import NetworkCohort
+from secure_agg._network.server_loop import ServerLoop
 
 VALUES = {"ann": 1, "bob": 2, "cat": 4, "dan": 8}
 LIKE = np.zeros(600_000, np.int32)
@@ -88,13 +88,18 @@ def test_a_duplicate_or_a_reconnect_loses_nobody(deployment, fault, reply):
 @pytest.mark.parametrize("protocol", ["two-server", sa.Paillier(2048)])
 def test_an_aggregator_restart(deployment, protocol, monkeypatch):
     monkeypatch.setattr("secure_agg._network.member_link.RECONNECT_SECONDS", 60)
-    processes, exchange = [], NetworkCohort.exchange
+    processes, exchange = [], ServerLoop._exchange
 
     def restart():
         for old in processes:
             old.kill()
             old.wait()
         processes.append(deployment.command("aggregator", "agg", "--state", "state"))
+
+    def restart_before_the_uploads(loop, parties):
+        if loop._side.stage == "upload" and len(parties) > 1:
+            restart()
+        exchange(loop, parties)
 
     server = deployment.server(protocol=protocol)
     for name in CLIENTS:
@@ -103,7 +108,7 @@ def test_an_aggregator_restart(deployment, protocol, monkeypatch):
         restart()
         assert server.sum(like=0).value == 15
     with monkeypatch.context() as mid_round:
-        mid_round.setattr(NetworkCohort, "exchange", lambda *given: restart() or exchange(*given))
+        mid_round.setattr(ServerLoop, "_exchange", restart_before_the_uploads)
         with pytest.raises(sa.ProtocolError, match="the aggregator failed in the upload stage"):
             server.sum(like=0)
     assert server.sum(like=0).value == 15

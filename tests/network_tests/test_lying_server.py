@@ -12,9 +12,10 @@ import secure_agg as sa
 from deployment import Deployment
 from roles import ACTIVE, Parties, edited, parse
 from secure_agg._network.packets import Assembly, Packet, read_frame
-from secure_agg._network.terms import describe_context, read_context
 from secure_agg.protocols import AGGREGATOR, Floors, Message
 from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.rounds.messages import ProtocolRun
+from secure_agg_crypto.rounds.plan import describe_run, read_run
 
 SETTLED = sa.Pairwise().settle(4, Floors())
 ARRAYS = {
@@ -66,6 +67,10 @@ def start(script):
     return Packet.of(header, b"", request={}, ticket=b"t")
 
 
+def described_run(protocol):
+    return describe_run(ProtocolRun(protocol, Parties(protocol, 4).context))
+
+
 def lowered(**changes):
     return json.dumps(["pairwise", 1, {**SETTLED.settings, **changes}])
 
@@ -87,9 +92,9 @@ def lowered(**changes):
 def test_a_server_cannot_lower_a_members_floors(deployment, protocol, reason):
     with pytest.raises(sa.ProtocolError, match=reason):
         play(deployment, opening(protocol))
-    described = json.loads(describe_context(Parties(ACTIVE, 4).context)) | {"protocol": protocol}
+    described = json.loads(described_run(ACTIVE)) | {"protocol": protocol}
     with pytest.raises(sa.ProtocolError, match=reason):
-        read_context(json.dumps(described).encode(), Roster.load(deployment.roster))
+        read_run(json.dumps(described).encode(), Roster.load(deployment.roster))
 
 
 def test_differing_models_give_differing_contexts(deployment):
@@ -229,7 +234,7 @@ def test_mutated_announcements(lasting, data):
 @settings(max_examples=200)
 @given(data=st.data())
 def test_mutated_contexts_at_the_aggregator(lasting, data):
-    honest = json.loads(describe_context(Parties(sa.TwoServer(), 4).context))
+    honest = json.loads(described_run(sa.TwoServer()))
     changed = json.dumps(replace_somewhere(data, honest)).encode()
     with contextlib.suppress(sa.ProtocolError):
-        assert len(read_context(changed, Roster.load(lasting.roster))[1].digest) == 32
+        assert len(read_run(changed, Roster.load(lasting.roster)).context.digest) == 32

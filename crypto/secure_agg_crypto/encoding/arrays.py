@@ -1,22 +1,23 @@
 """The encoding of a sum or mean of arrays: each tensor's rule, the weight, and the clip count."""
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.checks import check_integer, check_positive
-from secure_agg_crypto.encoding.codec import Array, Codec, Decoded, Leaf, Rule
+from secure_agg_crypto.encoding.bounds import Bound
+from secure_agg_crypto.encoding.codec import Codec, Decoded, Rule
 from secure_agg_crypto.encoding.fixed_point import fixed_point, weighted_integers
 from secure_agg_crypto.encoding.integers import integer_rule, ring_for
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.encoding.structure import Leaf
+from secure_agg_crypto.encoding.tensors import Array, is_float
+from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, bounds_of
+from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.vectors.rings import Segment, Vector
 
-DEFAULT_PRECISION = 22
 _WEIGHT_BITS = 20
 """Extra bits of a weighted value, so that weights down to 2**-20 cost no accuracy."""
 _TOTAL_WEIGHT_BITS = 32
@@ -25,51 +26,21 @@ _TOLERATED_LOSS = 16
 _FLOAT64 = np.dtype(np.float64)
 
 
-@dataclass(frozen=True)
-class Options:
-    """The public settings of a sum or mean. `bounds` has an option's name and value a tensor."""
-
-    bounds: Sequence[tuple[str | None, Any]]
-    mean: bool = False
-    max_weight: float | None = None
-    whole_weights: bool = False
-    clip: bool = False
-    precision_bits: int = DEFAULT_PRECISION
-
-
-def bounds_of(structure: Structure, **options: Any) -> list[tuple[str | None, Any]]:
-    """Matches max_input, bitwidth, modulus and float_bound to a structure's tensors."""
-    floats = [leaf.dtype.kind not in "biu" for leaf in structure.leaves]
-    bounds: list[tuple[str | None, Any]] = [(None, None)] * len(floats)
-    for name, given in options.items():
-        if given is None:
-            continue
-        suited = [is_float == (name == "float_bound") for is_float in floats]
-        if name != "float_bound" and floats and not any(suited):
-            raise InputError(f"{name} is for integers, and there are none; floats take float_bound")
-        for index, bound in enumerate(structure.spread(given, name, suited)):
-            if bound is None or (name == "float_bound" and not suited[index]):
-                continue
-            if bounds[index][0] is not None or not suited[index]:
-                clash = bounds[index][0] if suited[index] else "floats"
-                raise InputError(f"{structure.leaves[index].path}: {name} cannot go with {clash}")
-            bounds[index] = name, bound.item() if isinstance(bound, np.generic) else bound
-    return bounds
-
-
 class ArrayEncoding:
-    """If it is weighted, a client's last array is its weight."""
+    """Turns a client's arrays into ring vectors, and their sum back into arrays.
 
-    def __init__(self, leaves: Sequence[Leaf], options: Options, clients: int) -> None:
-        self._options = options
-        self._precision = check_integer("precision_bits", options.precision_bits, least=2, most=52)
-        self._weighted = options.max_weight is not None
-        self._max_weight = (
-            check_positive("max_weight", options.max_weight) if self._weighted else 1.0
-        )
+    If the terms have weights, a client's last array is its weight.
+    """
+
+    def __init__(self, terms: Terms, clients: int) -> None:
+        leaves = terms.like.leaves
+        self._terms = terms
+        self._precision = terms.precision_bits or DEFAULT_PRECISION
+        self._weighted = terms.max_weight is not None
+        self._max_weight = terms.max_weight or 1.0
         self._unit = self._fine_unit = 1.0
         self._heaviest = self._max_weight
-        if self._weighted and not options.whole_weights:
+        if self._weighted and not terms.whole_weights:
             # The resolution is absolute, so a generous max_weight costs bytes and not accuracy.
             self._unit = 2.0 ** (min(0, math.ceil(math.log2(self._max_weight))) - _WEIGHT_BITS)
             self._fine_unit = self._unit * 2.0**-_TOTAL_WEIGHT_BITS
@@ -77,36 +48,41 @@ class ArrayEncoding:
         self._limits: dict[int, float] = {}
         known: dict[Any, Rule] = {}
         rules = []
-        for index, (leaf, (option, bound)) in enumerate(zip(leaves, options.bounds, strict=True)):
-            if leaf.dtype.kind not in "biu":
-                bound = self._limits[index] = _float_limit(leaf, bound)
-            if (key := (leaf.dtype, option, repr(bound))) not in known:
-                known[key] = self._rule(leaf, clients, option, bound)
+        for index, (leaf, bound) in enumerate(zip(leaves, bounds_of(terms), strict=True)):
+            if (key := (leaf.dtype, bound)) not in known:
+                known[key] = self._rule(leaf, clients, bound)
+            if is_float(leaf.dtype):
+                self._limits[index] = _limit(leaf.dtype, bound.value)
             rules.append(known[key])
         self._codec = Codec(leaves, rules)
         counters = [math.ceil(self._heaviest / self._fine_unit)] * self._weighted
-        counters += [sum(math.prod(leaves[i].shape) for i in self._limits)] * bool(options.clip)
+        counters += [sum(math.prod(leaves[i].shape) for i in self._limits)] * terms.clip
         self._counters = tuple(Segment(ring_for(clients, most), 1, most) for most in counters)
         self.layout = self._codec.layout + self._counters
-        settings = f"({options.mean}, {self._weighted}, {self._max_weight}, {self._fine_unit})"
+        settings = f"({terms.mean}, {self._weighted}, {self._max_weight}, {self._fine_unit})"
         self.refusal_bounds = self._codec.refusal_bounds | (
             {("weight", self._max_weight)} if self._weighted else set()
         )
         self.digest = digest(Label.CONTENT, self._codec.digest, settings)
 
-    def encode(self, arrays: Sequence[Array], who: str) -> Vector:
+    def encode(self, arrays: Sequence[Array], who: Party) -> Vector:
         weight, counts = 1.0, []
         if self._weighted:
             *arrays, given = arrays
+            if given.ndim:
+                raise InputError(who, ": a weight is one number")
             weight = float(given)
             if not 0 <= weight <= min(_limit(given.dtype, self._max_weight), self._heaviest):
                 raise InputError(
-                    f"{who}: its weight is not within [0, {self._max_weight:g}]; raise max_weight "
-                    "or cap the weight"
+                    who,
+                    f": its weight is not within [0, {self._max_weight:g}]; raise max_weight "
+                    "or cap the weight",
                 )
+            if self._terms.whole_weights and not weight.is_integer():
+                raise InputError(who, ": its weight is not a whole number, as the terms demand")
             counts.append(round(weight / self._fine_unit))
         vector = self._codec.encode(arrays, who, weight)
-        if self._options.clip:
+        if self._terms.clip:
             beyond = (np.abs(arrays[i]) > np.float64(limit) for i, limit in self._limits.items())
             counts.append(sum(map(np.count_nonzero, beyond)))
         return vector + [s.ring.from_ints([n]) for s, n in zip(self._counters, counts, strict=True)]
@@ -116,7 +92,7 @@ class ArrayEncoding:
         pairs = zip(self._counters, total[split:], strict=True)
         counts = [segment.ring.to_ints(lanes)[0] for segment, lanes in pairs]
         divisor = (
-            counts[0] * self._fine_unit if self._weighted else count if self._options.mean else 1
+            counts[0] * self._fine_unit if self._weighted else count if self._terms.mean else 1
         )
         if not divisor:
             raise InputError("the mean is undefined: all weights are zero; give one some weight")
@@ -125,37 +101,27 @@ class ArrayEncoding:
         decoded = self._codec.decode(total[:split], count, divisor)
         error_bound = decoded.error_bound
         if self._limits:  # Each client's own float64 arithmetic.
-            terms = 1 if self._options.mean else count
+            terms = 1 if self._terms.mean else count
             error_bound += terms * max(self._limits.values()) * 2.0**-51
         if self._fine_unit != 1:  # The rounding of the weights.
             largest = max((float(np.abs(a).max()) for a in decoded.arrays if a.size), default=0)
             error_bound += 2 * (largest + error_bound) * count * self._fine_unit / divisor
-        return Decoded(decoded.arrays, error_bound, counts[-1] if self._options.clip else 0)
+        return Decoded(decoded.arrays, error_bound, counts[-1] if self._terms.clip else 0)
 
-    def _rule(self, leaf: Leaf, clients: int, option: str | None, bound: Any) -> Rule:
-        if leaf.dtype.kind not in "biu":
-            step = bound * 2.0 ** (1 - self._precision) * self._unit
-            clip = bool(self._options.clip)
-            return fixed_point(leaf.dtype, clients, bound, step, self._heaviest, clip)
+    def _rule(self, leaf: Leaf, clients: int, bound: Bound) -> Rule:
+        if is_float(leaf.dtype):
+            limit = _limit(leaf.dtype, bound.value)
+            step = limit * 2.0 ** (1 - self._precision) * self._unit
+            return fixed_point(leaf.dtype, clients, limit, step, self._heaviest, self._terms.clip)
         if self._weighted:
             least = -round(math.log2(self._unit))
             bits = least + _TOTAL_WEIGHT_BITS
             return weighted_integers(leaf.dtype, clients, self._heaviest, least, bits)
         result = np.dtype(np.uint64 if leaf.dtype == np.uint64 else np.int64)
-        return integer_rule(
-            leaf, clients, _FLOAT64 if self._options.mean else result, option, bound
-        )
+        return integer_rule(leaf, clients, _FLOAT64 if self._terms.mean else result, bound)
 
 
-def _float_limit(leaf: Leaf, bound: object) -> float:
-    if bound is None:
-        raise InputError(
-            f"{leaf.path}: floats need float_bound, a public limit on their size; choose it "
-            "without looking at the data"
-        )
-    return _limit(leaf.dtype, check_positive("float_bound", bound))
-
-
+@functools.lru_cache(maxsize=64)
 def _limit(dtype: np.dtype[Any], limit: float) -> float:
     """The limit, or its nearest value in the dtype if larger: float32's 0.1 is within 0.1."""
     with np.errstate(over="ignore"):

@@ -13,26 +13,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.encoding.structure import Leaf
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
-Array = NDArray[Any]
 RefusalBounds = frozenset[tuple[str, float]]
 """By tensor, the bounds beyond which a client's value is refused."""
 
 
 class UnfitError(Exception):
     """Values break their rule. The codec adds the client and the tensor to the reason."""
-
-
-@dataclass(frozen=True)
-class Leaf:
-    path: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
 
 
 @dataclass(frozen=True)
@@ -85,7 +78,7 @@ class Encoding(typing.Protocol):
     digest: bytes
     refusal_bounds: RefusalBounds
 
-    def encode(self, arrays: Sequence[Array], who: str) -> Vector:
+    def encode(self, arrays: Sequence[Array], who: Party) -> Vector:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""
 
     def decode(self, total: Vector, count: int) -> Decoded: ...
@@ -128,7 +121,7 @@ class Codec:
             ),
         )
 
-    def encode(self, arrays: Sequence[Array], who: str, weight: float = 1) -> Vector:
+    def encode(self, arrays: Sequence[Array], who: Party, weight: float = 1) -> Vector:
         vector = []
         for rule, members in self._groups:
             parts = [arrays[index] for index in members]
@@ -165,16 +158,16 @@ class Codec:
         return Decoded([arrays[index] for index in range(len(arrays))], error_bound)
 
     def _explain(
-        self, rule: Rule, members: list[int], arrays: Sequence[Array], who: str, weight: float
+        self, rule: Rule, members: list[int], arrays: Sequence[Array], who: Party, weight: float
     ) -> None:
         """Repeats a group's error or warning tensor by tensor, to name the one at fault."""
         for index in members:
-            values, where = arrays[index].reshape(-1), f"{who}, {self.leaves[index].path}"
+            values, where = arrays[index].reshape(-1), f", {self.leaves[index].path}"
             if not values.size:
                 continue
             try:
                 rule.encode(values, weight)
             except UnfitError as error:
-                raise InputError(f"{where}: {error}") from None
+                raise InputError(who, f"{where}: {error}") from None
             if warning := rule.warning(values):
-                warnings.warn(f"{where}: {warning}", RuntimeWarning, stacklevel=2)
+                warnings.warn(f"{who}{where}: {warning}", RuntimeWarning, stacklevel=2)

@@ -8,8 +8,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from secure_agg_crypto.encoding.codec import Array, Rule, UnfitError
+from secure_agg_crypto.encoding.codec import Rule, UnfitError
 from secure_agg_crypto.encoding.integers import dtype_range, ring_for, to_float
+from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
 
 _BLOCK = 1 << 16

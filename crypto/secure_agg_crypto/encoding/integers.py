@@ -5,32 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.checks import check_integer
-from secure_agg_crypto.encoding.codec import Array, Leaf, Rule, UnfitError
-from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS, Lanes, Ring
+from secure_agg_crypto.encoding.bounds import Bound
+from secure_agg_crypto.encoding.codec import Rule, UnfitError
+from secure_agg_crypto.encoding.structure import Leaf
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.vectors.rings import Lanes, Ring
 
-MAX_BITWIDTH = 64
 _WIDEST = Ring(2**128)
 
 
-def integer_rule(
-    leaf: Leaf, clients: int, result: np.dtype[Any], option: str | None = None, bound: object = None
-) -> Rule:
-    """The rule for `option` ("max_input", "bitwidth" or "modulus"), or for the dtype's range."""
-    if leaf.dtype.kind not in "biu":
-        raise InputError(f"{leaf.path}: {option} is for integers, found {leaf.dtype.name}")
-    name = f"{leaf.path}: {option}"
-    if option == "bitwidth":
-        bits = check_integer(name, bound, least=1, most=MAX_BITWIDTH)
-        ring = Ring(2 ** (bits + (clients - 1).bit_length()))
-        return _Modular(ring, ring.modulus - 1, result.name, bits)
-    if option == "modulus":
-        ring = Ring(check_integer(name, bound, least=2, most=MAX_ODD_MODULUS))
-        return _Modular(ring, ring.modulus - 1, result.name, None)
+def integer_rule(leaf: Leaf, clients: int, result: np.dtype[Any], bound: Bound) -> Rule:
+    """The rule for a checked bound, or with none for the dtype's whole range."""
+    if bound.option == "bitwidth":
+        ring = Ring(2 ** (bound.value + (clients - 1).bit_length()))
+        return _Modular(ring, ring.modulus - 1, result.name, bound.value)
+    if bound.option == "modulus":
+        return _Modular(Ring(bound.value), bound.value - 1, result.name, None)
     low, high = dtype_range(leaf.dtype)
-    if option == "max_input":
-        low, high = 0, min(high, check_integer(name, bound, least=0, most=2**64))
+    if bound.option == "max_input":
+        low, high = 0, min(high, bound.value)
     return _Exact(ring_for(clients, high - low), high - low, result.name, low)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity.identities import Identity, PublicIdentity
-from secure_agg_crypto.parties import describe
+from secure_agg_crypto.parties import ClientId, describe
 from secure_agg_crypto.primitives.boxes import Box
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.primitives.randomness import Random, system_random
@@ -21,9 +21,15 @@ class Keyring(Secret):
         self.party = party
         self._own = own
         self.public = public
+        self._pinned: Mapping[int, PublicIdentity] = {}
         # No argument sets this, since the class is public and must offer no way to seed it.
         self.random: Random = system_random
         """The source of every random byte that this party's roles use."""
+
+    def name_of(self, client: int) -> ClientId:
+        """A client's name in the roster, or its number if it has none."""
+        pinned = self._pinned.get(client)
+        return pinned.name if pinned else client
 
     def sign(self, message: bytes) -> bytes:
         return self._own().signing_key.sign(message)
@@ -65,6 +71,8 @@ class KeyStore(Secret):
     def keyring(self, party: int, random: Random | None = None) -> Keyring:
         """Without `random`, the party's roles draw from the operating system."""
         keyring = Keyring(party, lambda: self._identity(party), self.public)
+        if not self._throwaway:
+            keyring._pinned = self._public
         if random is not None:
             keyring.random = random
         return keyring

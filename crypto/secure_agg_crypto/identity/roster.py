@@ -1,7 +1,6 @@
 """The roster: every party's pinned public identity, and the members' floors."""
 
 import dataclasses
-import re
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -75,8 +74,6 @@ class Roster:
         text = toml_files.read_text(path)
         table = toml_files.parse(text, path, _FORMAT, VERSION)
         toml_files.check_fields(table, str(path), ("server", "clients"), ("aggregator", "floors"))
-        if not isinstance(table["clients"], list):
-            raise InputError(f"{path}: give each client a table headed [[clients]]")
         settings = toml_files.check_fields(table.get("floors", {}), f"{path}, floors", (), _FLOORS)
         try:
             floors = Floors(**settings)
@@ -110,12 +107,8 @@ def check_distinct(members: Iterable[tuple[str, PublicIdentity]]) -> None:
 def _members(
     entries: list[Any], role: str, text: str, path: StrPath
 ) -> list[tuple[str, PublicIdentity]]:
-    heading = re.compile(rf"\s*\[+\s*{role}\s*\]")
-    lines = [n for n, line in enumerate(text.split("\n"), 1) if heading.match(line)]
     members = []
-    for index, entry in enumerate(entries):
-        place = f"line {lines[index]}" if len(lines) == len(entries) else f"{role} {index + 1}"
-        where = f"{path}, {place}"
+    for where, entry in toml_files.tables(entries, role, text, path):
         fields = toml_files.check_fields(entry, where, ("name", "key"))
         try:
             members.append((where, PublicIdentity.parse(fields["name"], fields["key"])))

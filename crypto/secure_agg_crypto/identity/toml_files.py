@@ -63,3 +63,14 @@ def check_fields(
     if missing := [field for field in required if field not in table]:
         raise InputError(f"{where}: the field {missing[0]!r} is missing")
     return table
+
+
+def tables(entries: object, heading: str, text: str, path: StrPath) -> list[tuple[str, Any]]:
+    """Pairs each table under a heading with the place where it stands in the file."""
+    if not isinstance(entries, list):
+        raise InputError(f"{path}: give each of the {heading} a table headed [[{heading}]]")
+    pattern = re.compile(rf"\s*\[+\s*{heading}\s*\]")
+    places = [f"line {n}" for n, line in enumerate(text.split("\n"), 1) if pattern.match(line)]
+    if len(places) != len(entries):
+        places = [f"{heading} {n}" for n in range(1, len(entries) + 1)]
+    return [(f"{path}, {place}", entry) for place, entry in zip(places, entries, strict=True)]

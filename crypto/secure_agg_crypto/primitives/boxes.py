@@ -9,8 +9,7 @@ import struct
 
 from nacl import bindings, exceptions
 
-from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.parties import describe
+from secure_agg_crypto.errors import Party, ProtocolError
 from secure_agg_crypto.primitives.keys import BoxPublicKey, BoxSecretKey, Secret
 from secure_agg_crypto.primitives.randomness import Random
 
@@ -37,7 +36,7 @@ class Box(Secret):
         try:
             self._key = bindings.crypto_box_beforenm(peer_key.raw, key.reveal())
         except exceptions.CryptoError:
-            raise ProtocolError(f"the key of {describe(peer)} has low order") from None
+            raise ProtocolError("the key of ", Party(peer), " has low order") from None
 
     def seal(self, kind: bytes, context: bytes, content: bytes) -> bytes:
         header = _HEADER.pack(_tag(kind), context, self._party, self._peer)
@@ -70,4 +69,4 @@ class Box(Secret):
             ) from None
 
     def _refusal(self, reason: str) -> ProtocolError:
-        return ProtocolError(f"the box from {describe(self._peer)} {reason}")
+        return ProtocolError("the box from ", Party(self._peer), f" {reason}")

@@ -19,6 +19,8 @@ class Label(bytes, enum.Enum):
     ROSTER = b"secure-agg/1/roster"
     LOGIN = b"secure-agg/1/login"
     CHANNEL = b"secure-agg/1/channel"
+    LETTER = b"secure-agg/1/letter"
+    RATCHET = b"secure-agg/1/ratchet"
     GRAPH = b"secure-agg/1/pairwise/graph"
     ADVERTISE = b"secure-agg/1/pairwise/advertise"
     SHARES = b"secure-agg/1/pairwise/shares"

@@ -12,7 +12,6 @@ from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.primitives import randomisers
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.primitives.randomness import Random, random_bits, system_random
-from secure_agg_crypto.vectors import threads
 
 MIN_BITS = 2048
 MAX_BITS = 8192
@@ -42,9 +41,11 @@ class PaillierPublicKey:
     def ciphertext_bytes(self) -> int:
         return self.n.bit_length() // 4
 
-    def encrypt(self, plaintexts: Sequence[int], random: Random = system_random) -> list[int]:
+    def encrypt(
+        self, plaintexts: Sequence[int], random: Random = system_random, cores: int = 1
+    ) -> list[int]:
         n, square = self.n, self.n**2
-        noise = randomisers.draw(n, self.base, len(plaintexts), random)
+        noise = randomisers.draw(n, self.base, len(plaintexts), random, cores)
         return [
             factor * (1 + (plain + shift) % n * n) % square
             for plain, (factor, shift) in zip(plaintexts, noise, strict=True)
@@ -83,19 +84,17 @@ class PaillierSecretKey(Secret):
         return cls(p, _prime(bits // 2, random, p), random)
 
     def decrypt(self, ciphertexts: Sequence[int]) -> list[int]:
-        plaintexts = [0] * len(ciphertexts)
+        """Releases the interpreter lock, so threads can share the work."""
         p, q = self._p, self._q
         q_inverse, p_inverse = self._inverses
-
-        def one(index: int) -> None:
+        plaintexts = []
+        for ciphertext in ciphertexts:
             with gmpy2.context(allow_release_gil=True):
-                powers = [gmpy2.powmod(ciphertexts[index], r - 1, r * r) for r in (p, q)]
+                powers = [gmpy2.powmod(ciphertext, r - 1, r * r) for r in (p, q)]
             # Modulo p**2, c**(p-1) is 1 - m*q*p; likewise for q.
             modulo_p = -(powers[0] // p) * q_inverse % p
             modulo_q = -(powers[1] // q) * p_inverse % q
-            plaintexts[index] = modulo_q + (modulo_p - modulo_q) * q_inverse % p * q
-
-        threads.for_each(one, range(len(ciphertexts)), len(ciphertexts))
+            plaintexts.append(modulo_q + (modulo_p - modulo_q) * q_inverse % p * q)
         return plaintexts
 
 

@@ -11,7 +11,6 @@ import threading
 import gmpy2
 
 from secure_agg_crypto.primitives.randomness import Random
-from secure_agg_crypto.vectors import threads
 
 Randomiser = tuple[int, int]
 _WORTH_PROCESSES = 512
@@ -20,14 +19,13 @@ _IDLE_SECONDS = 600
 _building = threading.Lock()
 
 
-def draw(n: int, base: int, count: int, random: Random) -> list[Randomiser]:
+def draw(n: int, base: int, count: int, random: Random, cores: int) -> list[Randomiser]:
     """Fresh randomisers as `(factor, shift)`. Many are computed in a worker process for each core.
 
     The steps are too short for threads to pass the interpreter lock between them. Workers never
     see a plaintext, and keep their tables between rounds.
     """
     exponents = [random(n.bit_length() // 16) for _ in range(count)]
-    cores = threads.all_cores()
     if count < _WORTH_PROCESSES or cores == 1:
         return _powers(n, base, exponents)
     import loky

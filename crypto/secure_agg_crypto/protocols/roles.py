@@ -3,8 +3,8 @@
 import abc
 from collections.abc import Iterable
 
-from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
-from secure_agg_crypto.parties import AGGREGATOR, describe
+from secure_agg_crypto.errors import Party, ProtocolError, TooFewClientsError
+from secure_agg_crypto.parties import AGGREGATOR
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
@@ -29,6 +29,14 @@ class Responder(Secret, abc.ABC):
     def answer(self, request: Message) -> Message:
         """Checks the request, raising `ProtocolError` if it is wrong, and returns the reply."""
 
+    def save(self) -> bytes | None:
+        """A client's state between messages, without its input. None if it cannot be saved."""
+        return None
+
+    def resume(self, saved: bytes) -> None:
+        """Brings a newly made role to the state that `save` gave."""
+        raise ProtocolError("this protocol cannot resume")
+
 
 class ServerRole(Secret, abc.ABC):
     """The server. It asks a set of parties in each stage; those that stay silent have dropped.
@@ -45,6 +53,8 @@ class ServerRole(Secret, abc.ABC):
         self.included: tuple[int, ...] = ()
         self.refusals: dict[int, str] = {}
         """Why each rejected client is left out."""
+        self.faults: dict[int, ProtocolError] = {}
+        """The errors behind those refusals that have one."""
         self._aborted = False
 
     def advance(self) -> None:
@@ -64,14 +74,17 @@ class ServerRole(Secret, abc.ABC):
         """
         self._check_running()
         if sender not in self.waiting:
-            raise ProtocolError(f"a message from {describe(sender)} is late, repeated or unasked")
+            raise ProtocolError("a message from ", Party(sender), " is late, repeated or unasked")
         self.waiting.remove(sender)
         try:
             follow_up = self.accept(sender, reply)
         except ProtocolError as error:
             self._aborted = sender == AGGREGATOR
             self.refusals[sender] = str(error)
-            raise ProtocolError(f"{describe(sender)} sent a bad message: {error}") from None
+            self.faults[sender] = error
+            raise ProtocolError(
+                Party(sender), " sent a bad message: ", *(error.parts or [error])
+            ) from None
         if follow_up is not None:
             self.waiting.add(AGGREGATOR)
         return follow_up

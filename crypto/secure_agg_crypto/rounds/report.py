@@ -1,13 +1,14 @@
-"""What a round tells its caller: the report at the end, and each message as it passes."""
+"""What a round tells its caller: the result at the end, and each message as it passes."""
 
-import re
+import contextlib
 import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from secure_agg_crypto.parties import ClientId, placement_of
+from secure_agg_crypto.encoding.codec import Decoded
+from secure_agg_crypto.parties import SERVER, ClientId, placement_of
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.vectors import packing
 from secure_agg_crypto.vectors.rings import Layout
@@ -25,7 +26,7 @@ class Phase:
 
 @dataclass(frozen=True)
 class Report:
-    """Who took part in a round, what it cost, and how exact its result is."""
+    """Who is in a round's result, how exact it is, and what it cost."""
 
     included: tuple[ClientId, ...]
     """The clients that are in every aggregate of the result."""
@@ -34,7 +35,7 @@ class Report:
     reasons: Mapping[ClientId, str]
     """Why a client was dropped, where that is known."""
     stages: tuple[tuple[ClientId, ...], ...]
-    """The clients in each stage of aggregation."""
+    """The clients in each aggregation that depends on an earlier one."""
     protocol_runs: int
     upload_bytes: int
     """The most that any one client sent."""
@@ -43,6 +44,15 @@ class Report:
     """No float that a secure sum or mean gave is further than this from the exact one."""
     clipped: int
     phases: tuple[Phase, ...]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A round's value, with its report."""
+
+    value: Any
+    """The sum or mean, in the structure and shapes of one client's value."""
+    report: Report
 
 
 @dataclass(frozen=True)
@@ -70,30 +80,30 @@ Observer = Callable[[Transfer], None]
 
 
 class Meter:
-    """Gathers the report of one round."""
+    """Gathers the report of one round. The clock times it, and decides nothing."""
 
-    def __init__(self, members: Sequence[ClientId], observer: Observer | None = None) -> None:
-        self.members = members
-        self.observer = observer
+    def __init__(
+        self,
+        names: Sequence[ClientId],
+        clock: Callable[[], float],
+        observer: Observer | None = None,
+        on_drop: Callable[[ClientId, str], None] | None = None,
+    ) -> None:
+        self.clock = clock
         self.reasons: dict[int, str] = {}
-        self.stages: list[tuple[int, ...]] = []
+        self.aggregations: list[tuple[int, ...]] = []
         self.protocol_runs = 0
-        self._start = time.perf_counter()
+        self.asked = 0
+        self._names = names
+        self._observer = observer
+        self._on_drop = on_drop
+        self._start = clock()
         self._costs: dict[tuple[str, str], tuple[float, int]] = {}
         self._uploads: Counter[int] = Counter()
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def name(self, party: int) -> ClientId:
-        return self.members[party] if party >= 0 else placement_of(party)
-
-    def with_names(self, text: str) -> str:
-        """Puts members' names in place of the numbers by which a protocol knows them."""
-
-        def named(found: re.Match[str]) -> str:
-            number = int(found[1])
-            return f"client {self.members[number]}" if number < len(self.members) else found[0]
-
-        return re.sub(r"\bclient (\d{1,7})\b", named, text)
+        return self._names[party] if party >= 0 else placement_of(party)
 
     def charge(self, phase: str, party: int, seconds: float = 0.0, sent: int = 0) -> None:
         key = phase, placement_of(party)
@@ -103,19 +113,40 @@ class Meter:
             if party >= 0:
                 self._uploads[party] += sent
 
-    def report(self, error_bound: float = 0.0, clipped: int = 0) -> Report:
-        everyone = range(len(self.members))
-        included = set(self.stages[-1] if self.stages else everyone)
+    @contextlib.contextmanager
+    def timing(self, phase: str, party: int = SERVER) -> Iterator[None]:
+        start = self.clock()
+        yield
+        self.charge(phase, party, self.clock() - start)
+
+    def passed(
+        self, phase: str, sender: int, to: int, message: Message, masked: Layout | None = None
+    ) -> None:
+        """Counts a protocol's message. `masked` is the layout of the vector that it starts with."""
+        self.charge(phase, sender, sent=message.size)
+        if self._observer is not None:
+            names = self.name(sender), self.name(to)
+            with self._lock:
+                self._observer(Transfer(phase, *names, self.asked, message, masked))
+
+    def dropped(self, client: int, reason: str) -> None:
+        self.reasons[client] = reason
+        if self._on_drop is not None:
+            self._on_drop(self.name(client), reason)
+
+    def report(self, decoded: Sequence[Decoded]) -> Report:
+        everyone = range(len(self._names))
+        included = set(self.aggregations[-1] if self.aggregations else everyone)
         dropped = [client for client in everyone if client not in included]
         return Report(
-            included=tuple(self.members[client] for client in sorted(included)),
-            dropped=tuple(self.members[client] for client in dropped),
-            reasons={self.members[c]: self.reasons[c] for c in dropped if c in self.reasons},
-            stages=tuple(tuple(self.members[client] for client in s) for s in self.stages),
+            included=tuple(map(self.name, sorted(included))),
+            dropped=tuple(map(self.name, dropped)),
+            reasons={self.name(c): self.reasons[c] for c in dropped if c in self.reasons},
+            stages=tuple(tuple(map(self.name, clients)) for clients in self.aggregations),
             protocol_runs=self.protocol_runs,
             upload_bytes=max(self._uploads.values(), default=0),
-            seconds=time.perf_counter() - self._start,
-            error_bound=error_bound,
-            clipped=clipped,
+            seconds=self.clock() - self._start,
+            error_bound=max((part.error_bound for part in decoded), default=0.0),
+            clipped=sum(part.clipped for part in decoded),
             phases=tuple(Phase(*key, *cost) for key, cost in self._costs.items()),
         )

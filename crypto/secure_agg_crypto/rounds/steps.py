@@ -1,17 +1,16 @@
-"""How a server and its clients see each other, in one process or across machines.
+"""What a round is made of, whether it sums arrays or runs a computation.
 
 A round is a list of steps. In each the server may send every client some bytes, and each client
 may answer with bytes in the clear, with a vector for a secure sum, or with both.
 """
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, NamedTuple, Self
 
-from secure_agg_crypto.encoding.codec import Encoding, RefusalBounds
+from secure_agg_crypto.encoding.codec import Decoded, Encoding, RefusalBounds
 from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.rounds.report import Meter
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Layout, Vector
 
@@ -22,7 +21,8 @@ class SumSpec:
 
     layout: Layout
     tensors: bytes
-    refusal_bounds: tuple[RefusalBounds, ...]
+    """A hash of the names, shapes, dtypes and rules behind the layout."""
+    refusal_bounds: tuple[RefusalBounds, ...] = ()
 
     @classmethod
     def of(cls, *parts: Encoding) -> Self:
@@ -33,14 +33,33 @@ class SumSpec:
 
 @dataclass(frozen=True)
 class Step:
-    index: int
+    """The server's side of one step."""
+
     aggregates: bool
-    """Whether the step is a stage of aggregation, and so fixes a set of survivors."""
+    """Whether the step aggregates, and so fixes a set of survivors."""
     secure: SumSpec | None
     broadcast: bytes = b""
     personal: Callable[[int], bytes] | None = None
     take: Callable[[int, Buffer], None] | None = None
     """Receives a client's bytes in the clear. `InputError` drops that client."""
+
+
+class Summed(NamedTuple):
+    total: Vector
+    """Empty if the step has no secure sum."""
+    included: tuple[int, ...]
+
+
+class Finished(NamedTuple):
+    value: Any
+    decoded: Sequence[Decoded]
+    """Each secure sum, for the report."""
+
+
+Reject = Callable[[int, str], None]
+"""Deals with a client whose value in the clear turned out to be unusable."""
+Program = Callable[[Reject], Generator[Step, Summed, Finished]]
+"""What the server computes. It yields each step, and is sent what came of it."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,7 +70,11 @@ class Contribution:
 
 
 class Workload(abc.ABC):
-    """What some clients compute."""
+    """What clients compute."""
+
+    steps: int
+    derived: bytes = b""
+    """A hash of the values that every party must have computed alike, for the context."""
 
     @abc.abstractmethod
     def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
@@ -60,17 +83,3 @@ class Workload(abc.ABC):
     def shard(self, clients: Sequence[int]) -> Self:
         """The same workload without other clients' data, to send to another process."""
         return self
-
-
-class Cohort(abc.ABC):
-    """The clients of one round. One that drops stays dropped."""
-
-    meter: Meter
-
-    @abc.abstractmethod
-    def step(self, step: Step) -> tuple[Vector, tuple[int, ...]]:
-        """Returns the secure sum, empty if the step has none, and the clients that took part."""
-
-    @abc.abstractmethod
-    def reject(self, client: int, reason: str) -> None:
-        """Deals with a client whose value in the clear turned out to be unusable."""

@@ -3,7 +3,6 @@
 JAX's own tree functions sort a dict's keys, and a struct's order is part of its type.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from federating_strategies import values
 from federating_strategies.backends.jax import artifact
+from secure_agg_crypto.encoding.containers import contents, map_members
 from secure_agg_crypto.errors import InputTypeError
 
 
@@ -59,12 +59,12 @@ def take_apart(
 
 def to_type(spec: Any) -> fl.Type:
     """`fl.to_type`, which also takes `jax.ShapeDtypeStruct` and dtypes such as `jnp.float32`."""
-    return fl.to_type(_without_jax(spec))
+    return fl.to_type(map_members(_without_jax, spec))
 
 
 def infer_type(value: Any) -> fl.Type:
     """`fl.framework.infer_type`, which also takes JAX arrays."""
-    return fl.framework.infer_type(_without_jax(value))
+    return fl.framework.infer_type(map_members(_without_jax, value))
 
 
 def _without_jax(value: Any) -> Any:
@@ -75,23 +75,10 @@ def _without_jax(value: Any) -> Any:
         return np.asarray(value)
     if isinstance(value, type(jax.numpy.float32)):
         return np.dtype(value).type
-    kind: Any = type(value)
-    if isinstance(value, dict):
-        return kind({name: _without_jax(member) for name, member in value.items()})
-    if isinstance(value, list | tuple):
-        return getattr(kind, "_make", kind)(map(_without_jax, value))
     return value
 
 
 def _items(value: Any, path: str) -> list[tuple[str | None, Any]] | None:
-    if isinstance(value, Mapping):
-        if not all(isinstance(name, str) and name for name in value):
-            raise InputTypeError(f"{path}: a dict's keys must be non-empty strings")
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(zip(getattr(value, "_fields", [None] * len(value)), value, strict=True))
-    if dataclasses.is_dataclass(value):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    if hasattr(value, "__attrs_attrs__"):
-        return [(field.name, getattr(value, field.name)) for field in value.__attrs_attrs__]
-    return None
+    if isinstance(value, Mapping) and not all(isinstance(name, str) and name for name in value):
+        raise InputTypeError(f"{path}: a dict's keys must be non-empty strings")
+    return None if (found := contents(value)) is None else found.items()

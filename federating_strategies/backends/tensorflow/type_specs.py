@@ -1,6 +1,5 @@
 """Turns TensorFlow's dtypes, specs and values into types."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,25 +7,16 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies.backends.tensorflow.lazy import tf
+from secure_agg_crypto.encoding.containers import contents
 from secure_agg_crypto.errors import InputTypeError
 
 
 def members(value: Any) -> list[tuple[str | None, Any]] | None:
     """Lists the names and members of a container. Returns None for anything else."""
-    kind = type(value)
-    if isinstance(value, Mapping):
-        if not all(isinstance(key, str) for key in value):
-            raise InputTypeError("the keys of a dict in a computation must be strings")
-        return list(value.items())
-    if isinstance(value, list | tuple):
-        return list(zip(getattr(kind, "_fields", [None] * len(value)), value, strict=True))
-    if isinstance(value, fl.Type | fl.TypedObject):
-        return None
-    if dataclasses.is_dataclass(kind):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(kind)]
-    if hasattr(kind, "__attrs_attrs__"):
-        return [(field.name, getattr(value, field.name)) for field in kind.__attrs_attrs__]
-    return None
+    if isinstance(value, Mapping) and not all(isinstance(key, str) for key in value):
+        raise InputTypeError("the keys of a dict in a computation must be strings")
+    found = None if isinstance(value, fl.Type | fl.TypedObject) else contents(value)
+    return None if found is None else found.items()
 
 
 def map_struct(value: Any, leaf_type: Callable[[Any], fl.Type]) -> fl.Type:

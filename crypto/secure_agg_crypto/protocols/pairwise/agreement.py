@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.errors import Party, ProtocolError
 from secure_agg_crypto.identity.identities import PublicIdentity
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.primitives import boxes, shamir
@@ -44,8 +44,10 @@ class Agreement:
     def check_advertisement(self, keys: Keys, owner: PublicIdentity) -> None:
         if not owner.verify_key.verifies(self.advertisement(keys), keys.signature):
             raise ProtocolError(
-                f"the keys of client {keys.client} lack its signature for this context: they "
-                "were substituted, or it was told something else"
+                "the keys of ",
+                Party(keys.client),
+                " lack its signature for this context: they "
+                "were substituted, or it was told something else",
             )
 
     def check_confirmation(

@@ -12,9 +12,10 @@ Each request is answered once and in this order. So one list of survivors decide
 neighbour, whether its seed share or its key share is revealed, and no server can have both.
 """
 
+import json
 from collections.abc import Sequence
 
-from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.errors import Party, ProtocolError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.primitives import shamir
@@ -42,9 +43,13 @@ class PairwiseClient(Responder):
         self._share_key = BoxSecretKey.generate(keys.random)
         self._mask_key = BoxSecretKey.generate(keys.random)
         self._seed = keys.random(shamir.SECRET_BYTES)
-        self._peers: dict[int, tuple[Box, BoxPublicKey]] = {}
+        self._peers: dict[int, tuple[bytes, BoxPublicKey]] = {}
+        """Each neighbour's share key and mask key."""
+        self._boxes: dict[int, Box] = {}
         self._absent: set[int] = set()
         """Neighbours that this client has no mask with."""
+        self._survivors = ClientSet.of((), self._context.clients)
+        self._own_keys = pb.Keys()
         self._held: dict[int, bytes] = {}
         """By owner: a share of its seed, then a share of its mask key."""
 
@@ -63,6 +68,42 @@ class PairwiseClient(Responder):
             case _:
                 self._check_confirmations(envelope.confirmations.signatures)
                 return self._reveal()
+
+    def save(self) -> bytes:
+        secrets = self._share_key.reveal(), self._mask_key.reveal(), self._seed
+        state = {
+            "expected": self._expected,
+            "secrets": [secret.hex() for secret in secrets],
+            "own": self._own_keys.SerializeToString().hex(),
+            "peers": [(c, a.hex(), b.raw.hex()) for c, (a, b) in self._peers.items()],
+            "absent": sorted(self._absent),
+            "held": [(owner, shares.hex()) for owner, shares in self._held.items()],
+            "survivors": self._survivors.bitmap.hex(),
+        }
+        return json.dumps(state).encode()
+
+    def resume(self, saved: bytes) -> None:
+        state = json.loads(saved)
+        share_key, mask_key, self._seed = map(bytes.fromhex, state["secrets"])
+        self._share_key, self._mask_key = BoxSecretKey(share_key), BoxSecretKey(mask_key)
+        self._own_keys = pb.Keys.FromString(bytes.fromhex(state["own"]))
+        self._peers = {
+            c: (bytes.fromhex(a), BoxPublicKey(bytes.fromhex(b))) for c, a, b in state["peers"]
+        }
+        self._expected, self._absent = state["expected"], set(state["absent"])
+        self._held = {owner: bytes.fromhex(shares) for owner, shares in state["held"]}
+        self._survivors = ClientSet(bytes.fromhex(state["survivors"]), self._context.clients)
+
+    def _box(self, peer: int) -> Box:
+        if peer not in self._boxes:
+            ends = self._me, self._share_key, peer, BoxPublicKey(self._peers[peer][0])
+            self._boxes[peer] = Box(*ends, self._keys.random)
+        return self._boxes[peer]
+
+    def _forget_secrets(self) -> None:
+        """Once the masks' keys are derived, so that a saved client cannot unmask its upload."""
+        self._seed, self._boxes = bytes(shamir.SECRET_BYTES), {}
+        self._share_key = self._mask_key = BoxSecretKey(self._seed)
 
     def _advertise(self) -> Message:
         self._own_keys = pb.Keys(
@@ -86,8 +127,8 @@ class PairwiseClient(Responder):
             if keys.client == self._me:
                 self._held[self._me] = seed_share + key_share
                 continue
-            box = Box(self._me, self._share_key, keys.client, BoxPublicKey(keys.share_key), random)
-            self._peers[keys.client] = box, BoxPublicKey(keys.mask_key)
+            self._peers[keys.client] = keys.share_key, BoxPublicKey(keys.mask_key)
+            box = self._box(keys.client)
             boxes.append(box.seal(Label.SHARES, self._context.digest, seed_share + key_share))
         commitment = self._agreement.commitment(self._me, self._seed)
         return envelopes.write(self._context, shares=pb.Shares(boxes=boxes, commitment=commitment))
@@ -118,22 +159,25 @@ class PairwiseClient(Responder):
             raise ProtocolError("the delivery holds a box from a client outside the key list")
         add = [self._agreement.self_mask(self._me, self._seed)]
         subtract: list[bytes] = []
-        faults = []
+        faults: list[ProtocolError] = []
         for sender, sealed in zip(senders, delivery.boxes, strict=True):
-            box, mask_key = self._peers[sender]
+            box, mask_key = self._box(sender), self._peers[sender][1]
             # A box that does not open gives no share and does not count, but its sender masks
             # with this client all the same. Aborting would let one member end the round.
             try:
                 if len(sealed) != BOX_BYTES:
-                    raise ProtocolError(f"the box from client {sender} has the wrong size")
+                    raise ProtocolError("the box from ", Party(sender), " has the wrong size")
                 self._held[sender] = box.open(Label.SHARES, self._context.digest, sealed)
             except ProtocolError as error:
-                faults.append(str(error))
+                faults.append(error)
             mask = self._agreement.pair_mask(self._me, self._mask_key, sender, mask_key)
             (add if self._me < sender else subtract).append(mask)
-        self._require(len(self._held), "; ".join(["sent readable shares", *faults[:1]]))
+        self._require(
+            len(self._held), "sent readable shares", *(["; ", *faults[0].parts] if faults else [])
+        )
         self._absent = self._absent.difference(senders)
         self._peers = {}
+        self._forget_secrets()
         vector = self._load()
         masks.apply_masks(self._context.layout, vector, add, subtract)
         return envelopes.write(self._context, packing.pack(self._context.layout, vector), upload={})
@@ -148,7 +192,8 @@ class PairwiseClient(Responder):
         self._require(sum(client in survivors for client in holders), "survived")
         if len(survivors) < self._agreement.min_clients:
             raise ProtocolError(
-                f"{len(survivors)} survivors are fewer than min_clients, {self._agreement.min_clients}"
+                f"{len(survivors)} survivors are fewer than min_clients, "
+                f"{self._agreement.min_clients}"
             )
         self._survivors = survivors
 
@@ -172,8 +217,6 @@ class PairwiseClient(Responder):
         shares = [both[:size] if o in self._survivors else both[size:] for o, both in held.items()]
         return envelopes.write(self._context, revealed=pb.Revealed(owners=held, shares=shares))
 
-    def _require(self, count: int, what: str) -> None:
-        if count < self._agreement.threshold:
-            raise ProtocolError(
-                f"the threshold is {self._agreement.threshold}, but only {count} clients {what}"
-            )
+    def _require(self, count: int, *what: object) -> None:
+        if count < (least := self._agreement.threshold):
+            raise ProtocolError(f"the threshold is {least}, but only {count} clients ", *what)

@@ -8,7 +8,7 @@ rebuilt; one that uploaded has its seed rebuilt.
 from collections import defaultdict
 from collections.abc import Collection, Container, Iterable
 
-from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
+from secure_agg_crypto.errors import Party, ProtocolError, TooFewClientsError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.primitives import shamir
@@ -151,9 +151,9 @@ class PairwiseServer(ServerRole):
 
     def _require_holders(self, owner: int, count: int) -> None:
         if count < self._agreement.threshold:
-            where = f"to hold the shares of client {owner} after the {self.stage} stage"
+            where = "to hold the shares of ", Party(owner), f" after the {self.stage} stage"
             total = len(self._agreement.graph.holders(owner))
-            raise TooFewClientsError(count, self._agreement.threshold, total, where)
+            raise TooFewClientsError(count, self._agreement.threshold, total, *where)
 
     def _fix_survivors(self) -> None:
         self._mail.clear()
@@ -189,8 +189,9 @@ class PairwiseServer(ServerRole):
         if len(shares) < threshold:
             self._require_holders(owner, len(self._holders(owner, self._revealed)))
             raise ProtocolError(
-                f"too few neighbours could open the boxes of client {owner}, so its masks cannot "
-                "be removed; take it out of the cohort"
+                "too few neighbours could open the boxes of ",
+                Party(owner),
+                ", so its masks cannot be removed; take it out of the cohort",
             )
         holders = sorted(shares, key=lambda holder: (holder in suspects, holder))[: threshold + 1]
         for left_out in [None, *holders[:threshold]] if len(holders) > threshold else [None]:
@@ -200,8 +201,10 @@ class PairwiseServer(ServerRole):
                 suspects.update([] if left_out is None else [left_out])
                 return secret
         raise ProtocolError(
-            f"the shares of client {owner} do not rebuild the secret that it committed to: it or "
-            "its neighbours sent false shares"
+            "the shares of ",
+            Party(owner),
+            " do not rebuild the secret that it committed to: it or "
+            "its neighbours sent false shares",
         )
 
     def _is_secret_of(self, owner: int, secret: bytes) -> bool:

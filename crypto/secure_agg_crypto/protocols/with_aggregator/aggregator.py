@@ -6,7 +6,7 @@ value. The ledger sees to it that a round is released for one set of submissions
 
 from collections.abc import Callable
 
-from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.errors import Party, ProtocolError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.primitives import boxes
@@ -54,7 +54,7 @@ class AggregatorRole(Responder):
             try:
                 self._absorb(verdict.client, request.payload)
             except ProtocolError as error:
-                verdict.refusal = str(error)
+                verdict.refusal = str(error.named(self._keys.name_of))
             return envelopes.write(self._context, verdict=verdict)
         self._expected = ["release"]
         release = envelope.release
@@ -64,11 +64,11 @@ class AggregatorRole(Responder):
 
     def _absorb(self, client: int, box: Buffer) -> None:
         if client >= self._context.clients:
-            raise ProtocolError(f"client {client} is not in the aggregator's roster")
+            raise ProtocolError(Party(client), " is not in the aggregator's roster")
         if client in self._accepted:
-            raise ProtocolError(f"client {client} has already submitted")
+            raise ProtocolError(Party(client), " has already submitted")
         if len(box) != boxes.OVERHEAD + self._scheme.secret_size:
-            raise ProtocolError(f"the box from client {client} has the wrong size")
+            raise ProtocolError("the box from ", Party(client), " has the wrong size")
         secret = self._keys.box(client).open(Label.SUBMISSION, self._scheme.box_context, bytes(box))
         self._scheme.absorb(client, secret)
         self._accepted[client] = box_digest(box)

@@ -31,3 +31,9 @@ class SubmittingClient(Responder):
         box = self._keys.box(AGGREGATOR).seal(Label.SUBMISSION, scheme.box_context, secret)
         payload = b"".join([visible, box])
         return envelopes.write(self._context, payload, submission={"client": self._keys.party})
+
+    def save(self) -> bytes:
+        return b"waiting" if self._expected else b"done"
+
+    def resume(self, saved: bytes) -> None:
+        self._expected = ["collect"] if saved == b"waiting" else []

@@ -19,6 +19,7 @@ from secure_agg_crypto.protocols.interface import added_settings
 from secure_agg_crypto.protocols.with_aggregator.protocol import AggregatedProtocol
 from secure_agg_crypto.protocols.with_aggregator.scheme import Scheme
 from secure_agg_crypto.protocols.with_aggregator.slots import Slots
+from secure_agg_crypto.vectors import threads
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Vector
 
@@ -88,7 +89,7 @@ class _PaillierScheme(Scheme):
         self.secret_size = self._slots.count * key.ciphertext_bytes
 
     def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
-        return b"", self._key.write(self._key.encrypt(self._slots.pack(vector), self.random))
+        return b"", self._key.write(self._encrypt(self._slots.pack(vector)))
 
     def absorb(self, client: int, secret: bytes) -> None:
         ciphertexts = self._key.read(secret)
@@ -96,16 +97,25 @@ class _PaillierScheme(Scheme):
 
     def combined(self) -> Buffer:
         blinds = self._slots.blinding(self.random)
-        encrypted = self._key.encrypt(list(blinds.values()), self.random)
+        encrypted = self._encrypt(list(blinds.values()))
         blinded = self._key.add([self._product[position] for position in blinds], encrypted)
         for position, ciphertext in zip(blinds, blinded, strict=True):
             self._product[position] = ciphertext
         return self._key.write(self._product)
 
     def recover(self, open_sum: Vector, combined: Buffer) -> Vector:
-        if self._secret is None:
+        if (secret := self._secret) is None:
             raise InputError("only the server holds the key that decrypts")
         if len(combined) != self.secret_size:
             raise ProtocolError(f"expected a product of {self.secret_size} bytes")
-        self._slots.unpack(self._secret.decrypt(self._key.read(bytes(combined))), open_sum)
+        numbers = self._key.read(bytes(combined))
+
+        def decrypt(index: int) -> None:
+            (numbers[index],) = secret.decrypt([numbers[index]])
+
+        threads.for_each(decrypt, range(len(numbers)), len(numbers))
+        self._slots.unpack(numbers, open_sum)
         return open_sum
+
+    def _encrypt(self, plaintexts: list[int]) -> list[int]:
+        return self._key.encrypt(plaintexts, self.random, threads.all_cores())

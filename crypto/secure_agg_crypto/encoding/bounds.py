@@ -1,0 +1,82 @@
+"""Gives each tensor its bound, from one number or a structure of them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from secure_agg_crypto.checks import check_integer, check_positive
+from secure_agg_crypto.encoding.containers import contents
+from secure_agg_crypto.encoding.structure import Leaf, Node, Structure
+from secure_agg_crypto.encoding.tensors import is_float
+from secure_agg_crypto.errors import InputError, concerning
+from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
+
+_INTEGER_RANGES = {"max_input": (0, 2**64), "bitwidth": (1, 64), "modulus": (2, MAX_ODD_MODULUS)}
+OPTIONS = (*_INTEGER_RANGES, "float_bound")
+
+
+class Bound(NamedTuple):
+    """One tensor's bound: the option that set it, and its number."""
+
+    option: str | None = None
+    value: Any = None
+
+
+class ByPath(dict[str, Any]):
+    """Bounds for single tensors, each under its path."""
+
+
+def match_bounds(structure: Structure, given: Mapping[str, Any]) -> list[Bound]:
+    """Checks the options of `OPTIONS`, and gives each tensor at most one of them."""
+    leaves = structure.leaves
+    bounds = [Bound()] * len(leaves)
+    for option, numbers in given.items():
+        if numbers is None:
+            continue
+        if option != "float_bound" and leaves and not any(suits(option, x) for x in leaves):
+            raise InputError(
+                f"{option} is for integers, and there are none; floats take float_bound"
+            )
+        for index, number in enumerate(spread(structure, option, numbers)):
+            leaf = leaves[index]
+            if number is None or (option == "float_bound" and not suits(option, leaf)):
+                continue
+            if bounds[index].option is not None or not suits(option, leaf):
+                clash = bounds[index].option if suits(option, leaf) else "floats"
+                raise InputError(f"{leaf.path}: {option} cannot go with {clash}")
+            bounds[index] = Bound(option, check_bound(leaf, option, number))
+    return bounds
+
+
+def suits(option: str, leaf: Leaf) -> bool:
+    return is_float(leaf.dtype) == (option == "float_bound")
+
+
+def check_bound(leaf: Leaf, option: str, number: object) -> float:
+    if option == "float_bound":
+        return check_positive(option, number)
+    least, most = _INTEGER_RANGES[option]
+    return check_integer(f"{leaf.path}: {option}", number, least=least, most=most)
+
+
+def spread(structure: Structure, option: str, numbers: Any) -> list[Any]:
+    """Each tensor's number or None. A number over a container skips tensors of the other kind."""
+    if isinstance(numbers, ByPath):
+        return [numbers.get(leaf.path) for leaf in structure.leaves]
+
+    def walk(node: Node, part: Any, own: bool) -> Iterator[Any]:
+        if isinstance(part, np.ndarray | np.generic):
+            part = part.tolist()
+        nested = contents(part) is not None
+        if isinstance(node, Leaf):
+            if nested:
+                raise InputError(f"{option} for {node.path} must be one number")
+            yield part if own or suits(option, node) else None
+            return
+        with concerning(option):
+            parts = node.members_of(part, partial=True) if nested else [part] * len(node.children)
+        for child, member in zip(node.children, parts, strict=True):
+            yield from walk(child, member, nested)
+
+    return list(walk(structure.root, numbers, False))

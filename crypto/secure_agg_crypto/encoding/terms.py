@@ -1,0 +1,184 @@
+"""What is summed, as one value that can be saved, shown, compared and approved."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+from secure_agg_crypto.checks import check_flag, check_integer, check_positive
+from secure_agg_crypto.encoding import bounds, descriptions, terms_files
+from secure_agg_crypto.encoding.bounds import Bound, ByPath
+from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.encoding.tensors import is_float
+from secure_agg_crypto.errors import InputError, concerning
+from secure_agg_crypto.files import StrPath
+
+DEFAULT_PRECISION = 22
+MAX_NAME_LENGTH = 200
+
+
+def _option(default: Any, check: Callable[[str, Any], Any], *, new: bool = False) -> Any:
+    """Declares an option. Members of release 0.1 do not know a `new` one."""
+    return dataclasses.field(default=default, metadata={"check": check, "new": new})
+
+
+def _check_name(option: str, name: object) -> str:
+    if not (isinstance(name, str) and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
+        raise InputError(f"{option} must be text of up to {MAX_NAME_LENGTH} printable characters")
+    return name
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Terms:
+    """The public terms of a sum or mean: its tensors, their bounds, and how they are encoded.
+
+    Terms hold no values. Each bound is one number, or a structure of them.
+
+    Args:
+        like: A value with the containers, shapes and dtypes that clients must give.
+        name: What the round is for.
+        mean: Average in place of summing.
+        max_input: Integers are in `[0, max_input]`. The sum is exact.
+        bitwidth: The sum is taken modulo `2**(bitwidth + ceil(log2(clients)))`.
+        modulus: The sum is taken modulo this number.
+        float_bound: A limit on each float's size. Floats need one.
+        clip: Clip and count floats beyond the bound, in place of refusing them.
+        max_weight: A limit on each client's weight. With it, the mean is weighted.
+        whole_weights: Weights are whole numbers, such as counts of examples. This saves 20 bits
+            a value.
+        precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
+    """
+
+    like: Any
+    _: dataclasses.KW_ONLY
+    name: str = _option("", _check_name)
+    mean: bool = _option(False, check_flag)
+    max_input: Any = None
+    bitwidth: Any = None
+    modulus: Any = None
+    float_bound: Any = None
+    clip: bool = _option(False, check_flag)
+    max_weight: float | None = _option(None, check_positive)
+    whole_weights: bool = _option(False, check_flag, new=True)
+    precision_bits: int | None = _option(None, functools.partial(check_integer, least=2, most=52))
+
+    def __post_init__(self) -> None:
+        settle = functools.partial(object.__setattr__, self)
+        with concerning("like"):
+            settle("like", Structure.of(self.like))
+        for name, field in _OPTIONS.items():
+            if (given := getattr(self, name)) is not field.default:
+                settle(name, field.metadata["check"](name, given))
+        matched = bounds.match_bounds(self.like, {x: getattr(self, x) for x in bounds.OPTIONS})
+        settle("_bounds", tuple(matched))
+        for option in bounds.OPTIONS:
+            settle(option, self._shortest(option))
+        self._check_together()
+
+    def save(self, path: StrPath) -> None:
+        """Writes TOML that a person can read and edit."""
+        terms_files.write(path, self.like, self._settings())
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        structure, settings = terms_files.read(path, [*_OPTIONS, *bounds.OPTIONS])
+        with concerning(str(path)):
+            return cls(structure, **settings)
+
+    def __eq__(self, other: object) -> bool:
+        """Equal terms give the same sums. The order of a dict's keys does not count."""
+        return isinstance(other, Terms) and self._meaning == other._meaning
+
+    def __hash__(self) -> int:
+        return hash(self._meaning)
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in self._settings().items())
+        count = len(self.like.leaves)
+        return f"Terms(<{count} tensor{'s' * (count != 1)}>{settings})"
+
+    def __str__(self) -> str:
+        return terms_files.to_text(self.like, self._settings())
+
+    @functools.cached_property
+    def _meaning(self) -> tuple[Any, ...]:
+        pairs = zip(self.like.leaves, bounds_of(self), strict=True)
+        tensors = frozenset((leaf.path, leaf.shape, leaf.dtype, bound) for leaf, bound in pairs)
+        return tensors, *(getattr(self, name) for name in _OPTIONS)
+
+    def _settings(self) -> dict[str, Any]:
+        """The options that are not at their defaults."""
+        fields = dataclasses.fields(self)[1:]
+        return {f.name: getattr(self, f.name) for f in fields if getattr(self, f.name) != f.default}
+
+    def _shortest(self, option: str) -> Any:
+        """One number if it covers every tensor of its kind, and otherwise each tensor's own."""
+        pairs = zip(self.like.leaves, bounds_of(self), strict=True)
+        suited = [(leaf, bound) for leaf, bound in pairs if bounds.suits(option, leaf)]
+        own = ByPath((leaf.path, bound.value) for leaf, bound in suited if bound.option == option)
+        if len(own) == len(suited) and len(set(own.values())) == 1:
+            return next(iter(own.values()))
+        return own or None
+
+    def _check_together(self) -> None:
+        for leaf, bound in zip(self.like.leaves, bounds_of(self), strict=True):
+            if is_float(leaf.dtype) and bound.option is None:
+                raise InputError(
+                    f"{leaf.path}: floats need float_bound, a public limit on their size; choose "
+                    "it without looking at the data"
+                )
+        if self.max_weight is not None and not self.mean:
+            raise InputError("max_weight is for a mean; give mean=True")
+        if self.whole_weights and self.max_weight is None:
+            raise InputError("whole_weights needs max_weight")
+        if self.mean and (self.bitwidth is not None or self.modulus is not None):
+            raise InputError("bitwidth and modulus are for sums: a sum that wraps has no mean")
+        if self.max_weight is not None and self.max_input is not None:
+            raise InputError("max_input cannot go with weights; integers need no bound")
+
+
+_OPTIONS = {field.name: field for field in dataclasses.fields(Terms) if field.metadata}
+
+
+def bounds_of(terms: Terms) -> tuple[Bound, ...]:
+    """Each tensor's bound."""
+    found: tuple[Bound, ...] = vars(terms)["_bounds"]
+    return found
+
+
+def require_max_weight(max_weight: object) -> None:
+    if max_weight is None:
+        raise InputError("weights are hidden like values, so they need a public max_weight")
+
+
+def new_options(terms: Terms) -> list[str]:
+    """The options in use that members of release 0.1 do not know."""
+    return [n for n, f in _OPTIONS.items() if f.metadata["new"] and getattr(terms, n) != f.default]
+
+
+def describe_terms(terms: Terms) -> dict[str, Any]:
+    """The terms as JSON. Release 0.1 refuses unknown `options`, and passes over other fields."""
+    options = {name: getattr(terms, name) for name in ("mean", "max_weight", "clip")}
+    options |= {name: getattr(terms, name) for name in new_options(terms)}
+    precision = terms.precision_bits or DEFAULT_PRECISION
+    return {
+        "like": descriptions.describe(terms.like),
+        "options": {"bounds": bounds_of(terms), "precision_bits": precision, **options},
+        "name": terms.name,
+        "default_precision": terms.precision_bits is None,
+    }
+
+
+def read_terms(described: Any) -> Terms:
+    """Reads a peer's description. Raises `ValueError`, `TypeError` or `LookupError`."""
+    structure, options = descriptions.read(described["like"]), {**described["options"]}
+    limits = {option: ByPath() for option in bounds.OPTIONS}
+    for leaf, (option, number) in zip(structure.leaves, options.pop("bounds"), strict=True):
+        if option is not None:
+            limits[option][leaf.path] = number
+    if unknown := options.keys() - _OPTIONS.keys():
+        raise InputError(f"this member is too old for the option {min(unknown)!r}; upgrade it")
+    if described.get("default_precision"):
+        options["precision_bits"] = None
+    options |= {option: given for option, given in limits.items() if given}
+    return Terms(structure, name=described.get("name", ""), **options)

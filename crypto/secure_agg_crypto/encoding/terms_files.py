@@ -1,0 +1,171 @@
+"""Terms as TOML: the options, then a table for each tensor, found by its path of keys.
+
+A path's text keys make dicts and its numbers make lists. A `[[containers]]` table names any
+container that is of another kind, or is empty.
+"""
+
+import collections
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import tomli_w
+
+from secure_agg_crypto.checks import check_flag, check_integer
+from secure_agg_crypto.encoding import bounds
+from secure_agg_crypto.encoding.containers import MAX_DEPTH, named_tuple
+from secure_agg_crypto.encoding.structure import ROOT, Branch, Leaf, Node, Structure, child_path
+from secure_agg_crypto.encoding.tensors import DTYPES
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.files import StrPath, replacing
+from secure_agg_crypto.identity import toml_files
+
+VERSION = 1
+_FORMAT = "secure-agg-terms"
+_KINDS = {"ordered dict": collections.OrderedDict, "dict": dict, "list": list, "tuple": tuple}
+_NAMED_TUPLE = "named tuple"
+
+
+def write(path: StrPath, structure: Structure, settings: Mapping[str, Any]) -> None:
+    text = to_text(structure, settings).encode()
+    if len(text) > toml_files.MAX_FILE_BYTES:
+        raise InputError(f"these terms take over {toml_files.MAX_FILE_BYTES} bytes; use arrays")
+    with replacing(path) as partial:
+        partial.write_bytes(text)
+
+
+def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
+    own = {name: given for name, given in settings.items() if isinstance(given, bounds.ByPath)}
+    shared = {name: given for name, given in settings.items() if name not in own}
+    parts = [tomli_w.dumps({"format": _FORMAT, "version": VERSION, **shared})]
+    for keys, node in _walk(structure.root, ()):
+        if isinstance(node, Leaf):
+            fields: dict[str, Any] = {"dtype": node.dtype.name, "shape": node.shape}
+            fields |= {"array": True} if node.boxed else {}
+            fields |= {name: given[node.path] for name, given in own.items() if node.path in given}
+            parts.append(_table("tensors", {"path": keys, **fields}))
+        elif (kind := _kind(node)) != _usual_kind([key for key, _ in node.items()]):
+            parts.append(_table("containers", {"path": keys, "kind": kind}))
+    return "\n".join(parts)
+
+
+def read(path: StrPath, options: Collection[str]) -> tuple[Structure, dict[str, Any]]:
+    """Returns the structure, and the keywords of `Terms`."""
+    text = toml_files.read_text(path)
+    table = toml_files.parse(text, path, _FORMAT, VERSION)
+    toml_files.check_fields(table, str(path), (), [*options, "tensors", "containers"])
+    root = _Draft(str(path))
+    for heading in ("tensors", "containers"):
+        for where, entry in toml_files.tables(table.pop(heading, []), heading, text, path):
+            _enter(root, where, entry, is_tensor=heading == "tensors")
+    if not (root.children or root.tensor or root.kind):
+        raise InputError(f"{path}: there is no table headed [[tensors]]")
+    tensors: list[tuple[Leaf, dict[str, Any]]] = []
+    structure = Structure(_build(root, ROOT, tensors))
+    return structure, table | _bounds(table, tensors)
+
+
+def _walk(node: Node, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Node]]:
+    yield keys, node
+    if isinstance(node, Branch):
+        for key, child in node.items():
+            if type(key) not in (str, int):
+                raise InputError(f"{node.path}: in a file of terms, keys are strings or integers")
+            yield from _walk(child, (*keys, key))
+
+
+def _table(heading: str, fields: Mapping[str, Any]) -> str:
+    lines = [f"{name} = {_inline(value)}\n" for name, value in fields.items()]
+    return f"[[{heading}]]\n{''.join(lines)}"
+
+
+def _inline(value: Any) -> str:
+    """A TOML value on one line; the library spreads a list over many."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"x": value}).removeprefix("x = ").removesuffix("\n")
+
+
+def _kind(branch: Branch) -> str:
+    if issubclass(branch.container, tuple) and branch.keys is not None:
+        return _NAMED_TUPLE
+    return next((k for k, base in _KINDS.items() if issubclass(branch.container, base)), "dict")
+
+
+def _usual_kind(keys: Collection[Any]) -> str | None:
+    return None if not keys else "list" if all(type(key) is int for key in keys) else "dict"
+
+
+@dataclass
+class _Draft:
+    """A node of the structure while the file is read."""
+
+    where: str
+    children: dict[Any, "_Draft"] = field(default_factory=dict)
+    tensor: dict[str, Any] | None = None
+    kind: str | None = None
+
+
+def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
+    required = ("path", "dtype", "shape") if is_tensor else ("path", "kind")
+    optional = ("array", *bounds.OPTIONS) if is_tensor else ()
+    keys = toml_files.check_fields(entry, where, required, optional)["path"]
+    if not isinstance(keys, list) or any(type(key) not in (str, int) for key in keys):
+        raise InputError(f'{where}: path must be a list of names and numbers, like ["layer", 0]')
+    if len(keys) + (not is_tensor) > MAX_DEPTH:
+        raise InputError(f"{where}: a path may have {MAX_DEPTH} parts, and no more")
+    draft = root
+    for key in keys:
+        draft = draft.children.setdefault(key, _Draft(where))
+    if draft.tensor or draft.kind:
+        raise InputError(f"{where}: the same path stands at {draft.where}")
+    draft.where = where
+    if is_tensor:
+        draft.tensor = entry
+    elif entry["kind"] in (*_KINDS, _NAMED_TUPLE):
+        draft.kind = entry["kind"]
+    else:
+        raise InputError(f"{where}: kind must be one of {', '.join([*_KINDS, _NAMED_TUPLE])}")
+
+
+def _build(draft: _Draft, path: str, tensors: list[tuple[Leaf, dict[str, Any]]]) -> Node:
+    if draft.tensor is not None:
+        if draft.children:
+            raise InputError(f"{draft.where}: this tensor's path is the start of another's")
+        tensors.append((_leaf(draft.tensor, path, draft.where), draft.tensor))
+        return tensors[-1][0]
+    kind, keys = draft.kind or _usual_kind(draft.children), tuple(draft.children)
+    container: Any = _KINDS.get(str(kind))
+    if positional := container in (list, tuple):
+        if set(keys) != set(range(len(keys))):
+            raise InputError(f"{draft.where}: the numbers in a list's paths must count up from 0")
+        keys = tuple(sorted(keys))
+    elif container is None:
+        try:
+            container = named_tuple(keys)
+        except ValueError:
+            raise InputError(f"{draft.where}: a named tuple's keys must be identifiers") from None
+    children = tuple(_build(draft.children[key], child_path(path, key), tensors) for key in keys)
+    return Branch(path, container, None if positional else keys, children)
+
+
+def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
+    dtype, shape = entry["dtype"], entry["shape"]
+    if not isinstance(dtype, str) or dtype not in DTYPES:
+        raise InputError(f"{where}: dtype must be one of {', '.join(DTYPES)}")
+    if not isinstance(shape, list) or len(shape) > MAX_DEPTH:
+        raise InputError(f"{where}: shape must be a list of up to {MAX_DEPTH} sizes, like [2, 3]")
+    sizes = tuple(check_integer(f"{where}: a size", n, least=0, most=2**62) for n in shape)
+    return Leaf(path, sizes, DTYPES[dtype], check_flag(f"{where}: array", entry.get("array")))
+
+
+def _bounds(
+    shared: Mapping[str, Any], tensors: list[tuple[Leaf, dict[str, Any]]]
+) -> dict[str, bounds.ByPath]:
+    """A bound at the top of the file covers each tensor of its kind that has none of its own."""
+    found: dict[str, bounds.ByPath] = collections.defaultdict(bounds.ByPath)
+    for leaf, entry in tensors:
+        own = [option for option in bounds.OPTIONS if option in entry]
+        for option in own or [x for x in bounds.OPTIONS if x in shared and bounds.suits(x, leaf)]:
+            found[option][leaf.path] = entry.get(option, shared.get(option))
+    return found

@@ -1,0 +1,140 @@
+"""A sum or mean of arrays as a round of one step: the server's program, and the clients' work."""
+
+import abc
+import dataclasses
+import math
+from collections.abc import Callable, Generator
+from typing import Any
+
+import numpy as np
+
+from secure_agg_crypto.checks import reading
+from secure_agg_crypto.encoding import descriptions
+from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.encoding.tensors import as_array
+from secure_agg_crypto.encoding.terms import Terms, describe_terms, read_terms
+from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
+from secure_agg_crypto.rounds.messages import Opening
+from secure_agg_crypto.rounds.plan import Cohort
+from secure_agg_crypto.rounds.steps import (
+    Contribution,
+    Finished,
+    Reject,
+    Step,
+    Summed,
+    SumSpec,
+    Workload,
+)
+from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors.rings import zeros
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Weighted:
+    """What a client's callback returns in a round with weights. The weight is hidden too."""
+
+    value: Any
+    weight: float
+
+
+class ArrayProgram:
+    """The server's part. The broadcast travels in the opening, or if `with_step` in the step."""
+
+    def __init__(
+        self, terms: Terms, clients: int, broadcast: Any = None, *, with_step: bool = False
+    ) -> None:
+        if not isinstance(terms, Terms):
+            raise InputError(f"expected Terms(like, ...), found {type(terms).__name__}")
+        self.terms = terms
+        self.encoding = ArrayEncoding(terms, clients)
+        self._form: Structure | None = None
+        self.public: list[Buffer] = []
+        if broadcast is not None:
+            with concerning("the broadcast"):
+                self._form = Structure.of(broadcast)
+                arrays = self._form.flatten(broadcast)
+            self.public += [np.ascontiguousarray(x).reshape(-1).view(np.uint8).data for x in arrays]
+        self._step_broadcast = b""
+        if with_step:
+            self._step_broadcast, self.public = b"".join(self.public), []
+
+    def describe(self) -> dict[str, Any]:
+        """For the announcement."""
+        broadcast = self._form and descriptions.describe(self._form)
+        return {**describe_terms(self.terms), "broadcast": broadcast}
+
+    def __call__(self, reject: Reject) -> Generator[Step, Summed, Finished]:
+        total, included = yield Step(True, SumSpec.of(self.encoding), self._step_broadcast)
+        decoded = self.encoding.decode(total, len(included))
+        return Finished(self.terms.like.unflatten(decoded.arrays), [decoded])
+
+
+class ArrayWork(Workload):
+    """The clients' part. A subclass says where their values come from."""
+
+    steps = 1
+    blank = False
+    """Gives zeros without asking for a value, for an upload that will be thrown away."""
+
+    def __init__(self, terms: Terms, encoding: ArrayEncoding, cohort: Cohort) -> None:
+        self.terms = terms
+        self.secure = SumSpec.of(encoding)
+        self._encoding = encoding
+        self._names = cohort.names
+
+    @abc.abstractmethod
+    def value(self, client: int, broadcast: Buffer) -> Any:
+        """A client's value, or in a round with weights its `Weighted`."""
+
+    def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
+        if len(personal):
+            raise ProtocolError("a round of arrays takes no further values")
+        if self.blank:
+            return Contribution(b"", self.secure, zeros(self.secure.layout))
+        who, value = Party(self._names[client]), self.value(client, broadcast)
+        weighted = self.terms.max_weight is not None
+        if weighted and not isinstance(value, Weighted):
+            raise InputError(who, ": this round needs a weight")
+        if isinstance(value, Weighted) and not weighted:
+            raise InputError(who, ": this round takes no weight; the server must give max_weight")
+        with concerning(who):
+            arrays = self.terms.like.flatten(value.value if weighted else value)
+            if weighted:
+                arrays.append(as_array(value.weight, "its weight"))
+        return Contribution(b"", self.secure, self._encoding.encode(arrays, who))
+
+
+class CallbackWork(ArrayWork):
+    """One client, which reads the terms from the opening and gets its value from a callback."""
+
+    def __init__(
+        self, callback: Callable[[Any], Any], cohort: Cohort, described: Any, opening: Opening
+    ) -> None:
+        if described is None:
+            raise ProtocolError("the server sent a computation; this client approved none")
+        with reading("the server's description of the arrays"):
+            terms, form = read_terms(described), described["broadcast"]
+            super().__init__(terms, ArrayEncoding(terms, len(cohort)), cohort)
+            self._form = None if form is None else descriptions.read(form)
+        self._callback = callback
+        self._public = [buffer for buffer in opening.public if len(buffer)]
+
+    def value(self, client: int, broadcast: Buffer) -> Any:
+        if self._public and len(broadcast):
+            raise ProtocolError("a round of arrays takes no further values")
+        with reading("the server's broadcast"):
+            model = _read(self._form, self._public.pop() if self._public else broadcast)
+        return self._callback(model)
+
+
+def _read(form: Structure | None, data: Buffer) -> Any:
+    leaves = form.leaves if form else []
+    sizes = [math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves]
+    if sum(sizes) != len(data):
+        raise ValueError("the broadcast has the wrong size")
+    raw, start, arrays = np.frombuffer(data, np.uint8), 0, []
+    for leaf, size in zip(leaves, sizes, strict=True):
+        arrays.append(raw[start : start + size].copy().view(leaf.dtype).reshape(leaf.shape))
+        start += size
+    return form and form.unflatten(arrays)

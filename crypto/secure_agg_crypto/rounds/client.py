@@ -1,0 +1,149 @@
+"""A client's side of a round: requests in, replies out.
+
+It takes each step once and in order, and builds each protocol run's context from what it was itself
+sent. After a failure its caller must ask it nothing more.
+"""
+
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from secure_agg_crypto.checks import reading
+from secure_agg_crypto.errors import InputError, Party, ProtocolError, SecureAggError
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.primitives.keys import Secret
+from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.protocols.roles import Responder
+from secure_agg_crypto.rounds.messages import Opening, Preview, Reply, Request, StepValues
+from secure_agg_crypto.rounds.plan import (
+    MAX_JSON_BYTES,
+    Cohort,
+    RoundPlan,
+    chain,
+    hash_of,
+    read_json,
+)
+from secure_agg_crypto.rounds.steps import SumSpec, Workload
+from secure_agg_crypto.vectors.rings import Vector
+
+W = TypeVar("W", bound=Workload)
+Accept = Callable[[Cohort, Any, Opening], W]
+"""From the cohort, the description of arrays if any, and the opening. It may refuse."""
+
+
+def announce(protocol: Protocol, arrays: Any = None, **more: Any) -> bytes:
+    text = json.dumps({"protocol": protocol.description, "arrays": arrays, **more}).encode()
+    if len(text) > MAX_JSON_BYTES:
+        raise InputError(
+            f"the description of these tensors is over the limit of {MAX_JSON_BYTES} bytes; put "
+            "numbers in arrays"
+        )
+    return text
+
+
+def read_opening(
+    opening: Opening, cohort_of: Callable[[Any], Cohort], accept: Accept[W]
+) -> tuple[RoundPlan, W]:
+    """Checks an invitation against the client's own floors. `cohort_of` gets the announcement."""
+    with reading("the server's announcement"):
+        announced = read_json(opening.announcement)
+        cohort = cohort_of(announced)
+        protocol, arrays = cohort.accept(announced["protocol"]), announced["arrays"]
+    workload = accept(cohort, arrays, opening)
+    return RoundPlan.opened(cohort, protocol, opening, workload.derived), workload
+
+
+class ClientSide(Secret):
+    """`vet` sees each secure sum before the client's vector goes into it, and may refuse."""
+
+    def __init__(
+        self,
+        plan: RoundPlan,
+        keys: Keyring,
+        workload: Workload,
+        vet: Callable[[SumSpec], None] | None = None,
+    ) -> None:
+        self.plan = plan
+        self._keys = keys
+        self._workload = workload
+        self._vet = vet
+        self._next_step = 0
+        self._broadcasts = b""
+        self._preview: Preview | None = None
+        """Set from a preview until its step's values arrive."""
+        self._role: Responder | None = None
+        self._vector: list[Vector] = []
+
+    def answer(self, request: Request) -> Reply:
+        try:
+            if request.preview is not None:
+                self._preview = request.preview
+                self._begin(request.preview.step, request.preview.broadcast_hash)
+                self._start(request.preview.secure)
+            clear = b"" if request.values is None else self._compute(request.values)
+            if request.message is None:
+                return Reply(clear=clear)
+            if self._role is None:
+                raise ProtocolError("the server sent a protocol's message out of turn")
+            return Reply(self._role.receive(request.message), clear)
+        except SecureAggError as error:
+            error.named(self.plan.cohort.name_of)
+            raise
+
+    def save(self) -> dict[str, Any]:
+        """The state of a round of one step, as JSON values. It holds secrets, and no input."""
+        if self._role is None or self._vector:
+            raise ProtocolError("the server left this client between the parts of an exchange")
+        if (role := self._role.save()) is None:
+            raise InputError(f"the {self.plan.protocol.name} protocol cannot save its state")
+        awaited = self._preview and self._preview.broadcast_hash.hex()
+        return {"broadcasts": self._broadcasts.hex(), "awaited": awaited, "role": role.hex()}
+
+    def resume(self, saved: Any, secure: SumSpec) -> None:
+        self._next_step, self._broadcasts = 1, bytes.fromhex(saved["broadcasts"])
+        if saved["awaited"] is not None:
+            self._preview = Preview(0, secure, bytes.fromhex(saved["awaited"]))
+        self._start(secure).resume(bytes.fromhex(saved["role"]))
+
+    def _begin(self, step: int, broadcast_hash: bytes) -> None:
+        if step != self._next_step or step >= self._workload.steps:
+            raise ProtocolError(f"the server asked for step {step} out of turn")
+        self._next_step += 1
+        self._role, self._vector = None, []
+        self._broadcasts = chain(self._broadcasts, broadcast_hash)
+
+    def _start(self, secure: SumSpec) -> Responder:
+        if self._vet is not None:
+            self._vet(secure)
+        context = self.plan.context(self._next_step - 1, secure, self._broadcasts)
+        self._role = self.plan.protocol.client(context, self._keys, _taking(self._vector))
+        return self._role
+
+    def _compute(self, values: StepValues) -> bytes:
+        preview, self._preview = self._preview, None
+        broadcast_hash = hash_of([values.broadcast])
+        if preview is None:
+            self._begin(values.step, broadcast_hash)
+        elif (values.step, broadcast_hash) != (preview.step, preview.broadcast_hash):
+            raise ProtocolError("the broadcast is not the one that the server announced")
+        me = self._keys.party
+        contribution = self._workload.step(me, values.step, values.broadcast, values.personal)
+        secure = contribution.secure
+        if preview is not None and (secure is None or secure.tensors != preview.secure.tensors):
+            raise ProtocolError(Party(me), " and the server disagree on what is summed")
+        if secure is not None:
+            self._vector.append(contribution.vector)
+            if preview is None:
+                self._start(secure)
+        return contribution.clear
+
+
+def _taking(held: list[Vector]) -> Callable[[], Vector]:
+    """Gives the vector once. It refers to no client, so that a finished one is freed at once."""
+
+    def take() -> Vector:
+        if not held:
+            raise ProtocolError("the server asked for an upload out of turn")
+        return held.pop()
+
+    return take

@@ -1,0 +1,163 @@
+"""Requests, replies and saved state as bytes, for transports that know nothing of rounds.
+
+A letter is five bytes that name its kind and version, then a body: the length of a JSON header in
+four bytes, the header, and the parts whose `sizes` it lists. With a roster the body is boxed
+between the server and the member. Otherwise its SHA-256 follows, which catches damage only.
+"""
+
+import hashlib
+import itertools
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+
+from secure_agg_crypto.checks import check_integer, reading
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.primitives.boxes import Box
+from secure_agg_crypto.primitives.derivation import Label
+from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.rounds.messages import Opening, Preview, Reply, Request, StepValues
+from secure_agg_crypto.rounds.plan import describe_run, read_json, read_run
+from secure_agg_crypto.rounds.steps import SumSpec
+from secure_agg_crypto.vectors.packing import Buffer
+
+_CHECKED, _BOXED, _SAVED = b"SAM-", b"SAB-", b"SAS-"
+_VERSION = b"1"
+_HASH_BYTES = 32
+
+
+@dataclass(frozen=True, repr=False)
+class Letter:
+    header: dict[str, Any]
+    parts: list[Buffer]
+
+    @classmethod
+    def parse(cls, body: Buffer) -> Self:
+        view = memoryview(body)
+        start = 4 + int.from_bytes(view[:4])
+        header = read_json(view[4:start])
+        sizes = [check_integer("a size", n, least=0, most=len(view)) for n in header.pop("sizes")]
+        ends = list(itertools.accumulate(sizes, initial=start))
+        if ends[-1] != len(view):
+            raise ValueError("the parts are not of the sizes that the header gives")
+        return cls(header, [view[a:b] for a, b in itertools.pairwise(ends)])
+
+    def body(self) -> list[Buffer]:
+        header = json.dumps({**self.header, "sizes": [len(part) for part in self.parts]}).encode()
+        return [len(header).to_bytes(4), header, *self.parts]
+
+    def digest(self) -> bytes:
+        hashed = hashlib.sha256()
+        for buffer in self.body():
+            hashed.update(buffer)
+        return hashed.digest()
+
+
+class Seal:
+    """Protects the letters between the server and one member."""
+
+    def __init__(self, box: Box | None = None, roster: Roster | None = None) -> None:
+        self._box = box
+        self._context = roster.digest if roster else b""
+
+    def close(self, letter: Letter) -> bytes:
+        if self._box is None:
+            return _checked(_CHECKED, letter)
+        body = b"".join(letter.body())
+        return _BOXED + _VERSION + self._box.seal(Label.LETTER, self._context, body)
+
+    def open(self, data: Buffer) -> Letter:
+        if not isinstance(data, bytes | bytearray | memoryview):
+            raise InputError(f"a round's message is bytes, found {type(data).__name__}")
+        kind = bytes(data[:4])
+        if kind == (_BOXED if self._box is None else _CHECKED):
+            raise ProtocolError("only one side of this round has a roster; give it to all, or none")
+        with reading("the message"):
+            if self._box is None:
+                return _read_checked(_CHECKED, data)
+            _check_start(_BOXED, data)
+            return Letter.parse(self._box.open(Label.LETTER, self._context, bytes(data[5:])))
+
+
+def write_saved(letter: Letter) -> bytes:
+    return _checked(_SAVED, letter)
+
+
+def read_saved(data: Buffer) -> Letter:
+    return _read_checked(_SAVED, data)
+
+
+def write_request(request: Request, address: dict[str, Any]) -> Letter:
+    """`address` names the recipient, the round, and how many replies the recipient has sent."""
+    opening, preview, values = request.opening, request.preview, request.values
+    message = request.message or Message(b"")
+    header = {
+        **address,
+        "opens": opening and [opening.task.hex(), opening.round],
+        "broadcast_hash": preview and preview.broadcast_hash.hex(),
+        "computes": values is not None,
+    }
+    about = describe_run(request.run) if request.run else opening.announcement if opening else b""
+    broadcast = values.broadcast if values else b""
+    return Letter(header, [about, broadcast, message.header, message.payload])
+
+
+def read_opening(letter: Letter) -> Opening | None:
+    if letter.header["opens"] is None:
+        return None
+    task, number = letter.header["opens"]
+    number = check_integer("the round", number, least=0, most=2**64 - 1)
+    attempt = bytes.fromhex(letter.header["attempt"])
+    return Opening(bytes.fromhex(task), number, attempt, bytes(letter.parts[0]))
+
+
+def read_request(letter: Letter, secure: SumSpec) -> Request:
+    """A client's request in a round of arrays, which has one step."""
+    _, broadcast, header, payload = letter.parts
+    announced = letter.header["broadcast_hash"]
+    return Request(
+        preview=None if announced is None else Preview(0, secure, bytes.fromhex(announced)),
+        values=StepValues(0, broadcast, b"") if letter.header["computes"] else None,
+        message=Message(bytes(header), payload),
+    )
+
+
+def read_consultation(letter: Letter, roster: Roster) -> Request:
+    """The aggregator's request."""
+    about, _, header, payload = letter.parts
+    return Request(message=Message(bytes(header), payload), run=read_run(about, roster))
+
+
+def address_of(letter: Letter) -> dict[str, Any]:
+    return {field: letter.header[field] for field in ("member", "attempt", "turn")}
+
+
+def write_reply(reply: Reply, address: dict[str, Any]) -> Letter:
+    message = reply.message or Message(b"")
+    return Letter(address, [message.header, message.payload])
+
+
+def read_reply(letter: Letter) -> Reply:
+    header, payload = letter.parts
+    return Reply(Message(bytes(header), payload))
+
+
+def _checked(kind: bytes, letter: Letter) -> bytes:
+    return b"".join([kind, _VERSION, *letter.body(), letter.digest()])
+
+
+def _check_start(kind: bytes, data: Buffer) -> None:
+    if data[:4] != kind:
+        raise InputError("it is of another kind, or not from secure-agg")
+    if data[4:5] != _VERSION:
+        raise InputError("it is of a newer format; upgrade secure-agg")
+
+
+def _read_checked(kind: bytes, data: Buffer) -> Letter:
+    _check_start(kind, data)
+    view = memoryview(data)
+    body = view[5:-_HASH_BYTES]
+    if hashlib.sha256(body).digest() != view[-_HASH_BYTES:]:
+        raise InputError("it is damaged or cut short")
+    return Letter.parse(body)

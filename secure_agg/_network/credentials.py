@@ -1,0 +1,45 @@
+"""A party's roster and key, read from their files and checked against each other."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.identity.identities import Identity
+from secure_agg_crypto.identity.key_files import load_identity
+from secure_agg_crypto.identity.key_store import Keyring
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.parties import placement_of
+from secure_agg_crypto.primitives.randomness import Random
+
+
+@dataclass(frozen=True, repr=False)
+class Credentials:
+    roster: Roster
+    identity: Identity
+    party: int
+    default_state: str
+    """The folder of this party's round record, unless it names another."""
+
+    @classmethod
+    def load(
+        cls, placement: str, roster: StrPath | None, key: StrPath | None, passphrase: str | None
+    ) -> Self:
+        if roster is None or key is None:
+            raise InputError("a roster and this party's key go together; give both")
+        pinned, identity = Roster.load(roster), load_identity(key, passphrase)
+        party = pinned.key_store([]).party_of(identity)
+        if (found := placement_of(party)) != placement:
+            raise InputError(
+                f"the roster does not name {identity.name!r} as the server"
+                if placement == "server"
+                else f"the roster lists {identity.name!r} under {found}, not {placement}"
+            )
+        return cls(pinned, identity, party, f"{key}.state")
+
+    @property
+    def name(self) -> str:
+        return self.roster.members[self.party].name
+
+    def keyring(self, random: Random | None = None) -> Keyring:
+        return self.roster.key_store([self.identity]).keyring(self.party, random)

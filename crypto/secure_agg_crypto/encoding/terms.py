@@ -23,8 +23,12 @@ def _option(default: Any, check: Callable[[str, Any], Any], *, new: bool = False
 
 
 def _check_name(option: str, name: object) -> str:
-    if not (isinstance(name, str) and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
-        raise InputError(f"{option} must be text of up to {MAX_NAME_LENGTH} printable characters")
+    if not (isinstance(name, str) and len(name) <= MAX_NAME_LENGTH):
+        raise InputError(f"{option} must be text of up to {MAX_NAME_LENGTH} characters")
+    if hidden := [character for character in name if not character.isprintable()]:
+        raise InputError(
+            f"{option} holds the invisible character U+{ord(hidden[0]):04X}; retype it"
+        )
     return name
 
 
@@ -81,6 +85,7 @@ class Terms:
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """Reads what `save` wrote. A dataclass comes back as a dict of its fields."""
         structure, settings = terms_files.read(path, [*_OPTIONS, *bounds.OPTIONS])
         with concerning(str(path)):
             return cls(structure, **settings)

@@ -1,10 +1,11 @@
 """Terms as TOML: the options, then a table for each tensor, found by its path of keys.
 
 A path's text keys make dicts and its numbers make lists. A `[[containers]]` table names any
-container that is of another kind, or is empty.
+container that is of another kind or is empty, and lists its `keys` if no tensors give their order.
 """
 
 import collections
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,9 +15,17 @@ import tomli_w
 from secure_agg_crypto.checks import check_flag, check_integer
 from secure_agg_crypto.encoding import bounds
 from secure_agg_crypto.encoding.containers import MAX_DEPTH, named_tuple
-from secure_agg_crypto.encoding.structure import ROOT, Branch, Leaf, Node, Structure, child_path
+from secure_agg_crypto.encoding.structure import (
+    ROOT,
+    Branch,
+    Leaf,
+    Node,
+    Structure,
+    child_path,
+    leaves_of,
+)
 from secure_agg_crypto.encoding.tensors import DTYPES
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import StrPath, replacing
 from secure_agg_crypto.identity import toml_files
 
@@ -24,10 +33,15 @@ VERSION = 1
 _FORMAT = "secure-agg-terms"
 _KINDS = {"ordered dict": collections.OrderedDict, "dict": dict, "list": list, "tuple": tuple}
 _NAMED_TUPLE = "named tuple"
+_MAX_VALUES = 2**39
+"""At a bit each, they fill the largest message."""
 
 
 def write(path: StrPath, structure: Structure, settings: Mapping[str, Any]) -> None:
-    text = to_text(structure, settings).encode()
+    try:
+        text = to_text(structure, settings).encode()
+    except UnicodeEncodeError:
+        raise InputError("in a file of terms, keys must be valid Unicode") from None
     if len(text) > toml_files.MAX_FILE_BYTES:
         raise InputError(f"these terms take over {toml_files.MAX_FILE_BYTES} bytes; use arrays")
     with replacing(path) as partial:
@@ -44,6 +58,9 @@ def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
             fields |= {"array": True} if node.boxed else {}
             fields |= {name: given[node.path] for name, given in own.items() if node.path in given}
             parts.append(_table("tensors", {"path": keys, **fields}))
+        elif node.keys and not all(next(leaves_of(child), None) for child in node.children):
+            fields = {"path": keys, "kind": _kind(node), "keys": node.keys}
+            parts.append(_table("containers", fields))
         elif (kind := _kind(node)) != _usual_kind([key for key, _ in node.items()]):
             parts.append(_table("containers", {"path": keys, "kind": kind}))
     return "\n".join(parts)
@@ -62,7 +79,8 @@ def read(path: StrPath, options: Collection[str]) -> tuple[Structure, dict[str, 
         raise InputError(f"{path}: there is no table headed [[tensors]]")
     tensors: list[tuple[Leaf, dict[str, Any]]] = []
     structure = Structure(_build(root, ROOT, tensors))
-    return structure, table | _bounds(table, tensors)
+    with concerning(str(path)):
+        return structure, table | _bounds(table, tensors)
 
 
 def _walk(node: Node, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Node]]:
@@ -104,13 +122,18 @@ class _Draft:
     children: dict[Any, "_Draft"] = field(default_factory=dict)
     tensor: dict[str, Any] | None = None
     kind: str | None = None
+    order: Any = None
+
+
+def _are_keys(keys: object) -> bool:
+    return isinstance(keys, list) and all(type(key) in (str, int) for key in keys)
 
 
 def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
     required = ("path", "dtype", "shape") if is_tensor else ("path", "kind")
-    optional = ("array", *bounds.OPTIONS) if is_tensor else ()
+    optional = ("array", *bounds.OPTIONS) if is_tensor else ("keys",)
     keys = toml_files.check_fields(entry, where, required, optional)["path"]
-    if not isinstance(keys, list) or any(type(key) not in (str, int) for key in keys):
+    if not _are_keys(keys):
         raise InputError(f'{where}: path must be a list of names and numbers, like ["layer", 0]')
     if len(keys) + (not is_tensor) > MAX_DEPTH:
         raise InputError(f"{where}: a path may have {MAX_DEPTH} parts, and no more")
@@ -123,7 +146,7 @@ def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
     if is_tensor:
         draft.tensor = entry
     elif entry["kind"] in (*_KINDS, _NAMED_TUPLE):
-        draft.kind = entry["kind"]
+        draft.kind, draft.order = entry["kind"], entry.get("keys")
     else:
         raise InputError(f"{where}: kind must be one of {', '.join([*_KINDS, _NAMED_TUPLE])}")
 
@@ -135,6 +158,10 @@ def _build(draft: _Draft, path: str, tensors: list[tuple[Leaf, dict[str, Any]]])
         tensors.append((_leaf(draft.tensor, path, draft.where), draft.tensor))
         return tensors[-1][0]
     kind, keys = draft.kind or _usual_kind(draft.children), tuple(draft.children)
+    if (order := draft.order) is not None:
+        if not _are_keys(order) or collections.Counter(order) != collections.Counter(keys):
+            raise InputError(f"{draft.where}: keys must list each of this container's keys once")
+        keys = tuple(order)
     container: Any = _KINDS.get(str(kind))
     if positional := container in (list, tuple):
         if set(keys) != set(range(len(keys))):
@@ -156,7 +183,13 @@ def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
     if not isinstance(shape, list) or len(shape) > MAX_DEPTH:
         raise InputError(f"{where}: shape must be a list of up to {MAX_DEPTH} sizes, like [2, 3]")
     sizes = tuple(check_integer(f"{where}: a size", n, least=0, most=2**62) for n in shape)
-    return Leaf(path, sizes, DTYPES[dtype], check_flag(f"{where}: array", entry.get("array")))
+    if math.prod(filter(None, sizes)) > _MAX_VALUES:
+        raise InputError(f"{where}: this shape is over the limit of {_MAX_VALUES} values")
+    leaf = Leaf(path, sizes, DTYPES[dtype], check_flag(f"{where}: array", entry.get("array")))
+    for option in bounds.OPTIONS:
+        if option in entry and not bounds.suits(option, leaf):
+            raise InputError(f"{where}: {option} is no bound for a tensor of {dtype}")
+    return leaf
 
 
 def _bounds(
@@ -165,7 +198,11 @@ def _bounds(
     """A bound at the top of the file covers each tensor of its kind that has none of its own."""
     found: dict[str, bounds.ByPath] = collections.defaultdict(bounds.ByPath)
     for leaf, entry in tensors:
-        own = [option for option in bounds.OPTIONS if option in entry]
-        for option in own or [x for x in bounds.OPTIONS if x in shared and bounds.suits(x, leaf)]:
-            found[option][leaf.path] = entry.get(option, shared.get(option))
+        own = {option: entry[option] for option in bounds.OPTIONS if option in entry}
+        for option in bounds.OPTIONS:
+            if option in shared and bounds.suits(option, leaf):
+                number = bounds.check_bound(leaf, option, shared[option])
+                found[option].update({} if own else {leaf.path: number})
+        for option, number in own.items():
+            found[option][leaf.path] = number
     return found

@@ -68,3 +68,15 @@ def test_the_demo():
 
 def test_the_deployment_example():
     assert python(ROOT / "examples/three_organisations.py").count("'cases': [6, 60]") == 2
+
+
+def test_the_round_through_files():
+    shown = python(ROOT / "examples/round_through_files.py")
+    assert re.findall(r"(\d) requests, (\d) replies", shown) == [
+        ("4", "4"),
+        ("4", "4"),
+        ("4", "3"),
+        ("3", "3"),
+    ]
+    secure, plain = re.findall(r"(?m)^(?:secure|plain) mean: +\[(.*)\]", shown)
+    assert secure == plain

@@ -2,14 +2,19 @@
 
 import weakref
 
+import cachetools
+
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.checks import reading
+from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.rounds import letters
 from secure_agg_crypto.rounds.aggregator import AggregatorSide
+
+_REMEMBERED_ROUNDS = 1024
 
 
 class AggregatorRound(Secret):
@@ -37,14 +42,23 @@ class AggregatorRound(Secret):
         self._seal = letters.Seal(own.keyring().box(SERVER), own.roster)
         self._side = AggregatorSide(own.keyring(), record)
         self._last = b"", b""
+        self._turns: cachetools.LRUCache[str, int] = cachetools.LRUCache(_REMEMBERED_ROUNDS)
+        """By attempt, the last turn that was answered."""
 
     def answer(self, request: bytes) -> bytes:
-        """Returns the reply, or raises `ProtocolError`. A repeated request gets the same reply."""
+        """Returns the reply, or raises `ProtocolError`. A repeated request gets the same reply.
+
+        A damaged request, or a late copy of an earlier one, is refused and changes nothing.
+        """
         letter = self._seal.open(request)
-        if (asked := letter.digest()) != self._last[0]:
+        with reading("the request"):
+            asked, address = letter.digest(), letters.address_of(letter)
+        if asked != self._last[0]:
+            if address["turn"] <= self._turns.get(address["attempt"], -1):
+                raise ProtocolError("the request is out of turn: the aggregator is past it")
             with reading("the request"):
-                address = letters.address_of(letter)
                 consultation = letters.read_consultation(letter, self._roster)
             reply = letters.write_reply(self._side.answer(consultation), address)
             self._last = asked, self._seal.close(reply)
+            self._turns[address["attempt"]] = address["turn"]
         return self._last[1]

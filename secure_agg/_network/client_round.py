@@ -13,7 +13,7 @@ from typing import Any
 
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.record import RoundRecord
-from secure_agg_crypto.checks import quoted, reading
+from secure_agg_crypto.checks import reading
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import checked_name
@@ -43,6 +43,8 @@ class _Progress:
     turn: int = 0
     last_request: bytes = b""
     last_reply: bytes = b""
+    recorded: bool = False
+    """Whether the last answer is in a state folder, without which the client must not go on."""
 
 
 class ClientRound(Secret):
@@ -99,9 +101,10 @@ class ClientRound(Secret):
         letter = self._seal.open(request)
         with reading("the request"):
             address, opening = letters.address_of(letter), letters.read_opening(letter)
+            asked = letter.digest()
         if address["member"] != self._name:
-            raise ProtocolError(f"the request is for {quoted(str(address['member']))!r}")
-        asked, progress = letter.digest(), self._progress
+            raise ProtocolError(f"the request is for {address['member']!r}")
+        progress = self._progress
         if progress is not None and asked == progress.last_request:
             return progress.last_reply
         with self._record() as record:
@@ -123,12 +126,13 @@ class ClientRound(Secret):
         """This client's state, for `saved=`. Warning: it holds the round's secret keys."""
         header: dict[str, Any] = {"member": self._name, "roster": self._roster_digest}
         if (progress := self._progress) is None:
-            return letters.write_saved(Letter(header, []))
+            return letters.write_saved(Letter(header | {"aborted": self._failed}, []))
         opening = progress.opening
         header |= {
             "opens": [opening.task.hex(), opening.round],
             "attempt": opening.attempt.hex(),
             "turn": progress.turn,
+            "recorded": progress.recorded,
             "request": progress.last_request.hex(),
             "random": progress.random.state.hex(),
             "side": progress.side.save(),
@@ -189,12 +193,18 @@ class ClientRound(Secret):
         # An upload that is on record is repeated from there. Masking anew only moves the state on.
         progress.work.blank = earlier is not None
         reply = letters.write_reply(progress.side.answer(request), letters.address_of(letter))
+        if request.values is not None:
+            # This refuses an input that was asked for and not uploaded. Zeros in its place would
+            # otherwise go into a later upload.
+            with contextlib.suppress(InputError):
+                progress.side.save()
         kept = earlier or reply.digest() + self._seal.close(reply)
         if record and not earlier:
             kept = record.keep_answer(round_id, progress.turn, asked, kept)
         if request.values is None and not kept.startswith(reply.digest()):
             raise ProtocolError("this snapshot cannot reach the answer that is on record")
         progress.turn += 1
+        progress.recorded = record is not None
         progress.last_request, progress.last_reply = asked, kept[_DIGEST_BYTES:]
 
     def _resume(self, saved: bytes) -> None:
@@ -206,15 +216,28 @@ class ClientRound(Secret):
                 header = letter.header
                 if (header["member"], header["roster"]) != (self._name, self._roster_digest):
                     raise InputError("it belongs to another client, or to another roster")
-                if letter.parts and (opening := letters.read_opening(letter)):
+                if not letter.parts:
+                    self._failed = header["aborted"]
+                elif opening := letters.read_opening(letter):
                     progress = self._progress = self._open(opening, Ratchet())
                     progress.side.resume(header["side"], progress.work.secure)
                     progress.random.state = bytes.fromhex(header["random"])
-                    progress.turn = header["turn"]
+                    progress.turn = letters.address_of(letter)["turn"]
+                    progress.recorded = header["recorded"]
                     progress.last_request = bytes.fromhex(header["request"])
                     progress.last_reply = bytes(letter.parts[1])
         except ProtocolError as error:
             raise InputError(*error.parts) from None
+        if self._progress and self._progress.recorded:
+            self._check_folder(self._progress)
+
+    def _check_folder(self, progress: _Progress) -> None:
+        with self._record() as record:
+            if not (record and record.has_answered(_round_id(progress.opening), progress.turn - 1)):
+                raise InputError(
+                    "the saved state belongs with a state folder that holds its answers; give that "
+                    "folder as state, or if it is lost start afresh with the next round"
+                )
 
 
 def _round_id(opening: Opening) -> str:

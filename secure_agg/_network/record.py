@@ -52,18 +52,23 @@ class RoundRecord:
             insert = "INSERT OR IGNORE INTO answered VALUES (?)"
             return self._db.execute(insert, [round_id]).rowcount == 1
 
+    def has_answered(self, round_id: str, turn: int) -> bool:
+        with self._transaction():
+            query = "SELECT 1 FROM released WHERE round = ?"
+            return bool(self._db.execute(query, [_turn_id(round_id, turn)]).fetchone())
+
     def answer_to(self, round_id: str, turn: int, request: bytes) -> bytes | None:
         """What a client answered in a turn, if it has. Another request than then is refused."""
         with self._transaction():
             query = "SELECT id, request, size FROM released WHERE round = ?"
-            earlier = self._db.execute(query, [f"{round_id}/turn {turn}"]).fetchone()
+            earlier = self._db.execute(query, [_turn_id(round_id, turn)]).fetchone()
             if earlier and earlier[1] != request:
                 raise ProtocolError("this client has already answered this stage differently")
             return self._repeat(request, *earlier) if earlier else None
 
     def keep_answer(self, round_id: str, turn: int, request: bytes, answer: bytes) -> bytes:
         """Records a client's answer, and returns the one that was recorded first."""
-        return bytes(self.release(f"{round_id}/turn {turn}", request, lambda: answer))
+        return bytes(self.release(_turn_id(round_id, turn), request, lambda: answer))
 
     def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
         with self._transaction():
@@ -118,3 +123,7 @@ class RoundRecord:
             raise InputError(
                 f"cannot use the round record {self._path}: {error}; give a writable state folder"
             ) from None
+
+
+def _turn_id(round_id: str, turn: int) -> str:
+    return f"{round_id}/turn {turn}"

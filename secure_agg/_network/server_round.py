@@ -105,6 +105,7 @@ class ServerRound(Secret):
         except ProtocolError as error:
             if party == AGGREGATOR:
                 raise ProtocolError(f"the aggregator sent a bad message: {error}") from None
+            error.named(self._side.plan.cohort.name_of)
             self._side.drop(party, f"it sent a bad message: {error}")
             return
         if address == self._address(party):

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from secure_agg_crypto.checks import check_integer, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.identities import checked_name
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.primitives.boxes import Box
 from secure_agg_crypto.primitives.derivation import Label
@@ -25,6 +26,8 @@ from secure_agg_crypto.vectors.packing import Buffer
 _CHECKED, _BOXED, _SAVED = b"SAM-", b"SAB-", b"SAS-"
 _VERSION = b"1"
 _HASH_BYTES = 32
+_MAX_PARTS = 4
+_MAX_ID_BYTES = 64
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,7 +40,9 @@ class Letter:
         view = memoryview(body)
         start = 4 + int.from_bytes(view[:4])
         header = read_json(view[4:start])
-        sizes = [check_integer("a size", n, least=0, most=len(view)) for n in header.pop("sizes")]
+        if len(sizes := header.pop("sizes")) > _MAX_PARTS:
+            raise ValueError("there are too many parts")
+        sizes = [check_integer("a size", n, least=0, most=len(view)) for n in sizes]
         ends = list(itertools.accumulate(sizes, initial=start))
         if ends[-1] != len(view):
             raise ValueError("the parts are not of the sizes that the header gives")
@@ -108,8 +113,9 @@ def read_opening(letter: Letter) -> Opening | None:
         return None
     task, number = letter.header["opens"]
     number = check_integer("the round", number, least=0, most=2**64 - 1)
-    attempt = bytes.fromhex(letter.header["attempt"])
-    return Opening(bytes.fromhex(task), number, attempt, bytes(letter.parts[0]))
+    return Opening(
+        _read_id(task), number, _read_id(letter.header["attempt"]), bytes(letter.parts[0])
+    )
 
 
 def read_request(letter: Letter, secure: SumSpec) -> Request:
@@ -130,7 +136,12 @@ def read_consultation(letter: Letter, roster: Roster) -> Request:
 
 
 def address_of(letter: Letter) -> dict[str, Any]:
-    return {field: letter.header[field] for field in ("member", "attempt", "turn")}
+    header = letter.header
+    return {
+        "member": checked_name(header["member"]),
+        "attempt": _read_id(header["attempt"]).hex(),
+        "turn": check_integer("the turn", header["turn"], least=0, most=2**64 - 1),
+    }
 
 
 def write_reply(reply: Reply, address: dict[str, Any]) -> Letter:
@@ -141,6 +152,12 @@ def write_reply(reply: Reply, address: dict[str, Any]) -> Letter:
 def read_reply(letter: Letter) -> Reply:
     header, payload = letter.parts
     return Reply(Message(bytes(header), payload))
+
+
+def _read_id(text: str) -> bytes:
+    if len(text) > 2 * _MAX_ID_BYTES:
+        raise InputError(f"the id of a task or attempt is over the limit of {_MAX_ID_BYTES} bytes")
+    return bytes.fromhex(text)
 
 
 def _checked(kind: bytes, letter: Letter) -> bytes:

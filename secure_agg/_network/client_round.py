@@ -193,11 +193,8 @@ class ClientRound(Secret):
         # An upload that is on record is repeated from there. Masking anew only moves the state on.
         progress.work.blank = earlier is not None
         reply = letters.write_reply(progress.side.answer(request), letters.address_of(letter))
-        if request.values is not None:
-            # This refuses an input that was asked for and not uploaded. Zeros in its place would
-            # otherwise go into a later upload.
-            with contextlib.suppress(InputError):
-                progress.side.save()
+        if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.
+            raise ProtocolError("the server left this client between the parts of an exchange")
         kept = earlier or reply.digest() + self._seal.close(reply)
         if record and not earlier:
             kept = record.keep_answer(round_id, progress.turn, asked, kept)

@@ -90,9 +90,14 @@ class ClientSide(Secret):
             error.named(self.plan.cohort.name_of)
             raise
 
+    @property
+    def holds_input(self) -> bool:
+        """Whether the client has computed a vector that it has not uploaded yet."""
+        return bool(self._vector)
+
     def save(self) -> dict[str, Any]:
         """The state of a round of one step, as JSON values. It holds secrets, and no input."""
-        if self._role is None or self._vector:
+        if self._role is None or self.holds_input:
             raise ProtocolError("the server left this client between the parts of an exchange")
         if (role := self._role.save()) is None:
             raise InputError(f"the {self.plan.protocol.name} protocol cannot save its state")

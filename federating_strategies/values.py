@@ -10,7 +10,7 @@
 Canonical values are shared freely, so nothing writes to one.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import federated_language as fl
@@ -18,6 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secure_agg_crypto.encoding.containers import contents
+from secure_agg_crypto.encoding.labels import is_frame, is_positional, is_series
 from secure_agg_crypto.encoding.tensors import refuse_masked, to_numpy
 from secure_agg_crypto.errors import InputError, InputTypeError
 
@@ -37,7 +38,11 @@ def from_python(value: Any, type_spec: fl.Type, path: str = "value") -> Any:
             for index, (member, (name, member_type)) in enumerate(members)
         )
     if isinstance(type_spec, fl.SequenceType):
-        if isinstance(value, str | bytes | Mapping) or not _is_iterable(value):
+        if (
+            isinstance(value, str | bytes | Mapping | Set)
+            or is_frame(value)
+            or not _is_iterable(value)
+        ):
             raise _mismatch(path, f"a list or dataset for {type_spec}", value)
         return _sequence(value, type_spec.element, path)
     if isinstance(type_spec, fl.FederatedType):
@@ -99,7 +104,10 @@ def struct_elements(value: Any, type_spec: fl.StructType, path: str) -> list[Any
 
 def client_members(value: Any, type_spec: fl.FederatedType, path: str) -> Any:
     """Checks that `value` has an entry for each client, without loading any."""
+    if is_series(value) and is_positional(value.index):
+        return list(value.array)
     indexed = hasattr(value, "__len__") and hasattr(value, "__getitem__")
+    indexed = indexed and not hasattr(value, "keys")  # There `value[i]` need not be the i-th.
     if not indexed or isinstance(value, str | bytes | Mapping) or not _is_iterable(value):
         raise _mismatch(path, f"a list with one entry per client for {type_spec}", value)
     return value

@@ -1,25 +1,28 @@
 """Secure sums and means of plain arrays, in simulation."""
 
 import copy
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
-import numpy as np
-
 from federating_strategies.channels import ChannelGrid
 from federating_strategies.simulation.hosts import Backend, Threads
-from federating_strategies.simulation.inputs import ClientInputs, ReadOnce, snapshot
+from federating_strategies.simulation.inputs import ClientInputs, ReadOnce
 from federating_strategies.simulation.loop import Scenario, simulate
+from secure_agg._client_lists import read_values, read_weights
 from secure_agg._scenario import scenario
-from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tensors import Array, as_array, is_float
+from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.encoding.terms import Terms, require_max_weight
+from secure_agg_crypto.encoding.widening import may_widen, widened
 from secure_agg_crypto.errors import InputError, Party, TooFewClientsError, concerning
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.arrays import ArrayProgram, ArrayWork, Weighted
 from secure_agg_crypto.rounds.report import Observer, Result
 from secure_agg_crypto.vectors.packing import Buffer
+
+_WORTH_LOADING = 256
+"""Values of so few numbers are all loaded at the start, to see which numbers are floats."""
 
 
 def secure_sum(
@@ -32,6 +35,7 @@ def secure_sum(
     protocol: Protocol | str = "pairwise",
     dropouts: Mapping[int, str] | None = None,
     *,
+    like: Any = None,
     precision_bits: int | None = None,
     num_clients: int | None = None,
     backend: Backend | str = "local",
@@ -53,6 +57,8 @@ def secure_sum(
         protocol: A protocol, or its name.
         dropouts: When some clients leave, by index: "before_keys", "before_shares",
             "before_upload" or "after_upload".
+        like: A value with the containers, shapes, dtypes and labels to expect. By default the
+            first client's. With labels, a client's absent one counts as zero.
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
         num_clients: Lets `values` be an iterator that is read as the round goes.
         backend: Where the clients run: "local", "ray" or a `Ray`.
@@ -62,18 +68,19 @@ def secure_sum(
     options = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
     options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
     setting = scenario(protocol, dropouts, backend, channels, observer)
-    return _simulate(setting, values, num_clients, options, None)
+    return _simulate(setting, values, num_clients, like, options, None)
 
 
 def secure_mean(
     values: Any,
-    weights: Iterable[float] | None = None,
+    weights: Iterable[float] | Mapping[int, float] | None = None,
     float_bound: Any = None,
     max_weight: float | None = None,
     clip: bool = False,
     protocol: Protocol | str = "pairwise",
     dropouts: Mapping[int, str] | None = None,
     *,
+    like: Any = None,
     precision_bits: int | None = None,
     num_clients: int | None = None,
     backend: Backend | str = "local",
@@ -83,23 +90,16 @@ def secure_mean(
     """Averages the clients' values securely. The other arguments are those of `secure_sum`.
 
     Args:
-        weights: A number for each client. The server learns only their total.
+        weights: A number for each client, in a list or by index. Only their total is revealed.
         max_weight: A public limit on each weight. Weights need one.
     """
     options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
-    given = None if weights is None else _weights(weights)
+    given = None if weights is None else read_weights(weights, values)
     if given is not None:
         require_max_weight(max_weight)
         options |= {"max_weight": max_weight, "whole_weights": not is_float(given.dtype)}
     setting = scenario(protocol, dropouts, backend, channels, observer)
-    return _simulate(setting, values, num_clients, {"mean": True, **options}, given)
-
-
-def _weights(weights: Iterable[float]) -> Array:
-    array = as_array(list(weights) if np.iterable(weights) else weights, "weights")
-    if array.ndim != 1:
-        raise InputError(f"weights must be one number for each client, found shape {array.shape}")
-    return array
+    return _simulate(setting, values, num_clients, like, {"mean": True, **options}, given)
 
 
 class _LoadedWork(ArrayWork):
@@ -124,10 +124,11 @@ def _simulate(
     setting: Scenario,
     values: Any,
     num_clients: int | None,
+    like: Any,
     options: Mapping[str, Any],
     weights: Array | None,
 ) -> Result:
-    source = _source(values, num_clients, setting)
+    source = read_values(values, num_clients, setting.never_uploads())
     inputs = ClientInputs(source)
     clients = inputs.count
     plan = setting.plan(clients)
@@ -137,12 +138,11 @@ def _simulate(
     first = next((client for client in range(clients) if client not in silent), None)
     if first is None:
         raise TooFewClientsError(0, plan.protocol.min_clients, clients, "to upload")
-    loaded = {}
-    if isinstance(setting.backend, Threads):
-        loaded[first] = inputs.load(first)
-        like = _describe(ClientInputs(loaded), first)
-    else:
-        like = setting.backend.call(_describe, inputs.shard([first]), first)
+    loaded: dict[int, Any] = {}
+    if like is None:
+        uploading = [client for client in range(first, clients) if client not in silent]
+        floats = options["float_bound"] is not None
+        like = _infer_like(setting.backend, inputs, uploading, loaded, floats=floats)
     program = ArrayProgram(Terms(like, **options), clients)
     work = _LoadedWork(program.terms, program.encoding, plan.cohort)
     work.inputs, work.loaded, work.weights = inputs, loaded, weights
@@ -152,30 +152,33 @@ def _simulate(
     return result
 
 
+def _infer_like(
+    backend: Backend,
+    inputs: ClientInputs,
+    clients: list[int],
+    loaded: dict[int, Any],
+    *,
+    floats: bool,
+) -> Structure:
+    """The first client's structure. What is loaded for that is kept in `loaded`."""
+    first, local = clients[0], isinstance(backend, Threads)
+    if not local and inputs.at_hand(first) is None:
+        return backend.call(_describe, inputs.shard([first]), first)
+    value = inputs.load(first)
+    like = _describe(ClientInputs({first: value}), first)
+    if local:
+        loaded[first] = value
+        if (
+            floats
+            and may_widen(like)
+            and sum(math.prod(x.shape) for x in like.leaves) <= _WORTH_LOADING
+        ):
+            loaded |= {client: inputs.load(client) for client in clients[1:]}
+    others = (loaded[c] if c in loaded else inputs.at_hand(c) for c in clients[1:])
+    return widened(like, value, [other for other in others if other is not None])
+
+
 def _describe(inputs: ClientInputs, client: int) -> Structure:
     value = inputs.load(client)
     with concerning(Party(client)):
-        return Structure.of(value)
-
-
-def _source(values: Any, num_clients: int | None, setting: Scenario) -> Any:
-    iterable: bool = np.iterable(values)
-    if isinstance(values, str | bytes | Mapping) or not iterable:
-        raise InputError(f"values needs one entry per client, found {type(values).__name__}")
-    if not (isinstance(values, Sequence) or _is_indexed(values)):
-        if num_clients is None:
-            return [snapshot(value) for value in values]
-        count = check_integer("num_clients", num_clients, least=0)
-        return ReadOnce(iter(values), count, setting.never_uploads())
-    if num_clients not in (None, len(values)):
-        raise InputError(f"values has {len(values)} entries, but num_clients is {num_clients}")
-    return values
-
-
-def _is_indexed(values: Any) -> bool:
-    """Whether `values[i]` is the i-th entry, which it need not be for something with `keys`."""
-    return (
-        hasattr(values, "__len__")
-        and hasattr(values, "__getitem__")
-        and not hasattr(values, "keys")
-    )
+        return Structure.of(value, public=False)

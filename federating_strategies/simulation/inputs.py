@@ -20,6 +20,12 @@ class ClientInputs:
         entry = self._source[client]
         return entry() if callable(entry) else entry
 
+    def at_hand(self, client: int) -> Any:
+        """A client's value if it is in memory, and otherwise None."""
+        if not isinstance(self._source, list | tuple) or client >= self.count:
+            return None
+        return None if callable(entry := self._source[client]) else entry
+
     def shard(self, clients: Sequence[int]) -> "ClientInputs":
         if isinstance(self._source, ReadOnce):
             raise InputError("an iterator cannot be spread over workers; give a list of loaders")

@@ -9,7 +9,9 @@ import federated_language as fl
 
 from federating_strategies import serialization, values
 from federating_strategies.simulation.inputs import ClientInputs
-from federating_strategies.staged.nodes import Kind, Node
+from federating_strategies.staged.intrinsics import CLIENT_RESULT, ZIP
+from federating_strategies.staged.labelled_inputs import LabelledInput
+from federating_strategies.staged.nodes import Kind, Node, postorder
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
 from federating_strategies.staged.sums import SecureSum, StepEncoding
 from secure_agg_crypto.errors import InputError, Party, ProtocolError
@@ -32,7 +34,7 @@ class _Script:
 
     shared: _Slots
     personal: _Slots
-    inputs: list[tuple[int, fl.Type, str]]
+    inputs: list[tuple[int, LabelledInput]]
     calls: list[tuple[int, Any, list[int]]]
     clear: _Slots
     sums: list[tuple[SecureSum, list[int]]]
@@ -50,7 +52,8 @@ class ClientProgram(Workload):
         self.steps = len(plan.steps)
         self.derived = derived
         self._members = members
-        self._scripts = [_script(step, numbers) for step in plan.steps]
+        aggregated = _aggregated(plan)
+        self._scripts = [_script(step, numbers, aggregated) for step in plan.steps]
         self._inputs: dict[int, ClientInputs] = {
             numbers[node]: node.operation for node in nodes if node.kind is Kind.INPUT
         }
@@ -71,10 +74,8 @@ class ClientProgram(Workload):
         slots = self._kept.pop(client, {})
         slots |= _receive(script.shared, broadcast) | _receive(script.personal, personal)
         try:
-            for number, type_spec, path in script.inputs:
-                slots[number] = values.from_python(
-                    self._inputs[number].load(client), type_spec, path
-                )
+            for number, reader in script.inputs:
+                slots[number] = reader.read(self._inputs[number].load(client))
             for number, function, arguments in script.calls:
                 slots[number] = function(*[slots[argument] for argument in arguments])
         except InputError as error:
@@ -109,17 +110,30 @@ class ClientProgram(Workload):
         return self._encodings[index]
 
 
-def _script(step: PlannedStep, numbers: dict[Node, int]) -> _Script:
+def _aggregated(plan: Plan) -> set[Node]:
+    """The nodes that go into an aggregation with no local computation on the way."""
+    ends = [n for step in plan.steps for n in (*step.clear, *step.secure)]
+    operands = [
+        n.dependencies[0] for n in ends if n.kind is not Kind.GATHER and n.label != CLIENT_RESULT
+    ]
+    return set(postorder(operands, (), lambda node: node.label == ZIP))
+
+
+def _script(step: PlannedStep, numbers: dict[Node, int], aggregated: set[Node]) -> _Script:
     def slots(nodes: Sequence[Node]) -> _Slots:
         return _Slots([numbers[node] for node in nodes], joint_type(nodes))
 
     def arguments(node: Node) -> list[int]:
         return [numbers[dependency] for dependency in node.dependencies]
 
+    def reader(node: Node) -> LabelledInput:
+        first = node.operation.at_hand(0) if node.operation else None
+        return LabelledInput(node.type, node.label, first, aggregated=node in aggregated)
+
     return _Script(
         shared=slots(step.of(Kind.BROADCAST)),
         personal=slots(step.of(Kind.SCATTER)),
-        inputs=[(numbers[node], node.type, node.label) for node in step.of(Kind.INPUT)],
+        inputs=[(numbers[node], reader(node)) for node in step.of(Kind.INPUT)],
         calls=[(numbers[node], node.operation, arguments(node)) for node in step.of(Kind.LOCAL)],
         clear=slots([node.dependencies[0] for node in step.clear]),
         sums=[(node.operation, arguments(node)) for node in step.secure],

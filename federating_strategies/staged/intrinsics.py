@@ -16,6 +16,7 @@ from secure_agg_crypto.errors import InputError
 
 Gathered = dict[int, Any]
 CLIENT_RESULT = "a client-placed result"
+ZIP = "a zip"
 
 
 def build(uri: str, argument: Any, signature: fl.FunctionType, call: Call) -> Node:
@@ -38,7 +39,9 @@ def build(uri: str, argument: Any, signature: fl.FunctionType, call: Call) -> No
             return here(functools.partial(call, argument[0]), argument[1])
         case "zip_at_clients" | "zip_at_server":
             parameter = signature.parameter
-            return here(lambda *flat: values.unflatten(flat, parameter), *values.flatten(argument))
+            zipped = here(lambda *x: values.unflatten(x, parameter), *values.flatten(argument))
+            zipped.label = ZIP
+            return zipped
         case "broadcast":
             return broadcast(argument)
         case "sum":

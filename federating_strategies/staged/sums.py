@@ -14,7 +14,8 @@ from secure_agg_crypto.encoding.bounds import Bound, check_bound, spread, suits
 from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoding
 from secure_agg_crypto.encoding.containers import map_members
 from secure_agg_crypto.encoding.integers import integer_rule
-from secure_agg_crypto.encoding.structure import Branch, Leaf, Node, Structure, child_path
+from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, child_path
+from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, Party

@@ -19,7 +19,7 @@ from secure_agg._network.hub import Hub
 from secure_agg._network.server_loop import ServerLoop
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.checks import check_positive
-from secure_agg_crypto.encoding.terms import Terms, new_options
+from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.protocols.interface import Protocol, resolve
@@ -75,8 +75,7 @@ class Server:
         """Sends `broadcast` to each client's callback, and sums or averages what they return."""
         program = ArrayProgram(terms, len(self._cohort), broadcast)
         announcement = announce(self._protocol, program.describe())
-        needs = ", ".join(new_options(terms))
-        return self._round(program, announcement, b"", program.public, needs=needs)
+        return self._round(program, announcement, b"", program.public, needs=program.needs)
 
     def sum(
         self,

@@ -11,7 +11,7 @@ from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Codec, Decoded, Rule
 from secure_agg_crypto.encoding.fixed_point import fixed_point, weighted_integers
 from secure_agg_crypto.encoding.integers import integer_rule, ring_for
-from secure_agg_crypto.encoding.structure import Leaf
+from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, bounds_of
 from secure_agg_crypto.errors import InputError, Party
@@ -54,7 +54,7 @@ class ArrayEncoding:
             if is_float(leaf.dtype):
                 self._limits[index] = _limit(leaf.dtype, bound.value)
             rules.append(known[key])
-        self._codec = Codec(leaves, rules)
+        self._codec = Codec(leaves, rules, terms.like.tensors() if terms.like.has_lists else None)
         counters = [math.ceil(self._heaviest / self._fine_unit)] * self._weighted
         counters += [sum(math.prod(leaves[i].shape) for i in self._limits)] * terms.clip
         self._counters = tuple(Segment(ring_for(clients, most), 1, most) for most in counters)

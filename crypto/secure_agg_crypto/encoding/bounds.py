@@ -7,7 +7,10 @@ import numpy as np
 
 from secure_agg_crypto.checks import check_integer, check_positive
 from secure_agg_crypto.encoding.containers import contents
-from secure_agg_crypto.encoding.structure import Leaf, Node, Structure
+from secure_agg_crypto.encoding.labels import is_series
+from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node
+from secure_agg_crypto.encoding.number_lists import NumberList
+from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import is_float
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
@@ -60,23 +63,37 @@ def check_bound(leaf: Leaf, option: str, number: object) -> float:
     return check_integer(f"{leaf.path}: {option}", number, least=least, most=most)
 
 
+def reaches_into_lists(node: Node, numbers: Any) -> bool:
+    """Whether a structure of bounds gives the numbers of a long list bounds of their own."""
+    if isinstance(numbers, ByPath) or (found := contents(_plain(numbers))) is None:
+        return False
+    if not isinstance(node, Branch):
+        return isinstance(node, NumberList)
+    given = dict(zip(found.keys or range(len(found.members)), found.members, strict=True))
+    return any(reaches_into_lists(child, given.get(key)) for key, child in node.items())
+
+
 def spread(structure: Structure, option: str, numbers: Any) -> list[Any]:
     """Each tensor's number or None. A number over a container skips tensors of the other kind."""
     if isinstance(numbers, ByPath):
         return [numbers.get(leaf.path) for leaf in structure.leaves]
 
     def walk(node: Node, part: Any, own: bool) -> Iterator[Any]:
-        if isinstance(part, np.ndarray | np.generic):
-            part = part.tolist()
-        nested = contents(part) is not None
-        if isinstance(node, Leaf):
-            if nested:
-                raise InputError(f"{option} for {node.path} must be one number")
-            yield part if own or suits(option, node) else None
+        if contents(part := _plain(part)) is None:
+            own = own and isinstance(node, Leaf)
+            yield from (part if own or suits(option, leaf) else None for leaf in node.leaves())
             return
+        if not isinstance(node, Branch):
+            raise InputError(f"{option} for {node.path} must be one number")
         with concerning(option):
-            parts = node.members_of(part, partial=True) if nested else [part] * len(node.children)
+            parts = node.members_of(part, partial=True)
         for child, member in zip(node.children, parts, strict=True):
-            yield from walk(child, member, nested)
+            yield from walk(child, member, True)
 
     return list(walk(structure.root, numbers, False))
+
+
+def _plain(part: Any) -> Any:
+    if is_series(part):
+        return dict(part.items())
+    return part.tolist() if isinstance(part, np.ndarray | np.generic) else part

@@ -14,7 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.structure import Leaf
+from secure_agg_crypto.encoding.nodes import Leaf
+from secure_agg_crypto.encoding.structure import Tensors
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
@@ -88,6 +89,11 @@ def _listed(numbers: Sequence[int]) -> str:
     return ", ".join(map(str, numbers))
 
 
+def _held_by(leaves: Sequence[int], owners: Array) -> list[int]:
+    held: list[int] = np.flatnonzero(np.isin(owners, leaves)).tolist()
+    return held
+
+
 def _shape_text(shape: Sequence[int]) -> str:
     return f"({shape[0]},)" if len(shape) == 1 else f"({_listed(shape)})"
 
@@ -95,7 +101,10 @@ def _shape_text(shape: Sequence[int]) -> str:
 class Codec:
     """The encoding in which each tensor follows its own rule."""
 
-    def __init__(self, leaves: Sequence[Leaf], rules: Sequence[Rule]) -> None:
+    def __init__(
+        self, leaves: Sequence[Leaf], rules: Sequence[Rule], tensors: Tensors | None = None
+    ) -> None:
+        """`tensors` is needed where a leaf holds a list of numbers."""
         self.leaves = leaves
         self.rules = rules
         self._sizes = [math.prod(leaf.shape) for leaf in leaves]
@@ -112,11 +121,15 @@ class Codec:
             for index, rule in enumerate(rules)
             if rule.limit is not None
         )
+        paths, shapes, owners = tensors or Tensors(
+            [leaf.path for leaf in leaves], [leaf.shape for leaf in leaves], np.arange(len(leaves))
+        )
+        texts = {shape: _shape_text(shape) for shape in set(shapes)}
         self.digest = digest(
             Label.CONTENT,
-            *(f"{leaf.path} {_shape_text(leaf.shape)}" for leaf in leaves),
+            *[f"{path} {texts[shape]}" for path, shape in zip(paths, shapes, strict=True)],
             *(
-                f"{rule.description} {dtype.name} [{_listed(members)}]"
+                f"{rule.description} {dtype.name} [{_listed(_held_by(members, owners))}]"
                 for (rule, dtype), members in groups.items()
             ),
         )

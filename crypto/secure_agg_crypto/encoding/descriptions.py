@@ -1,12 +1,26 @@
 """A structure as JSON, for the other parties of a round.
 
-A tensor is `["array", dtype, shape, boxed]`, and a container `[kind, keys or null, members]`.
+| Part | Description |
+|---|---|
+| A tensor | `["array", dtype, shape, boxed]` |
+| A container | `["dict", "list" or "tuple", keys or null, members]` |
+| A Series; a DataFrame | `["column", dtype, rows]`; `["table", dtypes, rows, columns]` |
+| Text or None; bytes | `["constant", text or null]`; `["bytes", base64]` |
+
+Release 0.1 knows the first two.
 """
 
+import base64
+from collections.abc import Sequence
 from typing import Any
 
+from secure_agg_crypto.encoding import number_lists
 from secure_agg_crypto.encoding.containers import MAX_DEPTH, check_depth, named_tuple
-from secure_agg_crypto.encoding.structure import ROOT, Branch, Leaf, Node, Structure, child_path
+from secure_agg_crypto.encoding.labels import Labels
+from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, Leaf, Node, child_path
+from secure_agg_crypto.encoding.number_lists import NumberList
+from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.encoding.tables import Column, Table
 from secure_agg_crypto.encoding.tensors import DTYPES
 from secure_agg_crypto.errors import InputError
 
@@ -23,21 +37,45 @@ def read(described: Any) -> Structure:
 
 
 def _describe(node: Node) -> Any:
-    if isinstance(node, Leaf):
-        return ["array", node.dtype.name, node.shape, node.boxed]
-    if not all(type(key) in (str, int) for key in node.keys or ()):
-        raise InputError(f"{node.path}: between machines, keys are strings or integers")
-    kind = next((k for k, base in _KINDS.items() if issubclass(node.container, base)), "dict")
-    return [kind, node.keys, [_describe(child) for child in node.children]]
+    match node:
+        case Column():
+            return ["column", node.dtype.name, node.rows.keys]
+        case Table():
+            return ["table", [x.dtype.name for x in node.leaves()], node.rows.keys, node.keys]
+        case Leaf():
+            return ["array", node.dtype.name, node.shape, node.boxed]
+        case NumberList():
+            singles = [["array", name, (), False] for name in DTYPES]
+            flat = [singles[code] for code in node.codes]
+            return node.nest(flat, lambda container, members: [container.__name__, None, members])
+        case Constant(value=bytes() as raw):
+            return ["bytes", base64.b64encode(raw).decode()]
+        case Constant():
+            return ["constant", node.value]
+        case Branch() if all(type(key) in (str, int) for key in node.keys or ()):
+            kind = next((k for k, b in _KINDS.items() if issubclass(node.container, b)), "dict")
+            return [kind, node.keys, [_describe(child) for child in node.children]]
+    raise InputError(f"{node.path}: between machines, keys are strings or integers")
 
 
 def _read(part: Any, path: str, depth: int) -> Node:
-    if part[0] == "array":
-        _, dtype, shape, boxed = part
-        if len(shape) > MAX_DEPTH or not all(type(n) is int and n >= 0 for n in shape):
-            raise ValueError("a shape is malformed")
-        return Leaf(path, tuple(shape), DTYPES[dtype], bool(boxed))
+    match part:
+        case ["array", dtype, [*shape], boxed]:
+            if len(shape) > MAX_DEPTH or not all(type(n) is int and n >= 0 for n in shape):
+                raise ValueError("a shape is malformed")
+            return Leaf(path, tuple(shape), DTYPES[dtype], bool(boxed))
+        case ["column", dtype, [*rows]]:
+            return Column(path, (len(rows),), DTYPES[dtype], rows=Labels.read(rows))
+        case ["table", [*dtypes], rows, columns]:
+            kinds = [DTYPES[dtype] for dtype in dtypes]
+            return Table.of(path, Labels.read(rows), Labels.read(columns), kinds)
+        case ["constant", str() | None as text]:
+            return Constant(path, text)
+        case ["bytes", str() as text]:
+            return Constant(path, base64.b64decode(text, validate=True))
     check_depth(depth)
+    if (folded := _fold(part, path, depth)) is not None:
+        return folded
     kind, keys, members = part
     container: Any = _KINDS[kind]
     if kind == "dict" or (kind == "tuple" and keys is not None):
@@ -50,3 +88,15 @@ def _read(part: Any, path: str, depth: int) -> Node:
     pairs = zip(range(len(members)) if keys is None else keys, members, strict=True)
     children = tuple(_read(x, child_path(path, key), depth + 1) for key, x in pairs)
     return Branch(path, container, keys, children)
+
+
+def _fold(part: Any, path: str, depth: int) -> NumberList | None:
+    def open_level(items: list[Any]) -> tuple[Any, Sequence[Sequence[Any]]] | None:
+        kind = items[0][0]
+        alike = kind in ("list", "tuple") and all(x[:2] == [kind, None] for x in items)
+        return (_KINDS[kind], [members for _, _, members in items]) if alike else None
+
+    found = number_lists.flattened(part, depth, open_level)
+    if found is None or not all(x[0] == "array" and x[2:] == [[], False] for x in found[2]):
+        return None
+    return NumberList(path, *found[:2], bytes(number_lists.CODES[x[1]] for x in found[2]))

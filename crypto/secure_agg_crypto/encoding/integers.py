@@ -7,7 +7,7 @@ import numpy as np
 
 from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
-from secure_agg_crypto.encoding.structure import Leaf
+from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 

@@ -1,69 +1,29 @@
 """The form of a client's value: its containers, and each tensor's shape and dtype."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from secure_agg_crypto.encoding.containers import check_depth, contents, fill
-from secure_agg_crypto.encoding.tensors import Array, as_array, is_float
-from secure_agg_crypto.errors import InputError, InputTypeError
-
-MAX_TENSORS = 1_000_000
-ROOT = "value"
-
-
-@dataclass(frozen=True)
-class Leaf:
-    path: str
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    boxed: bool = False
-    """Whether a single number stays in an array of no dimensions."""
+from secure_agg_crypto.encoding import number_lists
+from secure_agg_crypto.encoding.containers import check_depth, contents
+from secure_agg_crypto.encoding.labels import warn_if_labelled
+from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, Leaf, Node, child_path
+from secure_agg_crypto.encoding.number_lists import NumberList
+from secure_agg_crypto.encoding.tables import Column, Table, describe_pandas
+from secure_agg_crypto.encoding.tensors import Array, as_array
 
 
-@dataclass(frozen=True)
-class Branch:
-    path: str
-    container: Any
-    keys: tuple[Any, ...] | None
-    """None for a list or a plain tuple."""
-    children: tuple["Node", ...]
+class Tensors(NamedTuple):
+    """A structure's tensors as peers count them, which is each number of a list on its own."""
 
-    def items(self) -> Iterator[tuple[Any, "Node"]]:
-        """Each child with its key or index."""
-        return zip(self.keys or range(len(self.children)), self.children, strict=True)
-
-    def members_of(self, value: Any, *, partial: bool = False) -> Sequence[Any]:
-        """A container's members in this branch's order. If `partial`, a missing key gives None."""
-        found = contents(value)
-        if found and self.keys is not None and found.keys is not None:
-            if found.keys == self.keys:
-                return found.members
-            by_key, known = dict(found.items()), set(self.keys)
-            if not partial and (missing := [key for key in self.keys if key not in by_key]):
-                raise InputError(f"{self.path}: the key {missing[0]!r} is missing")
-            if unknown := [key for key in by_key if key not in known]:
-                raise InputError(f"{self.path}: the key {unknown[0]!r} is not expected")
-            return [by_key.get(key) for key in self.keys]
-        if not isinstance(value, list | tuple) or not issubclass(self.container, list | tuple):
-            raise InputTypeError(
-                f"{self.path}: expected a {self.container.__name__}, found {type(value).__name__}"
-            )
-        if len(value) != len(self.children):
-            raise InputError(
-                f"{self.path}: expected {len(self.children)} items, found {len(value)}"
-            )
-        return value
-
-
-Node = Branch | Leaf
-
-
-def child_path(path: str, key: Any) -> str:
-    """Paths name tensors in errors, and enter the context hash."""
-    return f"{path}[{key!r}]"
+    paths: list[str]
+    shapes: list[tuple[int, ...]]
+    owners: Array
+    """The leaf that holds each."""
 
 
 class Structure:
@@ -71,73 +31,104 @@ class Structure:
 
     def __init__(self, root: Node) -> None:
         self.root = root
-        self.leaves = list(leaves_of(root))
-        if len(self.leaves) > MAX_TENSORS:
-            raise InputError(f"a value may hold {MAX_TENSORS} tensors; put numbers in arrays")
+        self.leaves = list(root.leaves())
+        kinds = set(map(type, root.walk()))
+        self.has_labels = bool(kinds & {Column, Table})
+        self.has_constants = Constant in kinds
+        self.has_lists = NumberList in kinds
+        lists = (len(x.codes) - len(x.places) for x in root.walk() if isinstance(x, NumberList))
+        number_lists.check_count(len(self.leaves) + sum(lists))
 
     @classmethod
-    def of(cls, value: Any) -> "Structure":
-        return value if isinstance(value, Structure) else cls(_describe(value, ROOT, 0))
+    def of(cls, value: Any, *, public: bool = True) -> "Structure":
+        """The form of `like`, or if not `public` of a first client's value."""
+        if isinstance(value, Structure):
+            return value
+        return cls(_Describer(functools.partial(describe_pandas, public=public)).describe(value))
+
+    @classmethod
+    def of_broadcast(cls, value: Any) -> tuple["Structure", list[Array]]:
+        """A broadcast may hold text, bytes and None. Its tables go as plain arrays."""
+
+        def constant(part: Any, path: str) -> Node | None:
+            return Constant(path, part) if isinstance(part, str | bytes | None) else None
+
+        form, arrays = cls(_Describer(constant).describe(value)), list[Array]()
+        form.root.collect(value, arrays)
+        return form, arrays
 
     def flatten(self, value: Any) -> list[Array]:
         """Checks a value against this form, and lists its arrays."""
         arrays: list[Array] = []
-        _collect([self.root], [value], arrays)
+        self.root.collect(value, arrays)
+        if "pandas" in sys.modules:
+            _warn_of_lost_labels(self.root, value)
         return arrays
 
-    def unflatten(self, arrays: Sequence[Array]) -> Any:
-        remaining = iter(arrays)
+    def unflatten(self, arrays: Sequence[Array], *, labelled: bool = False) -> Any:
+        return self.root.build(iter(arrays), labelled)
 
-        def build(node: Node) -> Any:
-            if isinstance(node, Branch):
-                return fill(node.container, node.keys, [build(child) for child in node.children])
-            array = next(remaining)
-            return array if array.ndim or node.boxed else array[()]
+    def unfolded(self) -> "Structure":
+        """The same form with a leaf for each number of a list."""
 
-        return build(self.root)
+        def unfold(node: Node) -> Node:
+            if type(node) is Branch:
+                return dataclasses.replace(node, children=tuple(map(unfold, node.children)))
+            return node.unfolded() if isinstance(node, NumberList) else node
 
+        return Structure(unfold(self.root)) if self.has_lists else self
 
-def leaves_of(node: Node) -> Iterator[Leaf]:
-    if isinstance(node, Leaf):
-        yield node
-    else:
-        for child in node.children:
-            yield from leaves_of(child)
-
-
-def _describe(value: Any, path: str, depth: int) -> Node:
-    if (found := contents(value)) is None:
-        array = as_array(value, path)
-        return Leaf(path, array.shape, array.dtype, not array.ndim and not np.isscalar(value))
-    check_depth(depth)
-    pairs = zip(found.keys or range(len(found.members)), found.members, strict=True)
-    children = tuple(_describe(x, child_path(path, key), depth + 1) for key, x in pairs)
-    return Branch(path, found.container, found.keys, children)
-
-
-def _collect(nodes: Sequence[Node], parts: Sequence[Any], arrays: list[Array]) -> None:
-    for node, part in zip(nodes, parts, strict=True):
-        if isinstance(node, Branch):
-            _collect(node.children, node.members_of(part), arrays)
-        elif type(part) is np.ndarray and part.dtype is node.dtype and part.shape == node.shape:
-            arrays.append(part)
-        else:
-            arrays.append(_conform(node, part))
+    def tensors(self) -> Tensors:
+        paths: list[str] = []
+        shapes: list[tuple[int, ...]] = []
+        owners: list[Array] = [np.zeros(0, int)]
+        leaf = 0
+        for node in self.root.walk():
+            if isinstance(node, Leaf):
+                paths.append(node.path)
+                shapes.append(node.shape)
+                owners.append(np.array([leaf]))
+                leaf += 1
+            elif isinstance(node, NumberList):
+                paths += node.paths()
+                shapes += [()] * len(node.codes)
+                owners.append(np.empty(len(node.codes), int))
+                for places in node.places.values():
+                    owners[-1][places], leaf = leaf, leaf + 1
+        return Tensors(paths, shapes, np.concatenate(owners))
 
 
-def _conform(leaf: Leaf, value: Any) -> Array:
-    array = as_array(value, leaf.path)
-    if array.shape != leaf.shape:
-        raise InputError(f"{leaf.path}: expected the shape {leaf.shape}, found {array.shape}")
-    if np.can_cast(array.dtype, leaf.dtype):
-        return array.astype(leaf.dtype, copy=False)
-    # A Python number has no dtype of its own, so it may take any that holds it exactly.
-    if type(value) in (int, float):
-        with np.errstate(all="ignore"):
-            converted = array.astype(leaf.dtype)
-        if converted.item() == value and (type(value) is int or is_float(leaf.dtype)):
-            return converted
-    raise InputTypeError(
-        f"{leaf.path}: expected {leaf.dtype.name}, found {array.dtype.name}; give every client's "
-        "value the same dtype"
-    )
+class _Describer:
+    """Counts as it goes, since a few lists that hold one another can make endless tensors."""
+
+    def __init__(self, special: Callable[[Any, str], Node | None]) -> None:
+        self._special = special
+        self._count = 0
+
+    def describe(self, value: Any, path: str = ROOT, depth: int = 0) -> Node:
+        if (found := contents(value)) is None:
+            self._add(1)
+            if (node := self._special(value, path)) is not None:
+                return node
+            array = as_array(value, path)
+            return Leaf(path, array.shape, array.dtype, not array.ndim and not np.isscalar(value))
+        check_depth(depth)
+        self._add(not found.members)
+        if (folded := number_lists.fold(value, path, depth)) is not None:
+            self._add(len(folded.codes))
+            return folded
+        pairs = zip(found.keys or range(len(found.members)), found.members, strict=True)
+        children = tuple(self.describe(x, child_path(path, key), depth + 1) for key, x in pairs)
+        return Branch(path, found.container, found.keys, children)
+
+    def _add(self, tensors: int) -> None:
+        self._count += tensors
+        number_lists.check_count(self._count)
+
+
+def _warn_of_lost_labels(node: Node, value: Any) -> None:
+    if type(node) is Branch:
+        for child, member in zip(node.children, node.members_of(value), strict=True):
+            _warn_of_lost_labels(child, member)
+    elif type(node) is Leaf and type(value) is not np.ndarray:
+        warn_if_labelled(value, node.path)

@@ -9,6 +9,7 @@ from secure_agg_crypto.checks import check_flag, check_integer, check_positive
 from secure_agg_crypto.encoding import bounds, descriptions, terms_files
 from secure_agg_crypto.encoding.bounds import Bound, ByPath
 from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.encoding.tables import Column, Table
 from secure_agg_crypto.encoding.tensors import is_float
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import StrPath
@@ -73,7 +74,10 @@ class Terms:
         for name, field in _OPTIONS.items():
             if (given := getattr(self, name)) is not field.default:
                 settle(name, field.metadata["check"](name, given))
-        matched = bounds.match_bounds(self.like, {x: getattr(self, x) for x in bounds.OPTIONS})
+        limits = {option: getattr(self, option) for option in bounds.OPTIONS}
+        if any(bounds.reaches_into_lists(self.like.root, given) for given in limits.values()):
+            settle("like", self.like.unfolded())
+        matched = bounds.match_bounds(self.like, limits)
         settle("_bounds", tuple(matched))
         for option in bounds.OPTIONS:
             settle(option, self._shortest(option))
@@ -81,7 +85,7 @@ class Terms:
 
     def save(self, path: StrPath) -> None:
         """Writes TOML that a person can read and edit."""
-        terms_files.write(path, self.like, self._settings())
+        terms_files.write(path, *self._unfolded())
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -103,13 +107,25 @@ class Terms:
         return f"Terms(<{count} tensor{'s' * (count != 1)}>{settings})"
 
     def __str__(self) -> str:
-        return terms_files.to_text(self.like, self._settings())
+        return terms_files.to_text(*self._unfolded())
 
     @functools.cached_property
     def _meaning(self) -> tuple[Any, ...]:
-        pairs = zip(self.like.leaves, bounds_of(self), strict=True)
-        tensors = frozenset((leaf.path, leaf.shape, leaf.dtype, bound) for leaf, bound in pairs)
-        return tensors, *(getattr(self, name) for name in _OPTIONS)
+        paths, shapes, owners = self.like.tensors()
+        rules = [(x.dtype, b) for x, b in zip(self.like.leaves, bounds_of(self), strict=True)]
+        tensors = frozenset(zip(paths, shapes, map(rules.__getitem__, owners), strict=True))
+        tables = [x for x in self.like.root.walk() if isinstance(x, Column | Table)]
+        labels = frozenset((table.path, table.rows) for table in tables)
+        return tensors, labels, *(getattr(self, name) for name in _OPTIONS)
+
+    def _unfolded(self) -> tuple[Structure, dict[str, Any]]:
+        """The structure and settings with each number of a list on its own, as in a file."""
+        paths, _, owners = self.like.tensors()
+        pairs = list(zip(paths, map(bounds_of(self).__getitem__, owners), strict=True))
+        settings = self._settings()
+        for option in [name for name, given in settings.items() if isinstance(given, ByPath)]:
+            settings[option] = ByPath((p, b.value) for p, b in pairs if b.option == option)
+        return self.like.unfolded(), settings
 
     def _settings(self) -> dict[str, Any]:
         """The options that are not at their defaults."""
@@ -165,10 +181,11 @@ def describe_terms(terms: Terms) -> dict[str, Any]:
     """The terms as JSON. Release 0.1 refuses unknown `options`, and passes over other fields."""
     options = {name: getattr(terms, name) for name in ("mean", "max_weight", "clip")}
     options |= {name: getattr(terms, name) for name in new_options(terms)}
+    each = list(map(bounds_of(terms).__getitem__, terms.like.tensors().owners))
     precision = terms.precision_bits or DEFAULT_PRECISION
     return {
         "like": descriptions.describe(terms.like),
-        "options": {"bounds": bounds_of(terms), "precision_bits": precision, **options},
+        "options": {"bounds": each, "precision_bits": precision, **options},
         "name": terms.name,
         "default_precision": terms.precision_bits is None,
     }
@@ -178,9 +195,16 @@ def read_terms(described: Any) -> Terms:
     """Reads a peer's description. Raises `ValueError`, `TypeError` or `LookupError`."""
     structure, options = descriptions.read(described["like"]), {**described["options"]}
     limits = {option: ByPath() for option in bounds.OPTIONS}
-    for leaf, (option, number) in zip(structure.leaves, options.pop("bounds"), strict=True):
+    each = [Bound(*pair) for pair in options.pop("bounds")]
+    owners = structure.tensors().owners.tolist()
+    by_leaf = dict(zip(owners, each, strict=True))
+    if each != [by_leaf[owner] for owner in owners]:
+        structure, by_leaf = structure.unfolded(), dict(enumerate(each))
+    for index, (option, number) in by_leaf.items():
         if option is not None:
-            limits[option][leaf.path] = number
+            limits[option][structure.leaves[index].path] = number
+    if structure.has_constants:
+        raise ValueError("only a broadcast holds text")
     if unknown := options.keys() - _OPTIONS.keys():
         raise InputError(f"this member is too old for the option {min(unknown)!r}; upgrade it")
     if described.get("default_precision"):

@@ -15,15 +15,10 @@ import tomli_w
 from secure_agg_crypto.checks import check_flag, check_integer
 from secure_agg_crypto.encoding import bounds
 from secure_agg_crypto.encoding.containers import MAX_DEPTH, named_tuple
-from secure_agg_crypto.encoding.structure import (
-    ROOT,
-    Branch,
-    Leaf,
-    Node,
-    Structure,
-    child_path,
-    leaves_of,
-)
+from secure_agg_crypto.encoding.labels import Labels
+from secure_agg_crypto.encoding.nodes import ROOT, Branch, Leaf, Node, child_path
+from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.encoding.tables import Column, Table
 from secure_agg_crypto.encoding.tensors import DTYPES
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import StrPath, replacing
@@ -32,7 +27,7 @@ from secure_agg_crypto.identity import toml_files
 VERSION = 1
 _FORMAT = "secure-agg-terms"
 _KINDS = {"ordered dict": collections.OrderedDict, "dict": dict, "list": list, "tuple": tuple}
-_NAMED_TUPLE = "named tuple"
+_NAMED_TUPLE, _TABLE = "named tuple", "table"
 _MAX_VALUES = 2**39
 """At a bit each, they fill the largest message."""
 
@@ -56,9 +51,16 @@ def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
         if isinstance(node, Leaf):
             fields: dict[str, Any] = {"dtype": node.dtype.name, "shape": node.shape}
             fields |= {"array": True} if node.boxed else {}
+            fields |= {"labels": node.rows.keys} if isinstance(node, Column) else {}
             fields |= {name: given[node.path] for name, given in own.items() if node.path in given}
             parts.append(_table("tensors", {"path": keys, **fields}))
-        elif node.keys and not all(next(leaves_of(child), None) for child in node.children):
+        elif isinstance(node, Table):
+            parts.append(
+                _table("containers", {"path": keys, "kind": _TABLE, "labels": node.rows.keys})
+            )
+        elif not isinstance(node, Branch):
+            raise InputError(f"{node.path} cannot stand in a file of terms")
+        elif node.keys and not all(next(child.leaves(), None) for child in node.children):
             fields = {"path": keys, "kind": _kind(node), "keys": node.keys}
             parts.append(_table("containers", fields))
         elif (kind := _kind(node)) != _usual_kind([key for key, _ in node.items()]):
@@ -123,6 +125,7 @@ class _Draft:
     tensor: dict[str, Any] | None = None
     kind: str | None = None
     order: Any = None
+    rows: Labels | None = None
 
 
 def _are_keys(keys: object) -> bool:
@@ -131,7 +134,7 @@ def _are_keys(keys: object) -> bool:
 
 def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
     required = ("path", "dtype", "shape") if is_tensor else ("path", "kind")
-    optional = ("array", *bounds.OPTIONS) if is_tensor else ("keys",)
+    optional = ("array", "labels", *bounds.OPTIONS) if is_tensor else ("keys", "labels")
     keys = toml_files.check_fields(entry, where, required, optional)["path"]
     if not _are_keys(keys):
         raise InputError(f'{where}: path must be a list of names and numbers, like ["layer", 0]')
@@ -145,10 +148,17 @@ def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
     draft.where = where
     if is_tensor:
         draft.tensor = entry
-    elif entry["kind"] in (*_KINDS, _NAMED_TUPLE):
+    elif entry["kind"] in (*_KINDS, _NAMED_TUPLE, _TABLE):
         draft.kind, draft.order = entry["kind"], entry.get("keys")
+        if (draft.kind == _TABLE) != ("labels" in entry):
+            raise InputError(
+                f"{where}: a container has labels if its kind is {_TABLE}, and only then"
+            )
+        draft.rows = _labels(entry, where)
     else:
-        raise InputError(f"{where}: kind must be one of {', '.join([*_KINDS, _NAMED_TUPLE])}")
+        raise InputError(
+            f"{where}: kind must be one of {', '.join([*_KINDS, _NAMED_TUPLE, _TABLE])}"
+        )
 
 
 def _build(draft: _Draft, path: str, tensors: list[tuple[Leaf, dict[str, Any]]]) -> Node:
@@ -167,13 +177,23 @@ def _build(draft: _Draft, path: str, tensors: list[tuple[Leaf, dict[str, Any]]])
         if set(keys) != set(range(len(keys))):
             raise InputError(f"{draft.where}: the numbers in a list's paths must count up from 0")
         keys = tuple(sorted(keys))
-    elif container is None:
+    elif kind == _NAMED_TUPLE:
         try:
             container = named_tuple(keys)
         except ValueError:
             raise InputError(f"{draft.where}: a named tuple's keys must be identifiers") from None
     children = tuple(_build(draft.children[key], child_path(path, key), tensors) for key in keys)
-    return Branch(path, container, None if positional else keys, children)
+    if draft.rows is None:
+        return Branch(path, container, None if positional else keys, children)
+    leaves = [x for x in children if type(x) is Leaf and x.shape == (len(draft.rows.keys),)]
+    if len(leaves) != len(children):
+        raise InputError(f"{draft.where}: each column of a table has one value for each label")
+    return Table.of(path, draft.rows, Labels(keys), [leaf.dtype for leaf in leaves])
+
+
+def _labels(entry: dict[str, Any], where: str) -> Labels | None:
+    with concerning(where):
+        return Labels.read(entry["labels"]) if "labels" in entry else None
 
 
 def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
@@ -186,6 +206,12 @@ def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
     if math.prod(filter(None, sizes)) > _MAX_VALUES:
         raise InputError(f"{where}: this shape is over the limit of {_MAX_VALUES} values")
     leaf = Leaf(path, sizes, DTYPES[dtype], check_flag(f"{where}: array", entry.get("array")))
+    if (rows := _labels(entry, where)) is not None:
+        if sizes != (len(rows.keys),):
+            raise InputError(
+                f"{where}: the shape must be [{len(rows.keys)}], as there are so many labels"
+            )
+        leaf = Column(path, sizes, leaf.dtype, rows=rows)
     for option in bounds.OPTIONS:
         if option in entry and not bounds.suits(option, leaf):
             raise InputError(f"{where}: {option} is no bound for a tensor of {dtype}")

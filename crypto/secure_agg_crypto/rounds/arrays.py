@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Generator
 from typing import Any
@@ -13,7 +14,7 @@ from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import as_array
-from secure_agg_crypto.encoding.terms import Terms, describe_terms, read_terms
+from secure_agg_crypto.encoding.terms import Terms, describe_terms, new_options, read_terms
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
 from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.plan import Cohort
@@ -52,12 +53,21 @@ class ArrayProgram:
         self.public: list[Buffer] = []
         if broadcast is not None:
             with concerning("the broadcast"):
-                self._form = Structure.of(broadcast)
-                arrays = self._form.flatten(broadcast)
+                self._form, arrays = Structure.of_broadcast(broadcast)
             self.public += [np.ascontiguousarray(x).reshape(-1).view(np.uint8).data for x in arrays]
         self._step_broadcast = b""
         if with_step:
             self._step_broadcast, self.public = b"".join(self.public), []
+
+    @property
+    def needs(self) -> str:
+        """What this round uses that members of release 0.1 do not know, if anything."""
+        needs = new_options(self.terms)
+        if self.terms.like.has_labels:
+            needs.append("matching by label (like=x.to_numpy() adds by position)")
+        if self._form and self._form.has_constants:
+            needs.append("text, bytes or None in a broadcast")
+        return ", ".join(needs)
 
     def describe(self) -> dict[str, Any]:
         """For the announcement."""
@@ -67,7 +77,11 @@ class ArrayProgram:
     def __call__(self, reject: Reject) -> Generator[Step, Summed, Finished]:
         total, included = yield Step(True, SumSpec.of(self.encoding), self._step_broadcast)
         decoded = self.encoding.decode(total, len(included))
-        return Finished(self.terms.like.unflatten(decoded.arrays), [decoded])
+        like = self.terms.like
+        labelled = functools.partial(like.unflatten, decoded.arrays, labelled=True)
+        return Finished(
+            like.unflatten(decoded.arrays), [decoded], labelled if like.has_labels else None
+        )
 
 
 class ArrayWork(Workload):
@@ -117,6 +131,8 @@ class CallbackWork(ArrayWork):
             terms, form = read_terms(described), described["broadcast"]
             super().__init__(terms, ArrayEncoding(terms, len(cohort)), cohort)
             self._form = None if form is None else descriptions.read(form)
+            if self._form and self._form.has_labels:
+                raise ValueError("a broadcast has no labels")
         self._callback = callback
         self._public = [buffer for buffer in opening.public if len(buffer)]
 

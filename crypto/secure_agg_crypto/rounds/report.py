@@ -1,6 +1,7 @@
 """What a round tells its caller: the result at the end, and each message as it passes."""
 
 import contextlib
+import functools
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -53,6 +54,12 @@ class Result:
     value: Any
     """The sum or mean, in the structure and shapes of one client's value."""
     report: Report
+
+    @functools.cached_property
+    def labelled(self) -> Any:
+        """The value, with a Series or DataFrame wherever the input had one."""
+        make = vars(self).get("_make_labelled")  # No field, so that `asdict` stays as it was.
+        return make() if make else self.value
 
 
 @dataclass(frozen=True)

@@ -187,7 +187,9 @@ class ServerSide:
             try:
                 step = steps.send(summed) if summed else next(steps)
             except StopIteration as end:
-                self.result = Result(end.value.value, self.meter.report(end.value.decoded))
+                value, decoded, labelled = end.value
+                self.result = Result(value, self.meter.report(decoded))
+                vars(self.result)["_make_labelled"] = labelled
                 return
             summed = None  # The next step may need the memory.
             if self._compute_first and self._index < 0:

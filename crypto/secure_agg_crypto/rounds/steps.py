@@ -54,6 +54,8 @@ class Finished(NamedTuple):
     value: Any
     decoded: Sequence[Decoded]
     """Each secure sum, for the report."""
+    labelled: Callable[[], Any] | None = None
+    """Makes the value with its pandas labels, if it has any."""
 
 
 Reject = Callable[[int, str], None]

@@ -1,0 +1,140 @@
+"""The two basic parts of a structure: a tensor, and a container of other parts."""
+
+import abc
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from secure_agg_crypto.encoding.containers import contents, fill
+from secure_agg_crypto.encoding.tensors import Array, as_array, is_float
+from secure_agg_crypto.errors import InputError, InputTypeError
+
+ROOT = "value"
+
+
+def child_path(path: str, key: Any) -> str:
+    """Paths name tensors in errors, and enter the context hash."""
+    return f"{path}[{key!r}]"
+
+
+@dataclass(frozen=True)
+class Node(abc.ABC):
+    path: str
+
+    @abc.abstractmethod
+    def leaves(self) -> Iterator["Leaf"]: ...
+
+    @abc.abstractmethod
+    def collect(self, value: Any, arrays: list[Array]) -> None:
+        """Checks a value against this part, and appends an array for each leaf."""
+
+    @abc.abstractmethod
+    def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
+        """The inverse of `collect`. If `labelled`, tables come back as pandas objects."""
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+
+
+@dataclass(frozen=True)
+class Leaf(Node):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    boxed: bool = False
+    """Whether a single number stays in an array of no dimensions."""
+
+    def leaves(self) -> Iterator["Leaf"]:
+        yield self
+
+    def collect(self, value: Any, arrays: list[Array]) -> None:
+        fits = type(value) is np.ndarray and value.dtype is self.dtype and value.shape == self.shape
+        arrays.append(value if fits else self.conform(value))
+
+    def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
+        array = next(arrays)
+        return array if array.ndim or self.boxed else array[()]
+
+    def conform(self, value: Any) -> Array:
+        array = as_array(value, self.path)
+        if array.shape != self.shape:
+            raise InputError(f"{self.path}: expected the shape {self.shape}, found {array.shape}")
+        if np.can_cast(array.dtype, self.dtype):
+            return array.astype(self.dtype, copy=False)
+        # A Python number has no dtype of its own, so it may take any that holds it exactly.
+        if type(value) in (int, float) and (is_float(self.dtype) or not is_float(array.dtype)):
+            with np.errstate(all="ignore"):
+                converted = array.astype(self.dtype)
+            if converted.item() == value:
+                return converted
+        raise InputTypeError(
+            f"{self.path}: expected {self.dtype.name}, found {array.dtype.name}; give every "
+            "client's value the same dtype, or give the dtypes with like="
+        )
+
+
+@dataclass(frozen=True)
+class Branch(Node):
+    container: Any
+    keys: tuple[Any, ...] | None
+    """None for a list or a plain tuple."""
+    children: tuple[Node, ...]
+
+    def items(self) -> Iterator[tuple[Any, Node]]:
+        """Each child with its key or index."""
+        return zip(self.keys or range(len(self.children)), self.children, strict=True)
+
+    def walk(self) -> Iterator[Node]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def leaves(self) -> Iterator[Leaf]:
+        for child in self.children:
+            yield from child.leaves()
+
+    def collect(self, value: Any, arrays: list[Array]) -> None:
+        for child, member in zip(self.children, self.members_of(value), strict=True):
+            child.collect(member, arrays)
+
+    def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
+        return fill(self.container, self.keys, [x.build(arrays, labelled) for x in self.children])
+
+    def members_of(self, value: Any, *, partial: bool = False) -> Sequence[Any]:
+        """A container's members in this branch's order. If `partial`, a missing key gives None."""
+        found = contents(value)
+        if found and self.keys is not None and found.keys is not None:
+            if found.keys == self.keys:
+                return found.members
+            by_key, known = dict(found.items()), set(self.keys)
+            if not partial and (missing := [key for key in self.keys if key not in by_key]):
+                raise InputError(f"{self.path}: the key {missing[0]!r} is missing")
+            if unknown := [key for key in by_key if key not in known]:
+                raise InputError(f"{self.path}: the key {unknown[0]!r} is not expected")
+            return [by_key.get(key) for key in self.keys]
+        if not isinstance(value, list | tuple) or not issubclass(self.container, list | tuple):
+            raise InputTypeError(
+                f"{self.path}: expected a {self.container.__name__}, found {type(value).__name__}"
+            )
+        if len(value) != len(self.children):
+            raise InputError(
+                f"{self.path}: expected {len(self.children)} items, found {len(value)}"
+            )
+        return value
+
+
+@dataclass(frozen=True)
+class Constant(Node):
+    """Text, bytes or None in a broadcast. It travels in the description, and is no tensor."""
+
+    value: str | bytes | None
+
+    def leaves(self) -> Iterator[Leaf]:
+        yield from ()
+
+    def collect(self, value: Any, arrays: list[Array]) -> None:
+        pass
+
+    def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
+        return self.value

@@ -1,0 +1,78 @@
+"""Lines up the pandas objects that clients give to a computation, whose types have no labels.
+
+The first client's labels set the order. A tensor that is aggregated as it is must have exactly
+those. One that a local computation reads may be a client's own records, so it is reordered only
+where that is plainly meant: when it has the same labels, and they are not just numbers.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import federated_language as fl
+import numpy as np
+
+from federating_strategies import values
+from secure_agg_crypto.encoding.labels import Labels, axes_of, warn_if_labelled
+from secure_agg_crypto.encoding.nodes import child_path
+from secure_agg_crypto.errors import InputError
+
+
+class LabelledInput:
+    """`first` is the first client's value, or None where that is not at hand."""
+
+    def __init__(self, type_spec: fl.Type, path: str, first: Any, *, aggregated: bool) -> None:
+        self._type = type_spec
+        self._path = path
+        self._aggregated = aggregated
+        self._axes: dict[str, list[Labels]] = {}
+        if first is not None and "pandas" in sys.modules:
+            try:
+                _map(self._note, first, type_spec, path)
+            except InputError:  # It is refused under its client's name when it is read.
+                self._axes = {}
+
+    def read(self, value: Any) -> Any:
+        """Returns a client's value in its canonical form."""
+        if "pandas" in sys.modules:
+            value = _map(self._line_up, value, self._type, self._path)
+        return values.from_python(value, self._type, self._path)
+
+    def _note(self, value: Any, type_spec: fl.TensorType, path: str) -> Any:
+        self._axes[path] = [Labels(Labels.of(x, public=False).keys, False) for x in axes_of(value)]
+
+    def _line_up(self, value: Any, type_spec: fl.TensorType, path: str) -> Any:
+        reference, sizes = self._axes.get(path), type_spec.shape or (None, None)
+        for axis, index in enumerate(axes_of(value)):
+            if not self._aggregated and axis == 0 and sizes[0] is None:
+                continue  # Any number of records.
+            if not reference or len(reference) != value.ndim:
+                warn_if_labelled(value, path)
+                break
+            try:
+                places = reference[axis].places(index, path, "column" if axis else "row")
+            except InputError:
+                if self._aggregated:
+                    raise InputError(
+                        f"{path}: its labels are not those of the first client, each once; "
+                        "reindex all clients to the same public labels"
+                    ) from None
+                warn_if_labelled(value, path)
+                continue
+            if places is not None and (self._aggregated or index.dtype.kind not in "iu"):
+                value = value.take(np.argsort(places), axis=axis)
+            elif places is not None:
+                warn_if_labelled(value, path)
+        return value
+
+
+def _map(
+    function: Callable[[Any, fl.TensorType, str], Any], value: Any, type_spec: fl.Type, path: str
+) -> Any:
+    if not isinstance(type_spec, fl.StructType):
+        return function(value, type_spec, path) if isinstance(type_spec, fl.TensorType) else value
+    pairs = zip(values.struct_elements(value, type_spec, path), type_spec.items(), strict=True)
+    return [
+        _map(function, member, member_type, child_path(path, name or index))
+        for index, (member, (name, member_type)) in enumerate(pairs)
+    ]

@@ -38,7 +38,7 @@ def nested(depth):
         (THREE, {"bitwidth": [2, 2]}, "one number"),
         ([{"a": 1}] * 3, {"bitwidth": {"z": 2}}, "'z' is not expected"),
         ([[1, 2]] * 3, {"bitwidth": [2, 2, 2]}, "expected 2 items, found 3"),
-        ([1, 2.5, 3], {}, "client 1, value: expected int64, found float64"),
+        ([np.int64(1), 2.5, 3], {}, "client 1, value: expected int64, found float64"),
         ([np.ones(2, int), np.ones(3, int), 1], {}, r"expected the shape \(2,\), found \(3,\)"),
         ([{"a": 1}, [1], {"a": 1}], {}, "expected a dict"),
         ([{"a": 1}, {"a": 1, "b": 1}, {"a": 1}], {}, "'b' is not expected"),

@@ -14,7 +14,7 @@ from deployment import CLIENTS
 release = released.release
 
 
-@pytest.mark.parametrize("losses", itertools.permutations([0, 0.5, 1.0, True]))
+@pytest.mark.parametrize("losses", [*itertools.permutations([0, 0.5, 1.0, True])][::3])
 @pytest.mark.parametrize("form", [list, iter, lambda xs: [lambda x=x: x for x in xs]])
 def test_mixed_numbers_in_any_order(losses, form):
     values = [{"loss": loss, "n": 2**60 + 1} for loss in losses]

@@ -53,7 +53,7 @@ class Structure:
         def constant(part: Any, path: str) -> Node | None:
             return Constant(path, part) if isinstance(part, str | bytes | None) else None
 
-        form, arrays = cls(_Describer(constant).describe(value)), list[Array]()
+        form, arrays = cls(_Describer(constant).describe(value)).in_order(), list[Array]()
         form.root.collect(value, arrays)
         return form, arrays
 
@@ -68,13 +68,19 @@ class Structure:
     def unflatten(self, arrays: Sequence[Array], *, labelled: bool = False) -> Any:
         return self.root.build(iter(arrays), labelled)
 
-    def unfolded(self) -> "Structure":
-        """The same form with a leaf for each number of a list."""
+    def in_order(self) -> "Structure":
+        """The same form with its leaves in the order of its tensors, as a broadcast needs them."""
+        return self.unfolded(least_dtypes=2)
+
+    def unfolded(self, least_dtypes: int = 1) -> "Structure":
+        """The same form with a leaf for each number of each list that has so many dtypes."""
 
         def unfold(node: Node) -> Node:
             if type(node) is Branch:
                 return dataclasses.replace(node, children=tuple(map(unfold, node.children)))
-            return node.unfolded() if isinstance(node, NumberList) else node
+            if isinstance(node, NumberList) and len(node.places) >= least_dtypes:
+                return node.unfolded()
+            return node
 
         return Structure(unfold(self.root)) if self.has_lists else self
 

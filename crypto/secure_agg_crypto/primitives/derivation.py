@@ -2,6 +2,8 @@
 
 import enum
 import hashlib
+import itertools
+from collections.abc import Iterable
 
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
@@ -49,6 +51,14 @@ def encode(label: Label, *fields: Field) -> bytes:
 def digest(label: Label, *fields: Field) -> bytes:
     """SHA-256 of the encoded fields."""
     return hashlib.sha256(encode(label, *fields)).digest()
+
+
+def digest_texts(label: Label, texts: Iterable[str]) -> bytes:
+    """Equals `digest`, for a great many fields."""
+    hashed, fields = hashlib.sha256(encode(label)), map(str.encode, texts)
+    while batch := [len(field).to_bytes(8) + field for field in itertools.islice(fields, 4096)]:
+        hashed.update(b"".join(batch))
+    return hashed.digest()
 
 
 def hkdf(secret: bytes, info: bytes, *, salt: bytes | None = None, length: int = 32) -> bytes:

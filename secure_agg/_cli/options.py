@@ -13,12 +13,10 @@ from secure_agg_crypto.errors import InputError
 PASSPHRASE_VARIABLE = "SECURE_AGG_PASSPHRASE"
 
 Protocol = Annotated[str, Option(metavar="NAME", help="pairwise, two-server or paillier.")]
-Mean = Annotated[bool, Option("--mean", help="Average in place of summing.")]
-FloatBound = Annotated[
-    float | None, Option(metavar="B", help="A public limit on each float's size. Floats need one.")
+KeepDtypes = Annotated[
+    bool,
+    Option("--keep-dtypes", help="Give the result the template's dtypes. Integers are rounded."),
 ]
-MaxInput = Annotated[int | None, Option(metavar="M", help="Integers are in [0, M].")]
-Clip = Annotated[bool, Option("--clip", help="Clip floats beyond the bound, and count them.")]
 Backend = Annotated[str, Option(metavar="NAME", help="Where clients run: local or ray.")]
 RayAddress = Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster to join.")]
 RosterFile = Annotated[Path, Option(metavar="FILE", help="The roster.")]
@@ -27,12 +25,6 @@ Connect = Annotated[str, Option(metavar="HOST:PORT", help="The server.")]
 Patience = Annotated[
     float | None, Option(metavar="SECONDS", help="Give up if the server is unreachable this long.")
 ]
-
-
-def sum_bounds(mean: bool, max_input: int | None) -> dict[str, int | None]:
-    if mean and max_input is not None:
-        raise InputError("--max-input is for sums; the mean of integers needs no bound")
-    return {} if mean else {"max_input": max_input}
 
 
 def ask_passphrase(prompt: str, *, confirm: bool = False) -> str:

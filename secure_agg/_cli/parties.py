@@ -1,43 +1,40 @@
 """The `serve`, `join` and `aggregator` commands."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 import secure_agg as sa
-from secure_agg._cli import display, options, tensor_files
+from secure_agg._cli import display, options
+from secure_agg._cli.outputs import Output
+from secure_agg._cli.tensor_files import Input
+from secure_agg._cli.terms_options import TermsOptions, takes_terms
 from secure_agg_crypto.identity import key_files
 
 
+@takes_terms
 def serve(
     roster: options.RosterFile,
     key: options.KeyFile,
     listen: Annotated[str, Option(metavar="HOST:PORT")],
-    like: Annotated[Path, Option(metavar="FILE", help="The names, shapes and dtypes to expect.")],
-    out: Annotated[Path, Option(metavar="FILE", help="Written whole, or not at all.")],
+    like: Annotated[
+        Path, Option(metavar="PATH", help="A file or model folder with the tensors to expect.")
+    ],
+    out: Annotated[Path, Option(metavar="PATH", help="Written whole, or not at all.")],
+    settings: TermsOptions,
+    keep_dtypes: options.KeepDtypes = False,
     protocol: options.Protocol = "pairwise",
-    mean: options.Mean = False,
-    float_bound: options.FloatBound = None,
-    max_input: options.MaxInput = None,
-    max_weight: Annotated[
-        float | None, Option(metavar="W", help="With --mean: clients give a --weight up to this.")
-    ] = None,
-    clip: options.Clip = False,
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="For each stage; then the silent drop out.")
     ] = None,
 ) -> None:
     """Be the server of one round."""
-    template = tensor_files.read(like)
-    tensor_files.check_output(out, template, [like])
-    bounds: dict[str, Any] = {**options.sum_bounds(mean, max_input), "float_bound": float_bound}
-    if max_weight is not None:
-        if not mean:
-            raise sa.InputError("--max-weight needs --mean")
-        bounds["max_weight"] = max_weight
+    source = Input(like, configs=True)
+    template = source.template()
+    output = Output(out, template, source.files, keep_dtypes=keep_dtypes)
+    keywords = settings.keywords(template.like)
     with (
         display.status_lines(),
         sa.Server(
@@ -45,14 +42,13 @@ def serve(
         ) as server,
     ):
         print(f"listening on {server.address}", file=sys.stderr)
-        aggregate: Callable[..., sa.Result] = server.mean if mean else server.sum
-        result = aggregate(like=template, clip=clip, **bounds)
-        tensor_files.write(out, result.value)
+        result = server.aggregate(sa.Terms(template.like, **keywords))
+        output.write(result.value)
     display.show_report(result.report)
 
 
 def join(
-    file: Annotated[Path, Argument(metavar="FILE", help="This client's private value.")],
+    file: Annotated[Path, Argument(metavar="PATH", help="This client's file or model folder.")],
     roster: options.RosterFile,
     key: options.KeyFile,
     connect: options.Connect,
@@ -63,7 +59,7 @@ def join(
     timeout: options.Patience = None,
 ) -> None:
     """Be a client in one round."""
-    value = tensor_files.read(file)
+    value = Input(file).load()
     given = value if weight is None else sa.Weighted(value, weight)
     with (
         display.status_lines(),

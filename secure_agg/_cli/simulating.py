@@ -11,7 +11,10 @@ import numpy as np
 from typer import Argument, Option
 
 from secure_agg._arrays import secure_mean, secure_sum
-from secure_agg._cli import display, options, tensor_files
+from secure_agg._cli import display, options
+from secure_agg._cli.outputs import Output
+from secure_agg._cli.tensor_files import Input
+from secure_agg._cli.terms_options import TermsOptions, takes_terms
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.checks import check_fraction, check_integer
 from secure_agg_crypto.errors import InputError
@@ -20,38 +23,46 @@ from secure_agg_crypto.rounds.report import Result
 _MAX_VALUES = 2**32
 
 
+@takes_terms
 def sum_files(
-    files: Annotated[list[Path], Argument(metavar="FILE...", help="One for each client.")],
-    mean: options.Mean = False,
+    files: Annotated[list[Path], Argument(metavar="PATH...", help="One for each client.")],
+    settings: TermsOptions,
+    weights: Annotated[
+        str | None,
+        Option(metavar="W,W,...", help="With --mean and --max-weight: one for each client."),
+    ] = None,
+    like: Annotated[
+        Path | None, Option(metavar="PATH", help="The template. By default, the first input.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="PATH", help="By default, JSON is printed.")] = None,
+    keep_dtypes: options.KeepDtypes = False,
     protocol: options.Protocol = "pairwise",
-    float_bound: options.FloatBound = None,
-    max_input: options.MaxInput = None,
-    clip: options.Clip = False,
-    out: Annotated[Path | None, Option(metavar="FILE", help="By default, JSON is printed.")] = None,
     backend: options.Backend = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Sum .npy, .npz or .safetensors files securely, each as one client."""
-    if out is not None:
-        tensor_files.check_output(out, tensor_files.read(files[0]), files)
-    aggregate: Callable[..., Result] = secure_mean if mean else secure_sum
+    """Sum .npy, .npz or .safetensors files, or model folders, securely, each as one client."""
+    weighting = _weighting(weights, settings)
+    source = Input(like or files[0], configs=out is not None)
+    inputs = [Input(path) for path in files]
+    template = source.template()
+    in_use = [file for each in (source, *inputs) for file in each.files]
+    output = Output(out, template, in_use, keep_dtypes=keep_dtypes)
+    keywords = settings.keywords(template.like)
+    aggregate: Callable[..., Result] = secure_mean if keywords.pop("mean", False) else secure_sum
     try:
         with display.progress() as observer:
             result = aggregate(
-                [functools.partial(tensor_files.read, path) for path in files],
-                **options.sum_bounds(mean, max_input),
-                float_bound=float_bound,
-                clip=clip,
+                [each.loader() for each in inputs],
+                like=template.like,
+                **keywords,
+                **weighting,
                 protocol=protocol,
                 backend=_backend(backend, ray_address),
                 observer=observer,
             )
     except InputError as error:
         raise error.named(lambda client: f"{client} ({files[client]})") from None
-    if out is None:
-        print(json.dumps(result.value, default=lambda array: array.tolist()))
-    else:
-        tensor_files.write(out, result.value)
+    output.write(result.value)
     display.show_report(result.report)
 
 
@@ -90,6 +101,20 @@ def simulate(
     else:
         display.show_report(report, stderr=False)
         print(f"largest difference from the plain sum: {error:.3g}")
+
+
+def _weighting(text: str | None, settings: TermsOptions) -> dict[str, Any]:
+    if text is None:
+        if settings.max_weight is not None:
+            raise InputError("--max-weight needs --weights")
+        return {}
+    if settings.max_weight is None:
+        raise InputError("--weights needs --mean, and --max-weight as a public limit on each")
+    try:
+        weights = [int(x) if x.strip().isdecimal() else float(x) for x in text.split(",")]
+    except ValueError:
+        raise InputError("--weights takes numbers with commas between, such as 10,10,20") from None
+    return {"weights": weights}
 
 
 def _random_values(client: int, count: int) -> Any:

@@ -1,79 +1,106 @@
-"""Reads and writes `.npy`, `.npz` and `.safetensors`. Nothing is ever unpickled."""
+"""Reads an input, whatever its format: as a template, at once, or when its turn comes."""
 
+import functools
+import hashlib
+import itertools
 import os
-import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
+from secure_agg._cli import model_folders, numpy_files, reading, safetensors_files
+from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.files import replacing
 
-_SUFFIXES = (".npy", ".npz", ".safetensors")
-_LONE_NAME = "value"
-
-
-def read(path: Path) -> Any:
-    """Returns an array, or a dict of them by name."""
-    suffix = _suffix(path)
-    try:
-        with path.open("rb") as file:
-            if suffix != ".safetensors" and file.read(2) not in (b"PK", b"\x93N"):
-                raise ValueError("it does not start as one")
-        if suffix == ".safetensors":
-            return dict(sorted(safetensors.numpy.load_file(path).items()))
-        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
-        if isinstance(loaded, np.ndarray):
-            return np.asarray(loaded)
-        with loaded:
-            return dict(loaded)
-    except Exception as error:  # Each reader has its own family of errors.
-        if isinstance(error, OSError) and error.strerror:
-            raise InputError(f"cannot read {path}: {error.strerror}") from None
-        raise InputError(
-            f"{path} is not a {suffix} file of numbers: it is damaged, or holds Python objects"
-        ) from None
+SUFFIXES = (".npy", ".npz", safetensors_files.SUFFIX)
+_Tensors = Iterable[tuple[str | None, Array]]
 
 
-def check_output(path: Path, like: Any, inputs: Iterable[Path]) -> None:
-    """Refuses before a round what could not be written after it."""
-    suffix = _suffix(path)
-    if suffix == ".npy" and isinstance(like, dict):
-        raise InputError(f"{path} holds one unnamed array; use .npz or .safetensors")
-    arrays = like.values() if isinstance(like, dict) else [like]
-    if suffix != ".safetensors" and any(np.asarray(x).dtype.name == "bfloat16" for x in arrays):
-        raise InputError(f"{path} cannot hold bfloat16; use .safetensors")
-    if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise InputError(
-            f"cannot write {path}: give a file in a folder that exists and is writable"
-        )
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
-        raise InputError(f"{path} is also an input, and would be lost; choose another output")
+@dataclass(frozen=True)
+class Template:
+    """All of an input but its values."""
+
+    like: Any
+    """A placeholder, or a dict of them by name."""
+    metadata: dict[str, str]
+    folder: model_folders.Folder | None
 
 
-def write(path: Path, value: Any) -> None:
-    named = value if isinstance(value, dict) else {_LONE_NAME: value}
-    arrays = {name: np.asarray(array) for name, array in named.items()}
-    with replacing(path) as partial:
-        if _suffix(path) == ".npy":
-            with partial.open("wb") as file:
-                np.save(file, value, allow_pickle=False)
-        elif _suffix(path) == ".npz":  # np.savez would take a tensor named "file" for its own.
-            with zipfile.ZipFile(partial, "w") as archive:
-                for name, array in arrays.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
+class Input:
+    """A file or a model folder as it is now. Reading it fails if it has changed since."""
+
+    def __init__(self, path: Path, *, configs: bool = False) -> None:
+        """With `configs`, a folder's config files are read too."""
+        self.path = path
+        self._watch = reading.Watch()
+        self._folder: model_folders.Folder | None = None
+        self._shards: list[safetensors_files.Shard] = []
+        if os.path.isdir(path):
+            self._folder = model_folders.read(path, self._watch, configs=configs)
+            self._shards = self._folder.shards
+        elif path.suffix.lower() == safetensors_files.SUFFIX:
+            self._shards = [safetensors_files.read_header(path, self._watch)]
+        elif path.suffix.lower() in SUFFIXES:
+            self._watch.add(path)
         else:
-            try:
-                safetensors.numpy.save_file(arrays, partial)
-            except safetensors.SafetensorError as error:
-                raise InputError(f"cannot write {path}: {error}") from None
+            raise InputError(
+                f"{path}: expected a model folder, or a name that ends in {', '.join(SUFFIXES)}"
+            )
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self._watch.stamps)
+
+    def template(self) -> Template:
+        if self._shards:
+            like = self._value(pair for shard in self._shards for pair in shard.tensors.items())
+        else:
+            like = self._value((k, reading.placeholder(x.shape, x.dtype)) for k, x in self._read())
+        metadata = {k: v for shard in reversed(self._shards) for k, v in shard.metadata.items()}
+        return Template(like, metadata, self._folder)
+
+    def load(self) -> Any:
+        """An array, or a dict of them by name, in memory of its own."""
+        return self._value(self._read())
+
+    def loader(self) -> Callable[[], Any]:
+        """A function that loads the present values later, in any process, or fails.
+
+        It goes by content, since a file's times can miss a write.
+        """
+        digests = {name: _digest(array) for name, array in self._read()}
+        self._watch.check()
+        return functools.partial(_load_again, self.path, digests)
+
+    def _read(self) -> Iterator[tuple[str | None, Array]]:
+        if self._shards:
+            return itertools.chain.from_iterable(x.read(self._watch) for x in self._shards)
+        return numpy_files.read(self.path, self._watch)
+
+    def _value(self, tensors: _Tensors) -> Any:
+        named: dict[Any, Array] = dict(tensors)
+        self._watch.check()
+        if None in named:
+            return named[None]
+        return {name: named[name] for name in sorted(named)} if self._shards else named
 
 
-def _suffix(path: Path) -> str:
-    if path.suffix.lower() not in _SUFFIXES:
-        raise InputError(f"{path}: expected a name that ends in {', '.join(_SUFFIXES)}")
-    return path.suffix.lower()
+def named(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {numpy_files.LONE_NAME: value}
+
+
+def _load_again(path: Path, digests: dict[str | None, bytes]) -> Any:
+    value = Input(path).load()
+    tensors: _Tensors = value.items() if isinstance(value, dict) else [(None, value)]
+    if {name: _digest(array) for name, array in tensors} != digests:
+        raise reading.changed(path)
+    return value
+
+
+def _digest(array: Array) -> bytes:
+    digest = hashlib.sha256(f"{array.dtype.name} {array.dtype.str} {array.shape}".encode())
+    digest.update(array.ravel().view(np.uint8).data)
+    return digest.digest()

@@ -1,0 +1,103 @@
+"""Writes a result in its template's form, and refuses before the round what could not be."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import secure_agg as sa
+from secure_agg._cli import model_folders, numpy_files, safetensors_files
+from secure_agg._cli.tensor_files import SUFFIXES, Template, named
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.files import creating_folder, replacing
+
+
+class Output:
+    """A file, a model folder, or with no path JSON on standard output."""
+
+    def __init__(
+        self, path: Path | None, template: Template, inputs: Iterable[Path], *, keep_dtypes: bool
+    ) -> None:
+        self._path = path
+        self._template = template
+        self._suffix = path.suffix.lower() if path else None
+        self._folder = template.folder if path and self._suffix not in SUFFIXES else None
+        self._keep_dtypes = keep_dtypes or self._folder is not None
+        if path is None:
+            return
+        if self._folder:
+            _check_vacant(path)
+        else:
+            self._check_format(path)
+            _check_replaceable(path, inputs)
+        if not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK | os.X_OK)):
+            raise InputError(f"cannot write {path}: its folder must exist and be writable")
+
+    def write(self, value: Any) -> None:
+        like = named(self._template.like)
+
+        def arrays_for(names: Iterable[str]) -> dict[str, Array]:
+            arrays = {name: np.asarray(named(value)[name]) for name in names}
+            if self._keep_dtypes:
+                arrays = sa.cast_like(arrays, {name: like[name] for name in arrays})
+            return arrays
+
+        if self._path is None:
+            arrays = arrays_for(like)
+            shown = arrays if isinstance(value, dict) else arrays[numpy_files.LONE_NAME]
+            print(json.dumps(shown, default=lambda array: array.tolist()))
+        elif self._folder:
+            with creating_folder(self._path) as partial:
+                model_folders.write(partial, self._folder, arrays_for)
+            if others := self._folder.others:
+                print(f"not copied from the template: {', '.join(others)}", file=sys.stderr)
+        else:
+            with replacing(self._path) as partial:
+                self._write_file(partial, arrays_for(like))
+
+    def _write_file(self, path: Path, arrays: dict[str, Array]) -> None:
+        if self._suffix == ".npy":
+            numpy_files.write_npy(path, arrays[numpy_files.LONE_NAME])
+        elif self._suffix == ".npz":
+            numpy_files.write_npz(path, arrays)
+        else:
+            safetensors_files.write(path, arrays, self._template.metadata)
+
+    def _check_format(self, path: Path) -> None:
+        like = named(self._template.like)
+        if self._suffix not in SUFFIXES:
+            raise InputError(
+                f"{path}: expected a name that ends in {', '.join(SUFFIXES)}; a folder is written "
+                "only if the template is one"
+            )
+        if self._suffix == safetensors_files.SUFFIX:
+            safetensors_files.check_names(path, like)
+            return
+        if self._suffix == ".npy" and isinstance(self._template.like, dict):
+            raise InputError(f"{path} holds one unnamed array; use .npz or .safetensors")
+        if any(array.dtype.name == "bfloat16" for array in like.values()):
+            raise InputError(f"{path} cannot hold bfloat16; use .safetensors")
+        numpy_files.check_names(path, like)
+
+
+def _check_replaceable(path: Path, inputs: Iterable[Path]) -> None:
+    if os.path.isdir(path):
+        raise InputError(f"cannot write {path}: it is a folder")
+    if os.path.exists(path) and any(other.exists() and path.samefile(other) for other in inputs):
+        raise InputError(f"{path} is also an input, and would be lost; choose another output")
+
+
+def _check_vacant(path: Path) -> None:
+    try:
+        vacant = not os.listdir(path) and not (os.path.ismount(path) or path.samefile("."))
+    except FileNotFoundError:
+        vacant = True
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    if not vacant or path.is_symlink():
+        raise InputError(f"{path} exists, and is never replaced; give a new folder's name")

@@ -1,0 +1,106 @@
+"""The options that say what is summed and how. A new one is one field of `TermsOptions`."""
+
+import dataclasses
+import fnmatch
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Option
+
+from secure_agg._cli.tensor_files import named
+from secure_agg_crypto.encoding.tensors import is_float
+from secure_agg_crypto.errors import InputError
+
+_BY_NAME = "Repeat it with a tensor's name, or a pattern such as '*.bias', for its own bound."
+
+
+@dataclasses.dataclass(frozen=True)
+class TermsOptions:
+    """Each field is a flag of every command that `takes_terms`, and a keyword of `Terms`."""
+
+    mean: Annotated[bool, Option("--mean", help="Average in place of summing.")] = False
+    float_bound: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[PATTERN=]B",
+            help=f"A public limit on each float's size. Floats need one. {_BY_NAME}",
+        ),
+    ] = None
+    max_input: Annotated[
+        list[str] | None, Option(metavar="[PATTERN=]M", help=f"Integers are in [0, M]. {_BY_NAME}")
+    ] = None
+    max_weight: Annotated[
+        float | None, Option(metavar="W", help="With --mean: a public limit on each weight.")
+    ] = None
+    clip: Annotated[
+        bool, Option("--clip", help="Clip floats beyond the bound, and count them.")
+    ] = False
+    precision_bits: Annotated[
+        int | None, Option(metavar="BITS", help="Bits of fixed point across [-B, B], from 2 to 52.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.mean and self.max_input:
+            raise InputError("--max-input is for sums; the mean of integers needs no bound")
+        if self.max_weight is not None and not self.mean:
+            raise InputError("--max-weight needs --mean")
+
+    def keywords(self, like: Any) -> dict[str, Any]:
+        """The options that were given, as `Terms(like, ...)` takes them."""
+        given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        given["float_bound"] = _bounds("--float-bound", self.float_bound or [], float, like)
+        given["max_input"] = _bounds("--max-input", self.max_input or [], int, like)
+        defaults = vars(TermsOptions())
+        return {name: value for name, value in given.items() if value != defaults[name]}
+
+
+def takes_terms(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer the fields of `TermsOptions` in place of a command's parameter of that type."""
+    own = inspect.signature(command).parameters
+    shared = inspect.signature(TermsOptions).parameters
+    (slot,) = (name for name, parameter in own.items() if parameter.annotation is TermsOptions)
+    parameters = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name in own
+        for parameter in (shared.values() if name == slot else [own[name]])
+    ]
+
+    @functools.wraps(command)
+    def expanded(**arguments: Any) -> None:
+        options = TermsOptions(**{name: arguments.pop(name) for name in shared})
+        command(**arguments, **{slot: options})
+
+    vars(expanded)["__signature__"] = inspect.Signature(parameters)
+    expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return expanded
+
+
+def _bounds(flag: str, texts: list[str], number: type[float] | type[int], like: Any) -> Any:
+    """One number, or a dict by name. A name beats a pattern, and a pattern the plain number."""
+    tensors, floats = named(like), number is float
+    suited = [name for name, array in tensors.items() if is_float(array.dtype) == floats]
+    plain = None
+    by_pattern: dict[str, float] = {}
+    by_name: dict[str, float] = {}
+    for text in texts:
+        pattern, equals, digits = text.rpartition("=")
+        try:
+            bound = number(digits)
+        except ValueError:
+            kind = "a number" if floats else "a whole number"
+            raise InputError(f"{flag} takes {kind} or PATTERN=NUMBER, found {text!r}") from None
+        if not equals:
+            plain = bound
+        elif pattern in suited:
+            by_name[pattern] = bound
+        elif matches := [name for name in suited if fnmatch.fnmatchcase(name, pattern)]:
+            by_pattern |= dict.fromkeys(matches, bound)
+        else:
+            kind = "float" if floats else "integer"
+            example = f"; one is named {suited[0]!r}" if suited else ""
+            raise InputError(f"{flag}: {pattern!r} matches no {kind} tensor{example}")
+    if not (own := by_pattern | by_name):
+        return plain
+    return {name: own.get(name, plain) for name in suited} if tensors is like else own[suited[0]]

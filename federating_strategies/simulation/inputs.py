@@ -1,30 +1,47 @@
 """The simulated clients' values, loaded one at a time."""
 
 import copy
+import inspect
 import threading
 from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
-from secure_agg_crypto.encoding.containers import map_members
-from secure_agg_crypto.errors import InputError
+import numpy as np
+
+from secure_agg_crypto.encoding.containers import map_members, model_advice, refuse_model
+from secure_agg_crypto.encoding.labels import axes_of
+from secure_agg_crypto.encoding.tensors import as_array, refuse_table
+from secure_agg_crypto.errors import InputError, InputTypeError
 
 
 class ClientInputs:
-    """Anything with a length and integer indices. An entry that is callable loads the value."""
+    """Anything with a length and integer indices. An entry that is a function loads the value."""
 
     def __init__(self, source: Any, count: int | None = None) -> None:
+        refuse_model(source, "the list of clients")
+        refuse_table(source, "the list of clients")
         self._source = source
         self.count = len(source) if count is None else count
 
     def load(self, client: int) -> Any:
         entry = self._source[client]
-        return entry() if callable(entry) else entry
+        if not is_loader(entry):
+            return entry
+        try:
+            return entry()
+        except TypeError:
+            if not _needs_arguments(entry):
+                raise
+        raise InputTypeError(
+            f"a client's value is a {type(entry).__name__} that needs arguments; pass its tensors, "
+            "or a function that loads them with no arguments"
+        )
 
     def at_hand(self, client: int) -> Any:
         """A client's value if it is in memory, and otherwise None."""
         if not isinstance(self._source, list | tuple) or client >= self.count:
             return None
-        return None if callable(entry := self._source[client]) else entry
+        return None if is_loader(entry := self._source[client]) else entry
 
     def shard(self, clients: Sequence[int]) -> "ClientInputs":
         if isinstance(self._source, ReadOnce):
@@ -34,14 +51,34 @@ class ClientInputs:
         return self
 
 
+def is_loader(entry: Any) -> bool:
+    return callable(entry) and model_advice(entry) is None
+
+
+def _needs_arguments(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return True
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return False
+
+
 def snapshot(value: Any) -> Any:
     """Copies an iterator's item, since a generator may refill one buffer for every client."""
+    return value if callable(value) else map_members(_copied, value, keeps_numbers=True)
 
-    def copied(part: Any) -> Any:
-        part = part.detach() if hasattr(part, "detach") else part
-        return part if callable(part) else copy.deepcopy(part)
 
-    return value if callable(value) else map_members(copied, value)
+def _copied(part: Any) -> Any:
+    if isinstance(part, int | float | np.generic):
+        return part
+    if axes_of(part):
+        return copy.deepcopy(part)
+    try:
+        return as_array(part, "").copy()
+    except InputError:  # It is refused under its client's name when it is read.
+        return part
 
 
 class ReadOnce:

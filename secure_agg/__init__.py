@@ -19,6 +19,7 @@ from federating_strategies.serialization import (
 from federating_strategies.strategy import FederatingStrategy
 from secure_agg import _operators
 from secure_agg._arrays import secure_mean, secure_sum
+from secure_agg._casting import cast_like
 from secure_agg._contexts import (
     SecureAggregationStrategy,
     async_context,
@@ -74,6 +75,7 @@ __all__ = [
     "TwoServer",
     "Weighted",
     "async_context",
+    "cast_like",
     "computation_digest",
     "context",
     "deserialize_value",

@@ -1,0 +1,221 @@
+"""Puts a result or a broadcast back into the caller's own containers and tensors."""
+
+import collections
+import contextlib
+import copy
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from secure_agg_crypto.encoding.containers import (
+    check_depth,
+    contents,
+    fill,
+    is_instance,
+    refuse_cycles,
+)
+from secure_agg_crypto.encoding.labels import Labels, axes_of, is_frame, is_series
+from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, child_path
+from secure_agg_crypto.encoding.number_lists import check_count
+from secure_agg_crypto.encoding.tables import column_values
+from secure_agg_crypto.encoding.tensors import DTYPES, Array, no_numbers, to_numpy, torch_dtype
+from secure_agg_crypto.errors import InputError, InputTypeError, concerning
+
+
+def cast_like(value: Any, template: Any) -> Any:
+    """Returns `value` in the template's containers, tensor types, dtypes and devices.
+
+    Integers and booleans are rounded to nearest. The result shares no memory with either argument.
+
+    Args:
+        value: A round's result or broadcast, with the template's keys and shapes.
+        template: Such as a model's `state_dict()`. Its numbers are not used.
+
+    Raises:
+        InputError: A key or shape differs, or a number does not fit its dtype.
+    """
+    refuse_cycles(template)
+    count = 0
+
+    def cast(part: Any, pattern: Any, path: str, depth: int) -> Any:
+        nonlocal count
+        found = contents(pattern)
+        count += found is None or not found.members
+        check_count(count)
+        if found is None:
+            return _leaf(part, pattern, path)
+        check_depth(depth)
+        places = (Constant(path, None),) * len(found.members)
+        branch = Branch(path, found.container, found.keys, places)
+        if isinstance(part, np.ndarray) and part.ndim and found.keys is None:
+            part = list(part)
+        rows = zip(branch.items(), branch.members_of(part), found.members, strict=True)
+        members = [cast(x, own, child_path(path, key), depth + 1) for (key, _), x, own in rows]
+        made = fill(found.container, found.keys, members)
+        return _mapping_like(made, pattern) if isinstance(pattern, Mapping) else made
+
+    return cast(value, template, ROOT, 0)
+
+
+def _mapping_like(made: Any, template: Any) -> Any:
+    if isinstance(template, collections.defaultdict):
+        made = collections.defaultdict(template.default_factory, made)
+    elif type(template) is not type(made):
+        with contextlib.suppress(TypeError):  # A class that takes no dict leaves us with the dict.
+            made = type(template)(made)
+    if isinstance(made, collections.OrderedDict) and hasattr(template, "_metadata"):
+        # PyTorch reads each layer's version from here when it loads a state_dict.
+        vars(made)["_metadata"] = copy.deepcopy(template._metadata)
+    return made
+
+
+def _leaf(value: Any, template: Any, path: str) -> Any:
+    if isinstance(template, int | float) and not isinstance(template, np.generic):
+        return _number(value, template, path)
+    if isinstance(template, str | bytes | None):
+        if not isinstance(value, str | bytes | None):
+            raise InputTypeError(f"{path}: expected text, bytes or None, as in the template")
+        return value
+    if is_series(template) or is_frame(template):
+        return _table(value, template, path)
+    if is_instance(template, "torch", "Tensor"):
+        return _torch(value, template, path)
+    with concerning("the template"):
+        pattern = _numbers(template, path)
+    return _wrapped(_converted(value, pattern.shape, pattern.dtype, path), template)
+
+
+def _numbers(value: Any, path: str) -> Array:
+    array = to_numpy(value, path)
+    if array.dtype.name not in DTYPES and not array.dtype.name.startswith(("float", "complex")):
+        raise no_numbers(value, array, path)
+    return array
+
+
+def _converted(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], path: str) -> Array:
+    """A new, writable array."""
+    array = _numbers(value, path)
+    if array.shape != shape:
+        raise InputError(f"{path}: expected the shape {shape}, found {array.shape}")
+    if array.dtype.kind == "c" and dtype.kind != "c":
+        raise _misfit(path, dtype.name)
+    if dtype.kind in "biu" and array.size:
+        if array.dtype.kind not in "biu":
+            array = np.asarray(np.rint(array.astype(np.float64, copy=False)))
+        least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        # Python compares its floats and integers exactly, and finds NaN in no range.
+        if not least <= array.min().item() <= array.max().item() <= most:
+            raise _misfit(path, dtype.name)
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype, order="C")
+        if not np.array_equal(np.isfinite(converted), np.isfinite(array)):
+            raise _misfit(path, dtype.name)
+    return converted
+
+
+def _misfit(path: str, dtype: str) -> InputError:
+    return InputError(f"{path}: a value does not fit {dtype}; give the template a wider type")
+
+
+def _number(value: Any, template: float, path: str) -> float:
+    """Python's own numbers, whose integers have no limit."""
+    if type(value) in (np.float64, np.int64):
+        value = value.item()
+    elif type(value) not in (bool, int, float):
+        array = _numbers(value, path)
+        dtype = array.dtype if array.dtype.kind in "biu" else DTYPES["float64"]
+        value = _converted(array, (), dtype, path).item()
+    if isinstance(template, float):
+        if isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise _misfit(path, "float")
+        return float(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        raise _misfit(path, type(template).__name__)
+    whole: int = round(value)
+    if isinstance(template, bool) and whole not in (0, 1):
+        raise _misfit(path, "bool")
+    return bool(whole) if isinstance(template, bool) else whole
+
+
+def _wrapped(array: Array, template: Any) -> Any:
+    if is_instance(template, "jax", "Array"):
+        return sys.modules["jax"].device_put(array, template.sharding)
+    if is_instance(template, "keras", "Variable"):
+        options = {"dtype": template.dtype, "trainable": template.trainable, "name": template.name}
+        return sys.modules["keras"].Variable(array, **options)
+    if any(is_instance(template, "tensorflow", name) for name in ("Tensor", "Variable")):
+        tf = sys.modules["tensorflow"]
+        with tf.device(template.device):
+            if isinstance(template, tf.Variable):
+                return tf.Variable(array, trainable=template.trainable)
+            return tf.identity(array)
+    if is_instance(template, "pyarrow", "Array"):
+        return sys.modules["pyarrow"].array(array)
+    if is_instance(template, "pyarrow", "ChunkedArray"):
+        return sys.modules["pyarrow"].chunked_array([array])
+    if isinstance(template, np.generic):
+        return array[()]
+    return array.item() if isinstance(template, complex) else array
+
+
+def _torch(value: Any, template: Any, path: str) -> Any:
+    torch = sys.modules["torch"]
+    with concerning("the template"):
+        dtype = torch_dtype(template, path)
+    array = _converted(value, tuple(template.shape), dtype, path)
+    if dtype.type.__module__ != "numpy":  # PyTorch takes the dtypes of ml_dtypes as their bits.
+        array = array.view(f"int{8 * dtype.itemsize}")
+    dense = torch.from_numpy(array).view(template.dtype)
+    if template.layout == torch.strided:
+        made = torch.empty_like(template.detach()).copy_(dense)  # Keeps a subclass and the strides.
+    elif template.is_mkldnn:
+        made = dense.to_mkldnn()
+    else:
+        blocked = template.layout in (torch.sparse_bsr, torch.sparse_bsc)
+        start = template.ndim - template.dense_dim() - 1
+        blocks = template.values().shape[start : start + 2] if blocked else None
+        made = dense.to(template.device).to_sparse(
+            layout=template.layout, blocksize=blocks, dense_dim=template.dense_dim()
+        )
+    if isinstance(template, torch.nn.Parameter):
+        return torch.nn.Parameter(made, template.requires_grad)
+    return made
+
+
+def _table(value: Any, template: Any, path: str) -> Any:
+    """A value with labels of its own is matched by them. Any other is in the template's order."""
+    pandas = sys.modules["pandas"]
+    if not axes_of(value):
+        value = _numbers(value, path)
+    if value.shape != template.shape:
+        raise InputError(f"{path}: expected the shape {template.shape}, found {value.shape}")
+    for axis, index in enumerate(axes_of(value)):
+        try:
+            places = Labels.of(template.axes[axis], public=False).places(index, path, "")
+        except InputError:
+            raise InputError(f"{path}: its labels must be the template's, each once") from None
+        value = value if places is None else value.take(np.argsort(places), axis=axis)
+    rows = template.index.copy(deep=True)
+    if is_series(template):
+        return pandas.Series(_column(value, template, path), rows, name=template.name)
+    given = value.iloc if is_frame(value) else value
+    columns = {
+        place: _column(given[:, place], template.iloc[:, place], child_path(path, label))
+        for place, label in enumerate(template.columns)
+    }
+    return pandas.DataFrame(columns, rows).set_axis(template.columns.copy(deep=True), axis=1)
+
+
+def _column(value: Any, template: Any, path: str) -> Any:
+    pandas = sys.modules["pandas"]
+    with concerning("the template"):
+        dtype = column_values(template.iloc[:0], path).dtype
+    numbers = column_values(value, path) if is_series(value) else value
+    array = _converted(numbers, template.shape, dtype, path)
+    categorical = isinstance(template.dtype, pandas.CategoricalDtype)
+    if categorical and not np.isin(array, template.dtype.categories).all():
+        raise _misfit(path, "the column's categories")
+    return pandas.Series(array).astype(template.dtype).array

@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint benchmark protos check-tff
+.PHONY: demo test test-torch lint benchmark protos check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev.stamp
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests
+
+test-torch: $(VENV)/torch.stamp
+	$(BIN)/python -m pytest tests/torch_tests
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
@@ -60,3 +63,7 @@ $(VENV)/core.stamp: pyproject.toml constraints.txt | $(BIN)/python
 $(VENV)/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[dev,examples,jax,ray,$(TENSORFLOW)]'
 	touch $@ $(VENV)/core.stamp
+
+$(VENV)/torch.stamp: $(VENV)/dev.stamp
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch==2.13.0 transformers
+	touch $@

@@ -12,6 +12,7 @@ import secure_agg as sa
 from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TORCH_PAGE = ROOT / "docs/pytorch.md"  # Its code is run in torch_tests.
 BLOCK = re.compile(r"(<!-- not run: .*-->\n)?```(\w+)\n((?s:.*?))```")
 
 
@@ -25,16 +26,22 @@ def commands(page):
     return [shlex.split(x)[1:] for x in lines if re.match("secure-agg (?!executor-service)", x)]
 
 
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "python") or commands(p)], ids=lambda page: page.name
-)
-def test_the_code_runs(page, cli, tmp_path):
+def run_page(page, cli, tmp_path):
     for name in ("north", "south", "west"):
         np.savez(name, cases=[1, 2], cost=9.5)
     for command in commands(page):
         assert cli(*command).status == 0, command
     (tmp_path / "page.py").write_text("\n\n".join([*blocks(page, "python"), "print('ran')"]))
     assert python("page.py", cwd=tmp_path).endswith("ran\n")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [p for p in PAGES if p != TORCH_PAGE and (blocks(p, "python") or commands(p))],
+    ids=lambda page: page.name,
+)
+def test_the_code_runs(page, cli, tmp_path):
+    run_page(page, cli, tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

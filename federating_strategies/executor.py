@@ -8,6 +8,7 @@ import federated_language as fl
 from federating_strategies import compiled, values
 from federating_strategies.interpreter import Interpreter
 from federating_strategies.strategy import FederatingStrategy, embed, materialize
+from secure_agg_crypto.checks import check_flag
 from secure_agg_crypto.encoding.containers import contents
 from secure_agg_crypto.errors import InputError, InputTypeError
 
@@ -61,7 +62,7 @@ class FederatingExecutor(fl.framework.Executor):
 
     def __init__(self, strategy: FederatingStrategy, *, allow_unsafe_ops: bool = False) -> None:
         self._strategy = strategy
-        self._allow_unsafe_ops = allow_unsafe_ops
+        self._allow_unsafe_ops = check_flag("allow_unsafe_ops", allow_unsafe_ops)
         self._interpreter = Interpreter(strategy, allow_unsafe_ops)
 
     def close(self) -> None:

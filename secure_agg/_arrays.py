@@ -11,6 +11,7 @@ from federating_strategies.simulation.inputs import ClientInputs, ReadOnce
 from federating_strategies.simulation.loop import Scenario, simulate
 from secure_agg._client_lists import read_values, read_weights
 from secure_agg._scenario import scenario
+from secure_agg_crypto.checks import check_positive
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.encoding.terms import Terms, require_max_weight
@@ -98,6 +99,8 @@ def secure_mean(
     if given is not None:
         require_max_weight(max_weight)
         options |= {"max_weight": max_weight, "whole_weights": not is_float(given.dtype)}
+    elif max_weight is not None:
+        check_positive("max_weight", max_weight)
     setting = scenario(protocol, dropouts, backend, channels, observer)
     return _simulate(setting, values, num_clients, like, {"mean": True, **options}, given)
 

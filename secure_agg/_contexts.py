@@ -13,7 +13,7 @@ from federating_strategies.executor import FederatingExecutor
 from federating_strategies.simulation.hosts import Backend
 from federating_strategies.staged.simulated import SimulatedStrategy
 from secure_agg._scenario import scenario
-from secure_agg_crypto.checks import check_integer
+from secure_agg_crypto.checks import check_flag, check_integer
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.report import Observer, Report
@@ -58,8 +58,10 @@ class _Factory(fl.framework.ExecutorFactory):
         self._clients = (
             None if num_clients is None else check_integer("num_clients", num_clients, least=0)
         )
-        self._allow_plain_aggregation = allow_plain_aggregation
-        self._allow_unsafe_ops = allow_unsafe_ops
+        self._allow_plain_aggregation = check_flag(
+            "allow_plain_aggregation", allow_plain_aggregation
+        )
+        self._allow_unsafe_ops = check_flag("allow_unsafe_ops", allow_unsafe_ops)
 
     def create_executor(self, cardinalities: Mapping[Any, int]) -> FederatingExecutor:
         self.last_report = None

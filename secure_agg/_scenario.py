@@ -24,5 +24,7 @@ def scenario(
         raise InputError(f'backend must be "local", "ray" or a Ray(...), found {backend!r}')
     if not isinstance(channels, ChannelGrid | None):
         raise InputError(f"channels must be a ChannelGrid, found {type(channels).__name__}")
+    if not (observer is None or callable(observer)):
+        raise InputError(f"observer must be a function, found {type(observer).__name__}")
     dropouts = {} if dropouts is None else dropouts
     return Scenario(resolve(protocol), dropouts, channels or ChannelGrid(), chosen, observer)

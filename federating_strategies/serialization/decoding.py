@@ -6,6 +6,7 @@ import federated_language as fl
 
 from federating_strategies import values
 from federating_strategies.serialization import arrays, encoding, executor_pb2, protos
+from secure_agg_crypto.checks import check_flag
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 # How much one message may leave for the reader to fill in, over all its `TensorProto`s.
@@ -55,7 +56,7 @@ class Decoder:
 
     def __init__(self, *, strict: bool = False, allow_unsafe_ops: bool = False) -> None:
         self._strict = strict
-        self._allow_unsafe_ops = allow_unsafe_ops
+        self._allow_unsafe_ops = check_flag("allow_unsafe_ops", allow_unsafe_ops)
         self._fill_bytes_left = MAX_FILL_BYTES
 
     def read(

@@ -13,7 +13,7 @@ from federating_strategies.staged.intrinsics import CLIENT_RESULT
 from federating_strategies.staged.nodes import Kind, Node
 from federating_strategies.staged.server_side import ServerProgram
 from federating_strategies.staged.strategy import StagedStrategy
-from secure_agg_crypto.checks import check_integer
+from secure_agg_crypto.checks import check_flag, check_integer
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.rounds.report import Report
 
@@ -31,7 +31,9 @@ class SimulatedStrategy(StagedStrategy):
         self._clients = (
             None if num_clients is None else check_integer("num_clients", num_clients, least=0)
         )
-        self._allow_plain_aggregation = allow_plain_aggregation
+        self._allow_plain_aggregation = check_flag(
+            "allow_plain_aggregation", allow_plain_aggregation
+        )
         self._on_report = on_report
 
     def client_input(self, value: Any, type_spec: fl.Type, path: str) -> ClientInputs:

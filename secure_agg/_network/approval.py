@@ -8,7 +8,7 @@ from typing import Any
 from federating_strategies import compiled, serialization
 from federating_strategies.staged.client_side import ClientProgram
 from secure_agg._network.computation_rounds import ClientStrategy
-from secure_agg_crypto.checks import reading
+from secure_agg_crypto.checks import check_flag, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.plan import Cohort
@@ -29,8 +29,8 @@ class Approval:
         self._approved = {str(digest).strip().lower() for digest in digests}
         if not self._approved or not all(re.fullmatch("[0-9a-f]{64}", d) for d in self._approved):
             raise InputError("approved takes digests of 64 hex digits, from `secure-agg inspect`")
-        self._allow_disclosure = allow_disclosure
-        self._allow_unsafe_ops = allow_unsafe_ops
+        self._allow_disclosure = check_flag("allow_disclosure", allow_disclosure)
+        self._allow_unsafe_ops = check_flag("allow_unsafe_ops", allow_unsafe_ops)
         self._parsed: dict[str, compiled.Parsed] = {}
 
     def __call__(self, cohort: Cohort, arrays: Any, opening: Opening) -> ClientProgram:

@@ -18,7 +18,7 @@ from secure_agg._network.credentials import Credentials
 from secure_agg._network.hub import Hub
 from secure_agg._network.server_loop import ServerLoop
 from secure_agg._network.threads import in_thread
-from secure_agg_crypto.checks import check_positive
+from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
@@ -116,6 +116,7 @@ class Server:
 
     def run(self, computation: Any, *arguments: Any, allow_unsafe_ops: bool = False) -> Result:
         """Runs a federated computation. Pass None for each argument that the clients supply."""
+        allow_unsafe_ops = check_flag("allow_unsafe_ops", allow_unsafe_ops)
         parsed = compiled.parse(computation)
         signature = getattr(computation, "type_signature", parsed.block.type_signature)
         if not isinstance(signature, fl.FunctionType):

@@ -11,7 +11,7 @@ import federated_language as fl
 from federating_strategies import values
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.bounds import Bound, check_bound, spread, suits
-from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoding
+from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Encoding
 from secure_agg_crypto.encoding.containers import map_members
 from secure_agg_crypto.encoding.integers import integer_rule
 from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, child_path
@@ -101,13 +101,10 @@ class StepEncoding:
         self._parts += [pair for pair in sums if not isinstance(pair[0], Codec)]
         self.spec = SumSpec.of(*(part for part, _ in self._parts))
 
-    def encode(self, operands: Sequence[Any], who: Party) -> Vector:
+    def encode(self, operands: Sequence[Any], who: Party) -> Encoded:
         arrays = (array for index in self._order for array in values.flatten(operands[index]))
-        return [
-            lanes
-            for part, count in self._parts
-            for lanes in part.encode(list(itertools.islice(arrays, count)), who)
-        ]
+        parts = [part.encode(list(itertools.islice(arrays, n)), who) for part, n in self._parts]
+        return Encoded(itertools.chain(*parts), (path for part in parts for path in part.wiped))
 
     def decode(
         self, total: Vector, count: int, types: Sequence[fl.Type]

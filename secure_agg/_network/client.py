@@ -17,6 +17,7 @@ from secure_agg._network.threads import in_thread
 from secure_agg_crypto.checks import check_integer, quoted
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.rounds.accuracy import warn_of_input
 from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.client import Accept, ClientSide, read_opening
 from secure_agg_crypto.rounds.messages import Reply
@@ -169,10 +170,15 @@ class Client(Member):
             self._deferred = packet
             return Outcome(number, False, "the round ended with no word from the server")
         if packet.kind != "closing":
-            self._answer(packet, lambda x: packets.of_reply(current.answer(packets.to_request(x))))
+            self._answer(packet, functools.partial(self._reply, current))
         elif (closing := packet.frame.closing).attempt == current.plan.attempt:
             return Outcome(number, closing.included, quoted(closing.reason))
         return None
+
+    def _reply(self, current: ClientSide, request: Packet) -> Packet:
+        reply = current.answer(packets.to_request(request))
+        warn_of_input(current.plan.cohort.name_of(self._keys.party), reply.wiped)
+        return packets.of_reply(reply)
 
     def _answer(self, request: Packet, work: Callable[[Packet], Packet]) -> None:
         try:

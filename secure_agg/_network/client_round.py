@@ -22,6 +22,7 @@ from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.primitives.randomness import Ratchet
 from secure_agg_crypto.rounds import letters
+from secure_agg_crypto.rounds.accuracy import warn_of_input
 from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.client import ClientSide, read_opening
 from secure_agg_crypto.rounds.letters import Letter
@@ -192,7 +193,9 @@ class ClientRound(Secret):
             raise ProtocolError("this client has already answered this round")
         # An upload that is on record is repeated from there. Masking anew only moves the state on.
         progress.work.blank = earlier is not None
-        reply = letters.write_reply(progress.side.answer(request), letters.address_of(letter))
+        answer = progress.side.answer(request)
+        warn_of_input(self._name, answer.wiped)
+        reply = letters.write_reply(answer, letters.address_of(letter))
         if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.
             raise ProtocolError("the server left this client between the parts of an exchange")
         kept = earlier or reply.digest() + self._seal.close(reply)

@@ -81,6 +81,10 @@ class Hub:
             for call in calls:
                 call.cancel()
 
+    def revision(self, party: int) -> int:
+        """What a member said of itself when it last logged in: 0 for release 0.1."""
+        return self._links[party].revision
+
     def notify(self, party: int, notice: Packet) -> None:
         self._loop.call_soon_threadsafe(self._links[party].notify, notice)
 

@@ -7,9 +7,10 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("sizes", "ticket", "challenge", "hello", "welcome", "opening", "step", "request", "consult", "reply", "declined", "closing", "goodbye")
+    __slots__ = ("sizes", "ticket", "fine", "challenge", "hello", "welcome", "opening", "step", "request", "consult", "reply", "declined", "closing", "goodbye")
     SIZES_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
+    FINE_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -23,6 +24,7 @@ class Frame(_message.Message):
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
     ticket: bytes
+    fine: bool
     challenge: bytes
     hello: Hello
     welcome: bytes
@@ -34,7 +36,7 @@ class Frame(_message.Message):
     declined: str
     closing: Closing
     goodbye: Empty
-    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., ticket: _Optional[bytes] = ..., challenge: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[bytes] = ..., opening: _Optional[_Union[Opening, _Mapping]] = ..., step: _Optional[int] = ..., request: _Optional[_Union[Empty, _Mapping]] = ..., consult: _Optional[_Union[Empty, _Mapping]] = ..., reply: _Optional[_Union[Empty, _Mapping]] = ..., declined: _Optional[str] = ..., closing: _Optional[_Union[Closing, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., ticket: _Optional[bytes] = ..., fine: _Optional[bool] = ..., challenge: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[bytes] = ..., opening: _Optional[_Union[Opening, _Mapping]] = ..., step: _Optional[int] = ..., request: _Optional[_Union[Empty, _Mapping]] = ..., consult: _Optional[_Union[Empty, _Mapping]] = ..., reply: _Optional[_Union[Empty, _Mapping]] = ..., declined: _Optional[str] = ..., closing: _Optional[_Union[Closing, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = ()

@@ -1,5 +1,6 @@
 """Carries one round between the server's side of it and the members at the far end of the hub."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable
 
@@ -7,6 +8,7 @@ from secure_agg._network import packets
 from secure_agg._network.hub import Hub
 from secure_agg._network.member_link import Demands
 from secure_agg._network.packets import Packet
+from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.rounds.report import Result
@@ -47,6 +49,14 @@ class ServerLoop:
 
     def _exchange(self, parties: list[int]) -> None:
         side, stage = self._side, self._side.stage
+        if stage == "compute" and side.outdated and side.step.fall_back:
+            logging.getLogger("secure_agg").warning(
+                "round %d: float64 gets only %d bits, as secure-agg is too old at %s; upgrade it "
+                "there, or give precision_bits",
+                side.plan.round,
+                DEFAULT_PRECISION,
+                ", ".join(str(side.meter.name(client)) for client in sorted(side.outdated)),
+            )
         requests = {party: packets.of_request(side.request(party)) for party in parties}
         if stage in ("join", "compute"):
             side.meter.charge(stage, SERVER, sent=sum(x.size for x in requests.values()))
@@ -61,6 +71,8 @@ class ServerLoop:
             # The server's wait is charged to the role that it waits for.
             side.meter.charge(stage, party, time.perf_counter() - start)
             if not isinstance(reply, str):
+                if stage == "join" and not self._hub.revision(party):
+                    side.outdated.add(party)
                 side.receive(party, packets.to_reply(reply, clear=stage == "compute"))
             elif party == AGGREGATOR:
                 raise ProtocolError(f"the aggregator failed in the {stage} stage: {reply}")

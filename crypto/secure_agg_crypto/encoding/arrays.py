@@ -1,14 +1,16 @@
 """The encoding of a sum or mean of arrays: each tensor's rule, the weight, and the clip count."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from secure_agg_crypto.encoding.bounds import Bound
-from secure_agg_crypto.encoding.codec import Codec, Decoded, Rule
+from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule
 from secure_agg_crypto.encoding.fixed_point import fixed_point, weighted_integers
 from secure_agg_crypto.encoding.integers import integer_rule, ring_for
 from secure_agg_crypto.encoding.nodes import Leaf
@@ -16,7 +18,7 @@ from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, bounds_of
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.vectors.rings import Segment, Vector
+from secure_agg_crypto.vectors.rings import MAX_BITS, Segment, Vector
 
 _WEIGHT_BITS = 20
 """Extra bits of a weighted value, so that weights down to 2**-20 cost no accuracy."""
@@ -24,18 +26,34 @@ _TOTAL_WEIGHT_BITS = 32
 """Further bits of the weight itself, whose error would otherwise add to every value's."""
 _TOLERATED_LOSS = 16
 _FLOAT64 = np.dtype(np.float64)
+_FINE_PRECISION = 50
+"""The most that the fast way of rounding takes."""
+LEAST_FINE_PRECISION = 42
+"""A mean's error does not grow with the cohort, so it may go down to this to stay in one lane."""
+
+
+def float64_precision(clients: int, heaviest: float, *, mean: bool) -> int:
+    """The bits that suit float64, where a weight is up to `heaviest` of its own steps."""
+    taken = (clients * math.ceil(heaviest)).bit_length()
+    if mean and 64 - taken >= LEAST_FINE_PRECISION:
+        return min(_FINE_PRECISION, 64 - taken)
+    return max(DEFAULT_PRECISION, min(_FINE_PRECISION, MAX_BITS - taken))
 
 
 class ArrayEncoding:
     """Turns a client's arrays into ring vectors, and their sum back into arrays.
 
-    If the terms have weights, a client's last array is its weight.
+    If the terms have weights, a client's last array is its weight. With no `precision_bits`,
+    float64 is finer than other floats, unless it is to be `coarse` as in release 0.1.
     """
 
-    def __init__(self, terms: Terms, clients: int) -> None:
+    def __init__(self, terms: Terms, clients: int, *, coarse: bool = False) -> None:
         leaves = terms.like.leaves
         self._terms = terms
         self._precision = terms.precision_bits or DEFAULT_PRECISION
+        self.fine = not (coarse or terms.precision_bits) and any(
+            leaf.dtype == _FLOAT64 for leaf in leaves
+        )
         self._weighted = terms.max_weight is not None
         self._max_weight = terms.max_weight or 1.0
         self._unit = self._fine_unit = 1.0
@@ -54,6 +72,7 @@ class ArrayEncoding:
             if is_float(leaf.dtype):
                 self._limits[index] = _limit(leaf.dtype, bound.value)
             rules.append(known[key])
+        self._float_limits = np.array([self._limits.get(i, 0.0) for i in range(len(leaves))])
         self._codec = Codec(leaves, rules, terms.like.tensors() if terms.like.has_lists else None)
         counters = [math.ceil(self._heaviest / self._fine_unit)] * self._weighted
         counters += [sum(math.prod(leaves[i].shape) for i in self._limits)] * terms.clip
@@ -65,7 +84,7 @@ class ArrayEncoding:
         )
         self.digest = digest(Label.CONTENT, self._codec.digest, settings)
 
-    def encode(self, arrays: Sequence[Array], who: Party) -> Vector:
+    def encode(self, arrays: Sequence[Array], who: Party) -> Encoded:
         weight, counts = 1.0, []
         if self._weighted:
             *arrays, given = arrays
@@ -85,40 +104,48 @@ class ArrayEncoding:
         if self._terms.clip:
             beyond = (np.abs(arrays[i]) > np.float64(limit) for i, limit in self._limits.items())
             counts.append(sum(map(np.count_nonzero, beyond)))
-        return vector + [s.ring.from_ints([n]) for s, n in zip(self._counters, counts, strict=True)]
+        vector += [s.ring.from_ints([n]) for s, n in zip(self._counters, counts, strict=True)]
+        return vector
 
     def decode(self, total: Vector, count: int) -> Decoded:
         split = len(self._codec.layout)
         pairs = zip(self._counters, total[split:], strict=True)
         counts = [segment.ring.to_ints(lanes)[0] for segment, lanes in pairs]
-        divisor = (
-            counts[0] * self._fine_unit if self._weighted else count if self._terms.mean else 1
-        )
+        terms = 1 if self._terms.mean else count
+        exact = counts[0] * Fraction(self._fine_unit) if self._weighted else Fraction(count, terms)
+        divisor = float(exact)
         if not divisor:
             raise InputError("the mean is undefined: all weights are zero; give one some weight")
         if self._unit != 1 and divisor < count * self._unit / _TOLERATED_LOSS:
             raise InputError("the weights are too small to give an accurate mean; scale them up")
-        decoded = self._codec.decode(total[:split], count, divisor)
-        error_bound = decoded.error_bound
-        if self._limits:  # Each client's own float64 arithmetic.
-            terms = 1 if self._terms.mean else count
-            error_bound += terms * max(self._limits.values()) * 2.0**-51
+        decoded = self._codec.decode(total[:split], count, exact)
+        # Each client's own float64 arithmetic.
+        errors = decoded.error_bounds + terms * self._float_limits * 2.0**-51
         if self._fine_unit != 1:  # The rounding of the weights.
-            largest = max((float(np.abs(a).max()) for a in decoded.arrays if a.size), default=0)
-            error_bound += 2 * (largest + error_bound) * count * self._fine_unit / divisor
-        return Decoded(decoded.arrays, error_bound, counts[-1] if self._terms.clip else 0)
+            errors += 2 * (decoded.peaks + errors) * count * self._fine_unit / divisor
+        clipped = counts[-1] if self._terms.clip else 0
+        return dataclasses.replace(decoded, error_bounds=errors, clipped=clipped)
 
     def _rule(self, leaf: Leaf, clients: int, bound: Bound) -> Rule:
         if is_float(leaf.dtype):
             limit = _limit(leaf.dtype, bound.value)
             step = limit * 2.0 ** (1 - self._precision) * self._unit
+            if self.fine and leaf.dtype == _FLOAT64:
+                step = min(step, self._fine_step(limit, clients))
             return fixed_point(leaf.dtype, clients, limit, step, self._heaviest, self._terms.clip)
         if self._weighted:
             least = -round(math.log2(self._unit))
             bits = least + _TOTAL_WEIGHT_BITS
-            return weighted_integers(leaf.dtype, clients, self._heaviest, least, bits)
+            grain = 0.0 if self._terms.whole_weights else self._fine_unit
+            return weighted_integers(leaf.dtype, clients, self._heaviest, least, bits, grain)
         result = np.dtype(np.uint64 if leaf.dtype == np.uint64 else np.int64)
         return integer_rule(leaf, clients, _FLOAT64 if self._terms.mean else result, bound)
+
+    def _fine_step(self, limit: float, clients: int) -> float:
+        """A power of two, so that whole numbers, halves and the like are not rounded at all."""
+        bits = float64_precision(clients, self._heaviest / self._unit, mean=self._terms.mean)
+        fraction, exponent = math.frexp(limit)
+        return math.ldexp(self._unit, exponent - (fraction == 0.5) + 1 - bits)
 
 
 @functools.lru_cache(maxsize=64)

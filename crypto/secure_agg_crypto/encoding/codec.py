@@ -4,35 +4,52 @@ Tensors that share a rule and a dtype form one segment, so many small ones cost 
 """
 
 import abc
+import functools
 import itertools
 import math
+import operator
 import typing
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.structure import Tensors
-from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.errors import InputError, Party
-from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.primitives.derivation import Label, digest_texts
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
 RefusalBounds = frozenset[tuple[str, float]]
 """By tensor, the bounds beyond which a client's value is refused."""
+_PROBES = 4
 
 
 class UnfitError(Exception):
     """Values break their rule. The codec adds the client and the tensor to the reason."""
 
 
+class Encoded(list[Lanes]):
+    """A client's vector. `wiped` names its tensors that were not zero, and rounded to all zeros."""
+
+    def __init__(self, vector: Iterable[Lanes] = (), wiped: Iterable[str] = ()) -> None:
+        super().__init__(vector)
+        self.wiped = list(wiped)
+
+
 @dataclass(frozen=True)
 class Decoded:
+    """Each field but the last has an entry for each tensor."""
+
     arrays: list[Array]
-    error_bound: float = 0.0
+    paths: list[str]
+    peaks: Array
+    """The size of the largest entry. It is left at zero where the result is of integers."""
+    error_bounds: Array
     clipped: int = 0
 
 
@@ -56,7 +73,7 @@ class Rule(abc.ABC):
         """Returns fresh lanes for a flat array that is not empty, or raises `UnfitError`."""
 
     @abc.abstractmethod
-    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
+    def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
         """Returns the sum of `count` clients' values over `divisor`, or raises `UnfitError`."""
 
     @property
@@ -68,8 +85,13 @@ class Rule(abc.ABC):
         """What a client should be told about values that the rule takes all the same."""
         return None
 
-    def error_bound(self, result: Array, count: int, divisor: float) -> float:
+    def vanishing(self, weight: float) -> float:
+        """The size up to which a value rounds to zero."""
         return 0.0
+
+    def error_bounds(self, peaks: Array, count: int, divisor: float) -> Array:
+        """For results that are floats, from the size of each tensor's largest entry."""
+        return peaks * 2.0**-51
 
 
 class Encoding(typing.Protocol):
@@ -79,7 +101,7 @@ class Encoding(typing.Protocol):
     digest: bytes
     refusal_bounds: RefusalBounds
 
-    def encode(self, arrays: Sequence[Array], who: Party) -> Vector:
+    def encode(self, arrays: Sequence[Array], who: Party) -> Encoded:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""
 
     def decode(self, total: Vector, count: int) -> Decoded: ...
@@ -98,6 +120,53 @@ def _shape_text(shape: Sequence[int]) -> str:
     return f"({shape[0]},)" if len(shape) == 1 else f"({_listed(shape)})"
 
 
+def _joined(parts: Sequence[Array]) -> Array:
+    return parts[0].reshape(-1) if len(parts) == 1 else np.concatenate(parts, axis=None)
+
+
+def _peaks(flat: Array, sizes: Array) -> Array:
+    """The size of the largest entry in each of consecutive tensors, of which none is empty."""
+    starts = sizes.cumsum() - sizes
+    low, high = np.minimum.reduceat(flat, starts), np.maximum.reduceat(flat, starts)
+    return np.maximum(np.abs(low), np.abs(high)).astype(np.float64)
+
+
+class _Group:
+    """The tensors of one segment."""
+
+    def __init__(self, rule: Rule, members: list[int], sizes: Sequence[int]) -> None:
+        self.rule = rule
+        self.members = members
+        self.spans: dict[int, slice] = {}
+        self.length = 0
+        for index in members:
+            self.spans[index] = slice(self.length, self.length + sizes[index])
+            self.length += sizes[index]
+        self.filled = [index for index in members if sizes[index]]
+
+    @functools.cached_property
+    def sizes(self) -> Array:
+        """Of the tensors that are not empty."""
+        return np.diff([*(self.spans[index].start for index in self.filled), self.length])
+
+    @functools.cached_property
+    def _probes(self) -> Array:
+        spread = np.outer(np.arange(_PROBES), self.sizes) // _PROBES
+        return np.asarray(self.sizes.cumsum() - self.sizes + spread)
+
+    def wiped(self, flat: Array, arrays: Sequence[Array], weight: float) -> list[int]:
+        """The tensors that round to all zeros. A few entries of each clear nearly all of them."""
+        if not (vanishing := self.rule.vanishing(weight)):
+            return []
+        small = np.abs(flat[self._probes].astype(np.float64)).max(axis=0) <= vanishing
+        if not small.any():
+            return []
+        suspects = np.compress(small, self.filled)
+        peaks = _peaks(_joined([arrays[index] for index in suspects]), self.sizes[small])
+        wiped: list[int] = suspects[(peaks > 0) & (peaks <= vanishing)].tolist()
+        return wiped
+
+
 class Codec:
     """The encoding in which each tensor follows its own rule."""
 
@@ -107,14 +176,13 @@ class Codec:
         """`tensors` is needed where a leaf holds a list of numbers."""
         self.leaves = leaves
         self.rules = rules
-        self._sizes = [math.prod(leaf.shape) for leaf in leaves]
+        sizes = [math.prod(leaf.shape) for leaf in leaves]
         groups: dict[tuple[Rule, np.dtype[Any]], list[int]] = {}
         for index, (leaf, rule) in enumerate(zip(leaves, rules, strict=True)):
             groups.setdefault((rule, leaf.dtype), []).append(index)
-        self._groups = [(rule, members) for (rule, _), members in groups.items()]
+        self._groups = [_Group(rule, members, sizes) for (rule, _), members in groups.items()]
         self.layout: Layout = tuple(
-            Segment(rule.ring, sum(self._sizes[i] for i in members), rule.largest)
-            for rule, members in self._groups
+            Segment(group.rule.ring, group.length, group.rule.largest) for group in self._groups
         )
         self.refusal_bounds: RefusalBounds = frozenset(
             (f"{index} {leaves[index].path}", rule.limit)
@@ -124,38 +192,36 @@ class Codec:
         paths, shapes, owners = tensors or Tensors(
             [leaf.path for leaf in leaves], [leaf.shape for leaf in leaves], np.arange(len(leaves))
         )
-        texts = {shape: _shape_text(shape) for shape in set(shapes)}
-        self.digest = digest(
-            Label.CONTENT,
-            *[f"{path} {texts[shape]}" for path, shape in zip(paths, shapes, strict=True)],
-            *(
-                f"{rule.description} {dtype.name} [{_listed(_held_by(members, owners))}]"
-                for (rule, dtype), members in groups.items()
-            ),
+        endings = {shape: f" {_shape_text(shape)}" for shape in set(shapes)}
+        named = map(operator.add, paths, map(endings.__getitem__, shapes))
+        grouped = (
+            f"{rule.description} {dtype.name} [{_listed(_held_by(members, owners))}]"
+            for (rule, dtype), members in groups.items()
         )
+        self.digest = digest_texts(Label.CONTENT, itertools.chain(named, grouped))
 
-    def encode(self, arrays: Sequence[Array], who: Party, weight: float = 1) -> Vector:
-        vector = []
-        for rule, members in self._groups:
-            parts = [arrays[index] for index in members]
-            flat = parts[0].reshape(-1) if len(parts) == 1 else np.concatenate(parts, axis=None)
+    def encode(self, arrays: Sequence[Array], who: Party, weight: float = 1) -> Encoded:
+        vector = Encoded()
+        for group in self._groups:
+            rule, flat = group.rule, _joined([arrays[index] for index in group.members])
+            if not flat.size:
+                vector.append(rule.ring.zeros(0))
+                continue
             try:
-                vector.append(rule.encode(flat, weight) if flat.size else rule.ring.zeros(0))
+                vector.append(rule.encode(flat, weight))
             except UnfitError:
-                self._explain(rule, members, arrays, who, weight)
+                self._explain(rule, group.members, arrays, who, weight)
                 raise
-            if flat.size and rule.warning(flat):
-                self._explain(rule, members, arrays, who, weight)
+            if rule.warning(flat):
+                self._explain(rule, group.members, arrays, who, weight)
+            vector.wiped += [self.leaves[index].path for index in group.wiped(flat, arrays, weight)]
         return vector
 
-    def decode(self, total: Vector, count: int, divisor: float = 1) -> Decoded:
+    def decode(self, total: Vector, count: int, divisor: Fraction = Fraction(1)) -> Decoded:
         arrays: dict[int, Array] = {}
-        error_bound = 0.0
-        for (rule, members), lanes in zip(self._groups, total, strict=True):
-            ends = itertools.accumulate((self._sizes[index] for index in members), initial=0)
-            spans = dict(
-                zip(members, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
-            )
+        peaks, error_bounds = np.zeros((2, len(self.leaves)))
+        for group, lanes in zip(self._groups, total, strict=True):
+            rule, spans, filled = group.rule, group.spans, group.filled
             try:
                 flat = rule.decode(lanes, count, divisor)
             except UnfitError:
@@ -166,9 +232,11 @@ class Codec:
                         raise InputError(f"{self.leaves[index].path}: {error}") from None
                 raise
             arrays |= {i: flat[span].reshape(self.leaves[i].shape) for i, span in spans.items()}
-            if flat.size:
-                error_bound = max(error_bound, rule.error_bound(flat, count, divisor))
-        return Decoded([arrays[index] for index in range(len(arrays))], error_bound)
+            if filled and is_float(flat.dtype):
+                peaks[filled] = _peaks(flat, group.sizes)
+                error_bounds[filled] = rule.error_bounds(peaks[filled], count, float(divisor))
+        ordered = [arrays[index] for index in range(len(arrays))]
+        return Decoded(ordered, [leaf.path for leaf in self.leaves], peaks, error_bounds)
 
     def _explain(
         self, rule: Rule, members: list[int], arrays: Sequence[Array], who: Party, weight: float

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
-from secure_agg_crypto.encoding.integers import dtype_range, ring_for, to_float
+from secure_agg_crypto.encoding.integers import dtype_range, make_whole, ring_for, to_float
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
 
@@ -28,21 +28,23 @@ def fixed_point(
 
 
 def weighted_integers(
-    dtype: np.dtype[Any], clients: int, max_weight: float, least_bits: int, bits: int
+    dtype: np.dtype[Any], clients: int, max_weight: float, least_bits: int, bits: int, grain: float
 ) -> Rule:
-    """Rounds `value * weight` to `bits` places, or fewer if the widest ring demands it."""
+    """Rounds `value * weight` to `bits` places, or fewer if the widest ring demands it.
+
+    `grain` is the step to which the weights are rounded for their total, or 0 if they are whole.
+    """
     most = max(map(abs, dtype_range(dtype))) * Fraction(max_weight)
     while bits > least_bits and 2 * math.ceil(most * 2**bits) * clients >> MAX_BITS:
         bits -= 1
     largest = 2 * math.ceil(most * 2**bits)
-    return _WeightedIntegers(ring_for(clients, largest), largest, bits)
+    return _WeightedIntegers(ring_for(clients, largest), largest, bits, grain)
 
 
-def _rounding(result: Array) -> float:
+def _rounding(dtype: np.dtype[Any], peaks: Array) -> Array:
     """How far the cast to the result's dtype, and float64's few steps before it, may move it."""
-    limits = ml_dtypes.finfo(result.dtype)
-    largest = max(-float(result.min()), float(result.max()))
-    return largest * (float(limits.eps) / 2 + 2.0**-50) + float(limits.smallest_subnormal)
+    limits = ml_dtypes.finfo(dtype)
+    return peaks * (float(limits.eps) / 2 + 2.0**-50) + float(limits.smallest_subnormal)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ class _FixedPoint(Rule):
                 scaled += 2**places + reach
                 np.bitwise_and(scaled.view(bits), 2**places - 1, out=out, casting="unsafe")
             else:
-                self._encode_large(np.rint(scaled).clip(-float(reach), float(reach)), out)
+                np.rint(scaled, out=scaled)
+                self._encode_large(scaled.clip(-float(reach), float(reach), out=scaled), out)
         return lanes
 
     def _check(self, values: Array) -> bool:
@@ -98,32 +101,43 @@ class _FixedPoint(Rule):
         return within
 
     def _encode_large(self, rounded: Array, out: Lanes) -> None:
-        out[:] = self.ring.from_ints([self.largest // 2])
-        for part, combine in ((rounded, self.ring.add), (-rounded, self.ring.subtract)):
-            size = np.maximum(part, 0)
-            high = np.floor(size * 2.0**-64)
-            both = np.stack([size - high * 2.0**64, high], axis=1).astype(np.uint64)
-            combine(out, both if self.ring.wide else both[:, 0])
+        reach = self.largest // 2
+        if not self.ring.wide:
+            np.add(rounded.astype(np.int64).view(np.uint64), np.uint64(reach), out=out)
+            return
+        high = np.rint(rounded * 2.0**-64)
+        rounded -= high * 2.0**64  # Exact, and from -2**63 to 2**63.
+        upper = (high.astype(np.int64) - (rounded < 0)).view(np.uint64)
+        rounded[rounded == 2.0**63] = -(2.0**63)  # The same low bits, and it fits an int64.
+        low = rounded.astype(np.int64).view(np.uint64)
+        low += np.uint64(reach % 2**64)
+        upper += np.uint64(reach >> 64)
+        upper += low < np.uint64(reach % 2**64)
+        out[:, 0], out[:, 1] = low, upper
 
-    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
+    def vanishing(self, weight: float) -> float:
+        return self.step / 2 / weight if weight else 0.0
+
+    def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
         result = np.empty(len(lanes), self.dtype)
         for start in range(0, len(lanes), _BLOCK):
             block = to_float(lanes[start : start + _BLOCK], self.ring, self.largest // 2 * count)
             block *= self.step
-            block /= divisor
+            block /= float(divisor)
             with np.errstate(over="ignore"):
                 result[start : start + _BLOCK] = block
         if len(result) and not math.isfinite(max(-float(result.min()), float(result.max()))):
             raise UnfitError(f"the sum does not fit {self.dtype.name}; use a wider dtype")
         return result
 
-    def error_bound(self, result: Array, count: int, divisor: float) -> float:
-        return count * self.step / 2 / divisor + _rounding(result)
+    def error_bounds(self, peaks: Array, count: int, divisor: float) -> Array:
+        return count * self.step / 2 / divisor + _rounding(self.dtype, peaks)
 
 
 @dataclass(frozen=True)
 class _WeightedIntegers(Rule):
     fraction_bits: int
+    grain: float
 
     @property
     def description(self) -> str:
@@ -134,9 +148,18 @@ class _WeightedIntegers(Rule):
         start = self.largest // 2 * bottom + bottom // 2
         return self.ring.from_ints((value * top + start) // bottom for value in values.tolist())
 
-    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
-        total = to_float(lanes, self.ring, self.largest // 2 * count)
-        return total * 2.0**-self.fraction_bits / divisor
+    def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
+        offset, step = self.largest // 2 * count, 2.0**-self.fraction_bits
+        means: Array = to_float(lanes, self.ring, offset) * step / float(divisor)
+        room = np.zeros(len(means))
+        if self.grain:  # Rounding each product and each weight can move a whole mean so far.
+            room = (step + (np.abs(means) + 1) * self.grain) * (count / 2 / float(divisor))
+            room[np.abs(means) >= 2**53] = -np.inf  # These are whole as they stand.
+        make_whole(means, lanes, self.ring, offset, divisor * 2**self.fraction_bits, room)
+        return means
 
-    def error_bound(self, result: Array, count: int, divisor: float) -> float:
-        return count * 2.0**-self.fraction_bits / 2 / divisor + _rounding(result)
+    def error_bounds(self, peaks: Array, count: int, divisor: float) -> Array:
+        """The products' rounding, and the move to a whole number. Whole weights need neither."""
+        moved: Array = count * (2.0**-self.fraction_bits + (peaks + 2) * self.grain / 2) / divisor
+        rounding = _rounding(np.dtype(np.float64), peaks)
+        return np.asarray(moved + rounding) if self.grain else rounding

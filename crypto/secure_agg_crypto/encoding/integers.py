@@ -1,6 +1,7 @@
 """The rules for integers: exact within a range, or modular."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WIDEST = Ring(2**128)
+_BLOCK = 1 << 16
 
 
 def integer_rule(leaf: Leaf, clients: int, result: np.dtype[Any], bound: Bound) -> Rule:
@@ -40,8 +42,29 @@ def to_float(lanes: Lanes, ring: Ring, offset: int) -> Array:
     """`lanes - offset`, subtracted exactly and then rounded to float64."""
     if ring.bits <= 53:
         return np.subtract(lanes, float(offset), dtype=np.float64)
+    if ring.bits <= 63:
+        return np.subtract(lanes.view(np.int64), offset).astype(np.float64)
     low, high = _signed(lanes, ring, offset)
     return np.asarray(low + high * 2.0**64)
+
+
+def make_whole(
+    means: Array, lanes: Lanes, ring: Ring, offset: int, divisor: Fraction, room: Array
+) -> None:
+    """Where `(lanes - offset) / divisor` is within `room` of a whole number, puts that in `means`.
+
+    `means` holds the quotients as float64 arithmetic gave them.
+    """
+    sizes, gaps = np.abs(means), np.abs(means - np.rint(means))
+    unsure = (gaps <= room + sizes * 2.0**-50) & ((gaps > 0) | (sizes >= 2**49))
+    top, bottom = divisor.as_integer_ratio()
+    for start in range(0, len(means), _BLOCK):
+        places = start + np.flatnonzero(unsure[start : start + _BLOCK])
+        rows = zip(places.tolist(), ring.to_ints(lanes[places]), room[places].tolist(), strict=True)
+        for place, total, allowed in rows:
+            whole, rest = divmod((total - offset) * bottom + top // 2, top)
+            if abs(rest - top // 2) <= allowed * top:
+                means[place] = float(whole)
 
 
 def _signed(lanes: Lanes, ring: Ring, offset: int) -> tuple[Array, Array]:
@@ -64,10 +87,16 @@ class _Integers(Rule):
         lanes[:, 0] = values.astype(np.uint64)
         return lanes
 
-    def _decode(self, lanes: Lanes, offset: int, divisor: float) -> Array:
+    def _decode(self, lanes: Lanes, offset: int, divisor: Fraction) -> Array:
         dtype = np.dtype(self.result)
-        if dtype.kind == "f" or not len(lanes):
-            return (to_float(lanes, self.ring, offset) / divisor).astype(dtype, copy=False)
+        if not len(lanes):
+            return np.empty(0, dtype)
+        if dtype.kind == "f":
+            totals = to_float(lanes, self.ring, offset)
+            means = totals / float(divisor)
+            if self.ring.bits > 53 and max(-totals.min(), totals.max()) >= 2**53:
+                make_whole(means, lanes, self.ring, offset, divisor, np.zeros(len(means)))
+            return means
         least, most = dtype_range(dtype)
         if self.ring.wide:
             low, high = _signed(lanes, self.ring, offset)
@@ -108,11 +137,8 @@ class _Exact(_Integers):
             shifted += self.ring.lane.type(-self.low)
         return lanes
 
-    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
+    def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
         return self._decode(lanes, -self.low * count, divisor)
-
-    def error_bound(self, result: Array, count: int, divisor: float) -> float:
-        return float(np.abs(result).max()) * 2.0**-51 if result.dtype.kind == "f" else 0.0
 
 
 @dataclass(frozen=True)
@@ -132,7 +158,7 @@ class _Modular(_Integers):
             lanes[:, 1] -= values < 0
         return lanes
 
-    def decode(self, lanes: Lanes, count: int, divisor: float) -> Array:
+    def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
         return self._decode(lanes, 0, divisor)
 
     def warning(self, values: Array) -> str | None:

@@ -51,7 +51,8 @@ class Terms:
         max_weight: A limit on each client's weight. With it, the mean is weighted.
         whole_weights: Weights are whole numbers, such as counts of examples. This saves 20 bits
             a value.
-        precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
+        precision_bits: The bits of fixed point across `[-float_bound, float_bound]`. By default 22,
+            and for float64 up to 50.
     """
 
     like: Any
@@ -74,6 +75,8 @@ class Terms:
         for name, field in _OPTIONS.items():
             if (given := getattr(self, name)) is not field.default:
                 settle(name, field.metadata["check"](name, given))
+        if isinstance(self.float_bound, str | bytes | bool):  # Even if no tensor needs it.
+            check_positive("float_bound", self.float_bound)
         limits = {option: getattr(self, option) for option in bounds.OPTIONS}
         if any(bounds.reaches_into_lists(self.like.root, given) for given in limits.values()):
             settle("like", self.like.unfolded())

@@ -49,6 +49,7 @@ class ArrayProgram:
             raise InputError(f"expected Terms(like, ...), found {type(terms).__name__}")
         self.terms = terms
         self.encoding = ArrayEncoding(terms, clients)
+        self._clients = clients
         self._form: Structure | None = None
         self.public: list[Buffer] = []
         if broadcast is not None:
@@ -75,13 +76,19 @@ class ArrayProgram:
         return {**describe_terms(self.terms), "broadcast": broadcast}
 
     def __call__(self, reject: Reject) -> Generator[Step, Summed, Finished]:
-        total, included = yield Step(True, SumSpec.of(self.encoding), self._step_broadcast)
+        fall_back = self._fall_back if self.encoding.fine else None
+        secure = SumSpec.of(self.encoding)
+        total, included = yield Step(True, secure, self._step_broadcast, fall_back=fall_back)
         decoded = self.encoding.decode(total, len(included))
         like = self.terms.like
         labelled = functools.partial(like.unflatten, decoded.arrays, labelled=True)
         return Finished(
             like.unflatten(decoded.arrays), [decoded], labelled if like.has_labels else None
         )
+
+    def _fall_back(self) -> SumSpec:
+        self.encoding = ArrayEncoding(self.terms, self._clients, coarse=True)
+        return SumSpec.of(self.encoding)
 
 
 class ArrayWork(Workload):
@@ -100,6 +107,11 @@ class ArrayWork(Workload):
     @abc.abstractmethod
     def value(self, client: int, broadcast: Buffer) -> Any:
         """A client's value, or in a round with weights its `Weighted`."""
+
+    def fall_back(self) -> None:
+        if self._encoding.fine:
+            self._encoding = ArrayEncoding(self.terms, len(self._names), coarse=True)
+            self.secure = SumSpec.of(self._encoding)
 
     def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
         if len(personal):
@@ -130,7 +142,7 @@ class CallbackWork(ArrayWork):
         with reading("the server's description of the arrays"):
             terms, form = read_terms(described), described["broadcast"]
             super().__init__(terms, ArrayEncoding(terms, len(cohort)), cohort)
-            self._form = None if form is None else descriptions.read(form)
+            self._form = None if form is None else descriptions.read(form).in_order()
             if self._form and self._form.has_labels:
                 raise ValueError("a broadcast has no labels")
         self._callback = callback

@@ -4,11 +4,13 @@ It takes each step once and in order, and builds each protocol run's context fro
 sent. After a failure its caller must ask it nothing more.
 """
 
+import dataclasses
 import json
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from secure_agg_crypto.checks import reading
+from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, SecureAggError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives.keys import Secret
@@ -80,12 +82,12 @@ class ClientSide(Secret):
                 self._preview = request.preview
                 self._begin(request.preview.step, request.preview.broadcast_hash)
                 self._start(request.preview.secure)
-            clear = b"" if request.values is None else self._compute(request.values)
+            reply = Reply() if request.values is None else self._compute(request.values)
             if request.message is None:
-                return Reply(clear=clear)
+                return reply
             if self._role is None:
                 raise ProtocolError("the server sent a protocol's message out of turn")
-            return Reply(self._role.receive(request.message), clear)
+            return dataclasses.replace(reply, message=self._role.receive(request.message))
         except SecureAggError as error:
             error.named(self.plan.cohort.name_of)
             raise
@@ -124,13 +126,15 @@ class ClientSide(Secret):
         self._role = self.plan.protocol.client(context, self._keys, _taking(self._vector))
         return self._role
 
-    def _compute(self, values: StepValues) -> bytes:
+    def _compute(self, values: StepValues) -> Reply:
         preview, self._preview = self._preview, None
         broadcast_hash = hash_of([values.broadcast])
         if preview is None:
             self._begin(values.step, broadcast_hash)
         elif (values.step, broadcast_hash) != (preview.step, preview.broadcast_hash):
             raise ProtocolError("the broadcast is not the one that the server announced")
+        if values.coarse:
+            self._workload.fall_back()
         me = self._keys.party
         contribution = self._workload.step(me, values.step, values.broadcast, values.personal)
         secure = contribution.secure
@@ -140,7 +144,8 @@ class ClientSide(Secret):
             self._vector.append(contribution.vector)
             if preview is None:
                 self._start(secure)
-        return contribution.clear
+        wiped = contribution.vector.wiped if isinstance(contribution.vector, Encoded) else ()
+        return Reply(clear=contribution.clear, wiped=wiped)
 
 
 def _taking(held: list[Vector]) -> Callable[[], Vector]:

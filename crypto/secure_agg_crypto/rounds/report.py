@@ -11,6 +11,7 @@ from typing import Any
 from secure_agg_crypto.encoding.codec import Decoded
 from secure_agg_crypto.parties import SERVER, ClientId, placement_of
 from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.rounds import accuracy
 from secure_agg_crypto.vectors import packing
 from secure_agg_crypto.vectors.rings import Layout
 
@@ -45,6 +46,8 @@ class Report:
     """No float that a secure sum or mean gave is further than this from the exact one."""
     clipped: int
     phases: tuple[Phase, ...]
+    error_bounds: Mapping[str, float] = field(default_factory=dict)
+    """Each tensor's own error bound, by its path."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +148,7 @@ class Meter:
         everyone = range(len(self._names))
         included = set(self.aggregations[-1] if self.aggregations else everyone)
         dropped = [client for client in everyone if client not in included]
+        error_bounds = accuracy.error_bounds(decoded)
         return Report(
             included=tuple(map(self.name, sorted(included))),
             dropped=tuple(map(self.name, dropped)),
@@ -153,7 +157,8 @@ class Meter:
             protocol_runs=self.protocol_runs,
             upload_bytes=max(self._uploads.values(), default=0),
             seconds=self.clock() - self._start,
-            error_bound=max((part.error_bound for part in decoded), default=0.0),
+            error_bound=max(error_bounds.values(), default=0.0),
             clipped=sum(part.clipped for part in decoded),
             phases=tuple(Phase(*key, *cost) for key, cost in self._costs.items()),
+            error_bounds=error_bounds,
         )

@@ -13,6 +13,7 @@ A round runs on one of two schedules:
 """  # noqa: E501
 
 import collections
+import dataclasses
 import itertools
 from collections.abc import Generator, Iterable
 
@@ -21,6 +22,7 @@ from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.roles import ServerRole
+from secure_agg_crypto.rounds import accuracy
 from secure_agg_crypto.rounds.messages import (
     Opening,
     Preview,
@@ -62,6 +64,9 @@ class ServerSide:
         self.waiting: set[int] = set()
         self.step = Step(False, None)
         self.result: Result | None = None
+        self.outdated: set[int] = set()
+        """The clients of release 0.1 that have joined. The caller fills it in."""
+        self._wiped: dict[str, None] = {}
         self._keys = keys
         self._opening = opening
         self._compute_first = compute_first
@@ -114,7 +119,8 @@ class ServerSide:
         values = None
         if self._sends_values:
             personal = self.step.personal(party) if self.step.personal else b""
-            values = StepValues(self._index, self.step.broadcast, personal)
+            coarse = bool(self.outdated)
+            values = StepValues(self._index, self.step.broadcast, personal, coarse=coarse)
         starting = message is not None and not self._compute_first and party not in self._previewed
         opening = None if party in self._joined else self._opening
         return Request(opening, self._preview if starting else None, values, message)
@@ -128,6 +134,7 @@ class ServerSide:
         if party != AGGREGATOR:
             self._joined.add(party)
             self._previewed.add(party)
+            self._wiped |= dict.fromkeys(reply.wiped)
             if self._sends_values and not self._take_clear(party, reply):
                 return
         if self._role is not None:
@@ -190,10 +197,13 @@ class ServerSide:
                 value, decoded, labelled = end.value
                 self.result = Result(value, self.meter.report(decoded))
                 vars(self.result)["_make_labelled"] = labelled
+                accuracy.warn_of_result(decoded, list(self._wiped))
                 return
             summed = None  # The next step may need the memory.
             if self._compute_first and self._index < 0:
                 yield from self._ask_everyone("join", "to join")
+            if self.outdated and step.fall_back:
+                step = dataclasses.replace(step, secure=step.fall_back())
             summed = yield from self._run_step(step)
 
     def _run_step(self, step: Step) -> Generator[None, None, Summed]:

@@ -42,6 +42,8 @@ class Step:
     personal: Callable[[int], bytes] | None = None
     take: Callable[[int, Buffer], None] | None = None
     """Receives a client's bytes in the clear. `InputError` drops that client."""
+    fall_back: Callable[[], SumSpec] | None = None
+    """Changes to the sum that release 0.1 knows, if that is not `secure`."""
 
 
 class Summed(NamedTuple):
@@ -81,6 +83,9 @@ class Workload(abc.ABC):
     @abc.abstractmethod
     def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
         """Does a client's part in one step. Different clients may be in it at the same time."""
+
+    def fall_back(self) -> None:  # noqa: B027
+        """Changes to the encoding that release 0.1 knows."""
 
     def shard(self, clients: Sequence[int]) -> Self:
         """The same workload without other clients' data, to send to another process."""

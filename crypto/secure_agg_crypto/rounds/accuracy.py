@@ -1,0 +1,64 @@
+"""Tells the caller how exact each tensor is, and warns of those that rounding has spoilt."""
+
+import inspect
+import itertools
+import logging
+import traceback
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from secure_agg_crypto.checks import quoted
+from secure_agg_crypto.encoding.codec import Decoded
+
+_TOLERATED_ERROR = 0.01
+_NAMES_SHOWN = 5
+_PACKAGES = "secure_agg.", "secure_agg_crypto.", "federating_strategies."
+
+
+def error_bounds(decoded: Sequence[Decoded]) -> dict[str, float]:
+    return {name: error for name, error, _ in _tensors(decoded)}
+
+
+def warn_of_result(decoded: Sequence[Decoded], wiped: Sequence[str]) -> None:
+    """`wiped` is what simulated clients found. A real server is never told."""
+    faults = []
+    if wiped:
+        faults.append(f"rounding wipes out a client's {_listed(wiped)}")
+    rough = [name for name, error, peak in _tensors(decoded) if 0 < peak * _TOLERATED_ERROR < error]
+    if rough:
+        faults.append(f"the error bound of {_listed(rough)} is over 1% of its result")
+    if faults:
+        _warn(", and ".join(faults))
+
+
+def warn_of_input(client: object, wiped: Sequence[str]) -> None:
+    if wiped:
+        _warn(f"client {client}: rounding wipes out its {_listed(wiped)}")
+
+
+def _tensors(decoded: Sequence[Decoded]) -> Iterator[tuple[str, float, float]]:
+    """Each name, error bound and peak. A computation may call one intrinsic several times."""
+    seen: Counter[str] = Counter()
+    for part in decoded:
+        rows = zip(part.paths, part.error_bounds.tolist(), part.peaks.tolist(), strict=True)
+        for path, error, peak in rows:
+            seen[path] += 1
+            yield path if seen[path] == 1 else f"{path} ({seen[path]})", error, peak
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
+
+
+def _warn(fault: str) -> None:
+    """Never raises: a sum would be lost, or a client's failure tell the server of its value."""
+    text = f"{fault}; give such a tensor a tighter float_bound of its own, or raise precision_bits"
+    frames = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    own = itertools.takewhile(lambda module: module.startswith(_PACKAGES), modules)
+    try:
+        warnings.warn(text, RuntimeWarning, stacklevel=len(list(own)) + 1)
+    except RuntimeWarning:
+        logging.getLogger("secure_agg").warning("%s", text)

@@ -1,0 +1,108 @@
+"""Between machines float64 is fine if everyone knows how, and as in release a7cbe47 if not."""
+
+import dataclasses
+
+import federated_language as fl
+import numpy as np
+import pytest
+
+import released
+import secure_agg as sa
+from deployment import CLIENTS
+from secure_agg._network import packets
+
+release = released.release
+MONEY = np.array([8888908.89, 360.0])
+STEP = 2e9 / 2**22
+COARSE = (4 * np.rint(MONEY / STEP) * STEP).tolist()
+MEMBER = """
+import sys, numpy as np, secure_agg as sa
+with sa.Client(*sys.argv[1:], timeout=60) as client:
+    client.run(lambda _: np.array([8888908.89, 360.0]), rounds=1)
+    client.run(lambda _: sa.Weighted(np.arange(512), 1 / 6), rounds=1)
+"""
+SERVER = """
+import sys, numpy as np, secure_agg as sa
+with sa.Server(*sys.argv[1:], timeout=60) as server:
+    print(server.sum(like=np.zeros(2), float_bound=1e9).value.tolist())
+"""
+
+
+def start(release, deployment, text, name):
+    script = deployment.folder / "party.py"
+    script.write_text(text)
+    where = deployment.roster, deployment.key(name), deployment.address
+    return deployment.threads.submit(release.run, script, *where)
+
+
+def test_new_members_are_right_to_the_cent(deployment):
+    server = deployment.server(timeout=60)
+    for name in CLIENTS:
+        deployment.join(name, MONEY)
+    assert server.sum(like=MONEY, float_bound=1e9).value.round(2).tolist() == [35555635.56, 1440]
+
+
+def test_one_released_client_makes_all_fall_back_and_is_named(release, deployment):
+    server, old = deployment.server(timeout=60), start(release, deployment, MEMBER, "bob")
+    for name in ("ann", "cat", "dan"):
+        deployment.join(name, lambda x: MONEY if x is None else sa.Weighted(x, 1 / 6))
+    total = server.sum(like=MONEY, float_bound=1e9)
+    assert (total.value.tolist(), total.report.included) == (COARSE, CLIENTS)
+    assert total.report.error_bound >= 2 * STEP
+    mean = server.mean(np.arange(512), max_weight=1)
+    assert (mean.value.tolist(), mean.report.included) == (list(range(512)), CLIENTS)
+    (line,) = (line for line in deployment.log.lines if "float64" in line)
+    assert "22 bits, as secure-agg is too old at bob;" in line
+    old.result()
+
+
+def test_new_clients_fall_back_under_a_released_server(release, deployment):
+    server = start(release, deployment, SERVER, "hub")
+    for name in CLIENTS:
+        deployment.join(name, MONEY)
+    assert server.result().strip() == str(COARSE)
+
+
+@pytest.mark.parametrize("protocol", ["pairwise", "two-server"])
+def test_a_disagreement_is_an_error_and_never_a_sum(protocol, deployment, monkeypatch):
+    read = packets.to_request
+
+    def misread(packet):
+        request = read(packet)
+        values = request.values and dataclasses.replace(request.values, coarse=True)
+        return dataclasses.replace(request, values=values)
+
+    monkeypatch.setattr(packets, "to_request", misread)
+    server = deployment.server(protocol=protocol, timeout=60)
+    deployment.aggregator()
+    runs = [deployment.join(name, MONEY) for name in CLIENTS]
+    with pytest.raises(sa.TooFewClientsError):
+        server.sum(like=MONEY, float_bound=1e9)
+    for run in runs:
+        with pytest.raises(sa.ProtocolError, match="context|disagree"):
+            run.result()
+
+
+def test_the_server_warns_of_a_rough_tensor_and_a_client_of_its_own_lost_one(deployment):
+    value = {"rough": np.float32([1000]), "lost": np.float32([0])}
+    server = deployment.server(timeout=60)
+    with pytest.warns(RuntimeWarning) as seen:
+        for name in CLIENTS:
+            deployment.join(name, value | {"lost": np.float32([name == "cat"])})
+        server.sum(like=value, float_bound=1e9)
+    assert [str(w.message).split(";")[0] for w in seen if w.category is RuntimeWarning] == [
+        "client cat: rounding wipes out its value['lost']",
+        "the error bound of value['rough'] is over 1% of its result",
+    ]
+
+
+def test_text_switches_nothing_on(deployment):
+    server, client = deployment.server(), deployment.client("ann")
+    for switch in ("allow_disclosure", "allow_unsafe_ops"):
+        with pytest.raises(sa.InputError, match=f"{switch} must be True or False"):
+            client.run_computations(1, "0" * 64, **{switch: "false"})
+    with pytest.raises(sa.InputError, match="allow_unsafe_ops must be True or False"):
+        server.run(fl.federated_computation(lambda: 1), allow_unsafe_ops="false")
+    for method in (server.sum, server.mean):
+        with pytest.raises(sa.InputError, match="clip must be True or False"):
+            method(MONEY, float_bound=1e9, clip="false")

@@ -17,9 +17,9 @@ import federated_language as fl
 import numpy as np
 from numpy.typing import NDArray
 
-from secure_agg_crypto.encoding.containers import contents
+from secure_agg_crypto.encoding.containers import contents, refuse_model
 from secure_agg_crypto.encoding.labels import is_frame, is_positional, is_series
-from secure_agg_crypto.encoding.tensors import refuse_masked, to_numpy
+from secure_agg_crypto.encoding.tensors import refuse_masked, refuse_table, to_numpy
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 MAX_SEQUENCE_ELEMENTS = 1_000_000
@@ -38,6 +38,8 @@ def from_python(value: Any, type_spec: fl.Type, path: str = "value") -> Any:
             for index, (member, (name, member_type)) in enumerate(members)
         )
     if isinstance(type_spec, fl.SequenceType):
+        refuse_table(value, path)
+        refuse_model(value, path)
         if (
             isinstance(value, str | bytes | Mapping | Set)
             or is_frame(value)

@@ -8,10 +8,8 @@ import numpy as np
 from federating_strategies import values
 from federating_strategies.staged.sums import MEAN, MODULAR_SUM, WEIGHTED_MEAN
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
-from secure_agg_crypto.encoding.arrays import LEAST_FINE_PRECISION, float64_precision
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, require_max_weight
 from secure_agg_crypto.errors import InputError, InputTypeError
-from secure_agg_crypto.parties import MAX_CLIENTS
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
 
 
@@ -51,7 +49,7 @@ def federated_secure_mean(
     if not isinstance(max_weight, fl.Value | None):
         max_weight = check_positive("max_weight", max_weight)
     if precision_bits is None:
-        precision_bits = _default_precision(member, None if weight is None else max_weight)
+        precision_bits = DEFAULT_PRECISION
     setting = [
         bound,
         check_flag("clip", clip),
@@ -68,15 +66,6 @@ def federated_secure_mean(
         _bound(max_weight, weight_type, lambda x: np.float64(check_positive("max_weight", x)), "")
     )
     return _call(WEIGHTED_MEAN, fl.federated_zip([value, weight]), setting, member)
-
-
-def _default_precision(member: fl.Type, max_weight: Any) -> int:
-    """It is a literal of the computation, so it leaves room for any cohort."""
-    if not any(t.dtype == np.float64 for _, _, t in values.leaves(None, member)):
-        return DEFAULT_PRECISION
-    if isinstance(max_weight, fl.Value):
-        return LEAST_FINE_PRECISION
-    return float64_precision(MAX_CLIENTS, max_weight or 1, mean=False)
 
 
 def _is_real(type_spec: fl.Type, kinds: str) -> bool:

@@ -49,7 +49,9 @@ class ClientHost:
         request = convert_values(request, lambda packet: channel.open(SERVER, client, packet))
         reply = self._sides[client].answer(request)
         if reply.clear:
-            reply = Reply(reply.message, channel.seal(client, SERVER, bytes(reply.clear)))
+            reply = dataclasses.replace(
+                reply, clear=channel.seal(client, SERVER, bytes(reply.clear))
+            )
         return TimedReply(reply, time.perf_counter() - start)
 
 

@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from federating_strategies.channels import ChannelGrid
 from federating_strategies.simulation.hosts import (
@@ -20,7 +20,7 @@ from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.aggregator import AggregatorSide, MemoryLedger
-from secure_agg_crypto.rounds.messages import Reply, Request
+from secure_agg_crypto.rounds.messages import Request
 from secure_agg_crypto.rounds.plan import Cohort, RoundPlan
 from secure_agg_crypto.rounds.report import Meter, Observer, Result
 from secure_agg_crypto.rounds.server import ServerSide
@@ -119,7 +119,7 @@ class _Loop:
         if reply.clear:
             clear = self._channel.open(client, SERVER, bytes(reply.clear))
             self._meter.charge(stage, client, sent=len(reply.clear) - len(clear))
-            reply = Reply(reply.message, clear)
+            reply = replace(reply, clear=clear)
         with self._lock:
             self._side.receive(client, reply)
             self._consult()

@@ -61,8 +61,12 @@ class ClientProgram(Workload):
             set().union(*(script.reads for script in self._scripts[index + 1 :]))
             for index in range(len(self._scripts))
         ]
+        self._coarse = False
         self._kept: dict[int, dict[int, Any]] = {}
         self._encodings: dict[int, StepEncoding] = {}
+
+    def fall_back(self) -> None:
+        self._coarse = True
 
     def shard(self, clients: Sequence[int]) -> Self:
         program = copy.copy(self)
@@ -106,7 +110,9 @@ class ClientProgram(Workload):
             sums.append((secure, shapes))
         if index not in self._encodings:
             clients = len(self._members)
-            self._encodings[index] = StepEncoding([s.encoding(x, clients) for s, x in sums])
+            self._encodings[index] = StepEncoding(
+                [s.encoding(x, clients, self._coarse) for s, x in sums]
+            )
         return self._encodings[index]
 
 

@@ -8,7 +8,7 @@ from federating_strategies.staged.nodes import Kind, Node, RejectedError, postor
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
 from federating_strategies.staged.sums import StepEncoding
 from secure_agg_crypto.encoding.codec import Decoded
-from secure_agg_crypto.rounds.steps import Finished, Reject, Step, Summed
+from secure_agg_crypto.rounds.steps import Finished, Reject, Step, Summed, SumSpec
 from secure_agg_crypto.vectors.packing import Buffer
 
 
@@ -50,7 +50,12 @@ class ServerProgram:
         shared, personal = step.of(Kind.BROADCAST), step.of(Kind.SCATTER)
         entries, personal_type = self._sources(personal), joint_type(personal)
         clear_type, received = joint_type(step.clear), {}
-        encoding = StepEncoding([self._encoding(node) for node in step.secure])
+        encoding = self._encoding(step, coarse=False)
+
+        def fall_back() -> SumSpec:
+            nonlocal encoding
+            encoding = self._encoding(step, coarse=True)
+            return encoding.spec
 
         def scatter(client: int) -> bytes:
             return serialization.to_bytes(tuple(entry[client] for entry in entries), personal_type)
@@ -67,6 +72,7 @@ class ServerProgram:
             broadcast,
             scatter if personal else None,
             take if step.clear else None,
+            fall_back if encoding.fine else None,
         )
         for position, node in enumerate(step.clear):
             self._values[node] = {client: received[client][position] for client in included}
@@ -74,6 +80,9 @@ class ServerProgram:
         self._values.update(zip(step.secure, sums, strict=True))
         self._decoded += parts
 
-    def _encoding(self, node: Node) -> Any:
-        shapes = self._sources(node.dependencies[1:]) or [None]
-        return node.operation.encoding(shapes[0], self._clients)
+    def _encoding(self, step: PlannedStep, *, coarse: bool) -> StepEncoding:
+        sums = []
+        for node in step.secure:
+            shapes = self._sources(node.dependencies[1:]) or [None]
+            sums.append(node.operation.encoding(shapes[0], self._clients, coarse))
+        return StepEncoding(sums)

@@ -17,16 +17,17 @@ from secure_agg_crypto.encoding.integers import integer_rule
 from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, child_path
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array
-from secure_agg_crypto.encoding.terms import Terms
+from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.vectors.rings import Vector
 
-Encoder = Callable[[Any, Structure, int], Encoding]
-"""From an intrinsic's public argument, its operand's structure, and the cohort's size."""
+Encoder = Callable[[Any, Structure, int, bool], Encoding]
+"""From an intrinsic's public argument, its operand's structure, the cohort's size, and whether
+float64 is as coarse as in release 0.1."""
 
 
-def _integers(option: str, numbers: Any, operand: Structure, clients: int) -> Codec:
+def _integers(option: str, numbers: Any, operand: Structure, clients: int, coarse: bool) -> Codec:
     rules = []
     for leaf, number in zip(operand.leaves, spread(operand, option, _plain(numbers)), strict=True):
         if not suits(option, leaf):
@@ -36,14 +37,18 @@ def _integers(option: str, numbers: Any, operand: Structure, clients: int) -> Co
     return Codec(operand.leaves, rules)
 
 
-def _mean(weighted: bool, setting: Any, operand: Structure, clients: int) -> ArrayEncoding:
+def _mean(
+    weighted: bool, setting: Any, operand: Structure, clients: int, coarse: bool
+) -> ArrayEncoding:
     float_bound, clip, precision_bits, *more = _plain(setting)
+    if precision_bits == DEFAULT_PRECISION:  # How a computation, whose bytes must stay, says None.
+        precision_bits = None
     options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
     if weighted and isinstance(operand.root, Branch):
         whole = operand.leaves[-1].dtype.kind in "iu"
         options |= {"max_weight": more[0], "whole_weights": whole}
         operand = Structure(operand.root.children[0])
-    return ArrayEncoding(Terms(operand, mean=True, **options), clients)
+    return ArrayEncoding(Terms(operand, mean=True, **options), clients, coarse=coarse)
 
 
 def _plain(setting: Any) -> Any:
@@ -83,11 +88,13 @@ class SecureSum:
     setting: Any
     operand: fl.Type
 
-    def encoding(self, shapes: Sequence[Array] | None, clients: int) -> tuple[Encoding, int]:
+    def encoding(
+        self, shapes: Sequence[Array] | None, clients: int, coarse: bool
+    ) -> tuple[Encoding, int]:
         """Returns the encoding and its number of tensors. `shapes` fills in unknown sizes."""
         known = None if shapes is None else iter(shapes)
         operand = Structure(_structure(self.operand, f"{self.uri}'s value", known))
-        return self.encoder(self.setting, operand, clients), len(operand.leaves)
+        return self.encoder(self.setting, operand, clients, coarse), len(operand.leaves)
 
 
 class StepEncoding:
@@ -99,6 +106,7 @@ class StepEncoding:
         merged = Codec([x for c in codecs for x in c.leaves], [r for c in codecs for r in c.rules])
         self._parts: list[tuple[Encoding, int]] = [(merged, len(merged.leaves))]
         self._parts += [pair for pair in sums if not isinstance(pair[0], Codec)]
+        self.fine = any(isinstance(part, ArrayEncoding) and part.fine for part, _ in sums)
         self.spec = SumSpec.of(*(part for part, _ in self._parts))
 
     def encode(self, operands: Sequence[Any], who: Party) -> Encoded:

@@ -10,7 +10,7 @@ import federated_language as fl
 from federating_strategies import serialization, values
 from federating_strategies.compiled import Parsed
 from federating_strategies.interpreter import Interpreter
-from federating_strategies.simulation.inputs import ClientInputs
+from federating_strategies.simulation.inputs import ClientInputs, is_loader
 from federating_strategies.staged.nodes import Node
 from federating_strategies.staged.plan import Plan
 from federating_strategies.staged.strategy import StagedStrategy
@@ -82,7 +82,7 @@ class ClientStrategy(StagedStrategy):
             leaves = values.leaves(None, signature.parameter)
             unplaced = iter(serialization.from_bytes(bytes(public), _joint(_unplaced(leaves))))
             own = [path for path, _, t in leaves if _is_client_data(t)]
-            load = functools.cache(lambda: _by_path(data() if callable(data) else data, own))
+            load = functools.cache(lambda: _by_path(data() if is_loader(data) else data, own))
             flat = [
                 self.place(load, t, path) if isinstance(t, fl.FederatedType) else next(unplaced)
                 for path, _, t in leaves

@@ -111,9 +111,9 @@ def test_other_floats_and_a_given_precision_are_as_they_were():
     assert default["single"] == given["single"] == np.float32(given["double"])
 
 
-def test_only_a_computation_with_float64_gets_a_new_precision():
+def test_a_computation_gets_float64s_precision_and_keeps_its_digest():
     digest = sa.computation_digest
-    assert digest(mean_of(np.float32)) == digest(mean_of(np.float32, precision_bits=22))
+    assert digest(mean_of(np.float64)) == digest(mean_of(np.float64, precision_bits=22))
     with sa.context():
         assert round(mean_of(np.float64)([8888908.89, 360.0, 0.01]), 2) == 2963089.63
 

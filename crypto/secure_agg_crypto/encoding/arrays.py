@@ -28,14 +28,14 @@ _TOLERATED_LOSS = 16
 _FLOAT64 = np.dtype(np.float64)
 _FINE_PRECISION = 50
 """The most that the fast way of rounding takes."""
-LEAST_FINE_PRECISION = 42
+_LEAST_FINE_PRECISION = 42
 """A mean's error does not grow with the cohort, so it may go down to this to stay in one lane."""
 
 
-def float64_precision(clients: int, heaviest: float, *, mean: bool) -> int:
+def _float64_precision(clients: int, heaviest: float, *, mean: bool) -> int:
     """The bits that suit float64, where a weight is up to `heaviest` of its own steps."""
     taken = (clients * math.ceil(heaviest)).bit_length()
-    if mean and 64 - taken >= LEAST_FINE_PRECISION:
+    if mean and 64 - taken >= _LEAST_FINE_PRECISION:
         return min(_FINE_PRECISION, 64 - taken)
     return max(DEFAULT_PRECISION, min(_FINE_PRECISION, MAX_BITS - taken))
 
@@ -143,7 +143,7 @@ class ArrayEncoding:
 
     def _fine_step(self, limit: float, clients: int) -> float:
         """A power of two, so that whole numbers, halves and the like are not rounded at all."""
-        bits = float64_precision(clients, self._heaviest / self._unit, mean=self._terms.mean)
+        bits = _float64_precision(clients, self._heaviest / self._unit, mean=self._terms.mean)
         fraction, exponent = math.frexp(limit)
         return math.ldexp(self._unit, exponent - (fraction == 0.5) + 1 - bits)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secure_agg_crypto.encoding import number_lists
-from secure_agg_crypto.encoding.containers import check_depth, contents
+from secure_agg_crypto.encoding.containers import check_depth, contents, refuse_cycles
 from secure_agg_crypto.encoding.labels import warn_if_labelled
 from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, Leaf, Node, child_path
 from secure_agg_crypto.encoding.number_lists import NumberList
@@ -44,6 +44,7 @@ class Structure:
         """The form of `like`, or if not `public` of a first client's value."""
         if isinstance(value, Structure):
             return value
+        refuse_cycles(value)
         return cls(_Describer(functools.partial(describe_pandas, public=public)).describe(value))
 
     @classmethod
@@ -53,6 +54,7 @@ class Structure:
         def constant(part: Any, path: str) -> Node | None:
             return Constant(path, part) if isinstance(part, str | bytes | None) else None
 
+        refuse_cycles(value)
         form, arrays = cls(_Describer(constant).describe(value)).in_order(), list[Array]()
         form.root.collect(value, arrays)
         return form, arrays

@@ -161,5 +161,6 @@ def test_a_released_member_is_too_old_for_labels_and_for_text(deployment, releas
 
 
 def test_pandas_is_not_imported_for_those_who_do_not_use_it():
-    script = "import sys, secure_agg as sa; print(sa.secure_sum([1] * 3).labelled, 'pandas' in sys.modules)"
+    script = "import sys, secure_agg as sa\n"
+    script += "print(sa.secure_sum([1] * 3).labelled, 'pandas' in sys.modules)"
     assert python("-c", script) == "3 False\n"

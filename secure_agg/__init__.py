@@ -39,6 +39,7 @@ from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.protocols.with_aggregator.paillier import Paillier
 from secure_agg_crypto.protocols.with_aggregator.two_server import TwoServer
 from secure_agg_crypto.rounds.arrays import Weighted
+from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.report import Report, Result
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ __all__ = [
     "Paillier",
     "Pairwise",
     "PlaintextChannel",
+    "Policy",
     "ProtocolError",
     "Ray",
     "RemoteExecutor",

@@ -60,6 +60,10 @@ class ProtocolError(SecureAggError):
     """A peer's message is wrong, or the peer refused ours."""
 
 
+class PrivateRefusalError(ProtocolError):
+    """A refusal that follows from a client's own values, so the server is not told why."""
+
+
 class TooFewClientsError(SecureAggError):
     """So many clients left that the sum cannot be released safely."""
 
@@ -93,3 +97,9 @@ def concerning(whose: Party | str) -> Iterator[None]:
         yield
     except InputError as error:
         raise type(error)(whose, ", ", *error.parts) from None
+
+
+def public_reason(error: Exception) -> str:
+    """Only a complaint about the server goes to the server. Any other could tell of the data."""
+    blames_server = isinstance(error, ProtocolError) and not isinstance(error, PrivateRefusalError)
+    return str(error) if blames_server else "it failed, or its input does not fit the round"

@@ -20,8 +20,9 @@ from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.aggregator import AggregatorSide, MemoryLedger
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Request
-from secure_agg_crypto.rounds.plan import Cohort, RoundPlan
+from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.report import Meter, Observer, Result
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.rounds.steps import Program, Workload
@@ -77,7 +78,7 @@ class _Loop:
         keys = hosts.grid.keys
         self._meter = Meter(plan.cohort.names, time.perf_counter, scenario.observer)
         self._side = ServerSide(plan, keys.keyring(SERVER), program, self._meter, reject=_reject)
-        self._aggregator = AggregatorSide(keys.keyring(AGGREGATOR), MemoryLedger())
+        self._aggregator = AggregatorSide(lambda _: keys.keyring(AGGREGATOR), MemoryLedger())
         self._dropouts = scenario.dropouts
         self._hosts = hosts
         self._channel = hosts.grid["clients", "server"]

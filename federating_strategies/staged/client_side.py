@@ -14,6 +14,7 @@ from federating_strategies.staged.labelled_inputs import LabelledInput
 from federating_strategies.staged.nodes import Kind, Node, postorder
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
 from federating_strategies.staged.sums import SecureSum, StepEncoding
+from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.errors import InputError, Party, ProtocolError
 from secure_agg_crypto.parties import ClientId
 from secure_agg_crypto.rounds.steps import Contribution, Workload
@@ -94,10 +95,11 @@ class ClientProgram(Workload):
             sent = tuple(slots[number] for number in script.clear.numbers)
             clear = serialization.to_bytes(sent, script.clear.type)
         if not script.sums:
-            return Contribution(clear, None, [])
+            return Contribution(clear, None, Encoded())
         encoding = self._encoding(index, slots)
-        vector = encoding.encode([slots[numbers[0]] for _, numbers in script.sums], who)
-        return Contribution(clear, encoding.spec, vector)
+        operands = [slots[numbers[0]] for _, numbers in script.sums]
+        inputs = values.flatten(tuple(operands))
+        return Contribution(clear, encoding.spec, encoding.encode(operands, who), inputs)
 
     def _encoding(self, index: int, slots: dict[int, Any]) -> StepEncoding:
         sums = []

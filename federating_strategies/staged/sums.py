@@ -112,7 +112,10 @@ class StepEncoding:
     def encode(self, operands: Sequence[Any], who: Party) -> Encoded:
         arrays = (array for index in self._order for array in values.flatten(operands[index]))
         parts = [part.encode(list(itertools.islice(arrays, n)), who) for part, n in self._parts]
-        return Encoded(itertools.chain(*parts), (path for part in parts for path in part.wiped))
+        joined = Encoded(itertools.chain(*parts), (path for part in parts for path in part.wiped))
+        joined.clipped = sum(part.clipped for part in parts)
+        joined.floats = sum(part.floats for part in parts)
+        return joined
 
     def decode(
         self, total: Vector, count: int, types: Sequence[fl.Type]

@@ -4,9 +4,9 @@ import logging
 
 from secure_agg._network import packets
 from secure_agg._network.member import Member
+from secure_agg._network.recording_aggregator import RecordingAggregator
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.rounds.aggregator import AggregatorSide
 
 log = logging.getLogger("secure_agg")
 
@@ -19,16 +19,13 @@ class Aggregator(Member):
     def run(self) -> None:
         """Serves rounds until the server closes. A request that fails a check is refused."""
         with self._session() as record:
-            side = AggregatorSide(self._keys, record)
+            side = RecordingAggregator(self._credentials, record)
             while (request := self._dialer.receive(side.forget)) is not None:
                 try:
-                    asked = packets.to_consultation(request, self._roster)
-                    if asked.run and side.is_new(asked):
-                        log.info("round %d: %s", asked.run.context.round, asked.run.protocol.name)
-                    reply = side.answer(asked)
+                    reply = side.answer(packets.to_consultation(request, self._credentials.roster))
                 except ProtocolError as error:
                     log.warning("refused the server: %s", error)
-                    self._decline(request, error)
+                    self._dialer.reply(request, packets.refusal(error))
                 else:
                     self._dialer.reply(request, packets.of_reply(reply))
 

@@ -6,13 +6,13 @@ import cachetools
 
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.record import RoundRecord
+from secure_agg._network.recording_aggregator import RecordingAggregator
 from secure_agg_crypto.checks import reading
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.rounds import letters
-from secure_agg_crypto.rounds.aggregator import AggregatorSide
 
 _REMEMBERED_ROUNDS = 1024
 
@@ -40,7 +40,7 @@ class AggregatorRound(Secret):
         weakref.finalize(self, record.close)
         self._roster = own.roster
         self._seal = letters.Seal(own.keyring().box(SERVER), own.roster)
-        self._side = AggregatorSide(own.keyring(), record)
+        self._side = RecordingAggregator(own, record)
         self._last = b"", b""
         self._turns: cachetools.LRUCache[str, int] = cachetools.LRUCache(_REMEMBERED_ROUNDS)
         """By attempt, the last turn that was answered."""

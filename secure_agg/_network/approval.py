@@ -10,20 +10,20 @@ from federating_strategies.staged.client_side import ClientProgram
 from secure_agg._network.computation_rounds import ClientStrategy
 from secure_agg_crypto.checks import check_flag, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.plan import Cohort
 
 
 class Approval:
     def __init__(
         self,
-        client: int,
+        name: str,
         data: Any,
         approved: Iterable[str] | str,
         allow_disclosure: bool,
         allow_unsafe_ops: bool,
     ) -> None:
-        self._client = client
+        self._name = name
         self._data = data
         digests = [approved] if isinstance(approved, str) else approved
         self._approved = {str(digest).strip().lower() for digest in digests}
@@ -44,7 +44,7 @@ class Approval:
             loaded = serialization.computation_from_bytes(bytes(computation))
             self._parsed[digest] = compiled.parse(loaded)
         self._parsed[digest].check(self._allow_unsafe_ops)
-        strategy = ClientStrategy(self._client, len(cohort), self._allow_unsafe_ops)
+        strategy = ClientStrategy(cohort.number_of(self._name), len(cohort), self._allow_unsafe_ops)
         with reading("the server's call"):  # No data of this client's is read in here.
             plan, derived = strategy.prepare(self._parsed[digest], public, self._data)
         if plan.disclosures and not self._allow_disclosure:
@@ -53,4 +53,6 @@ class Approval:
                 f"the computation sends this client's data in the clear ({labels}), which needs "
                 "allow_disclosure=True"
             )
-        return ClientProgram(plan, cohort.names, derived)
+        program = ClientProgram(plan, cohort.names, derived)
+        program.has_fixed_bounds = not strategy.takes_public_values
+        return program

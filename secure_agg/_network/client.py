@@ -1,41 +1,23 @@
 """A client of rounds between machines."""
 
 import asyncio
-import dataclasses
 import functools
 import inspect
-import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from secure_agg._network import packets
 from secure_agg._network.approval import Approval
+from secure_agg._network.client_loop import ClientLoop, Outcome
+from secure_agg._network.consent import Consent
 from secure_agg._network.member import Member
-from secure_agg._network.packets import Packet
-from secure_agg._network.record import RoundRecord
 from secure_agg._network.threads import in_thread
-from secure_agg_crypto.checks import check_integer, quoted
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.checks import check_flag, check_integer
+from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
-from secure_agg_crypto.rounds.accuracy import warn_of_input
 from secure_agg_crypto.rounds.arrays import CallbackWork
-from secure_agg_crypto.rounds.client import Accept, ClientSide, read_opening
-from secure_agg_crypto.rounds.messages import Reply
-from secure_agg_crypto.rounds.plan import Cohort
-from secure_agg_crypto.rounds.policy import DEFAULT_BOUND_SETS, BoundBudget
+from secure_agg_crypto.rounds.client import Accept
+from secure_agg_crypto.rounds.policy import DEFAULT_BOUND_SETS, BoundBudget, Policy
 from secure_agg_crypto.rounds.steps import Workload
-
-log = logging.getLogger("secure_agg")
-
-
-@dataclasses.dataclass(frozen=True)
-class Outcome:
-    """The server's word on one round that a client took part in."""
-
-    round: int
-    included: bool
-    reason: str
-    """Why the client is not in the result, if it is not."""
 
 
 class Client(Member):
@@ -53,6 +35,8 @@ class Client(Member):
         key: StrPath,
         connect: str,
         *,
+        policy: Policy | None = None,
+        allow_repeats: bool = False,
         state: StrPath | None = None,
         timeout: float | None = None,
         passphrase: str | None = None,
@@ -61,19 +45,26 @@ class Client(Member):
         """The other arguments are those of `Aggregator`.
 
         Args:
+            policy: What this client answers. Warning: without one the server chooses what is
+                summed, and can learn more than the sum.
+            allow_repeats: Upload again under a round's name. Warning: two sums over different
+                members reveal their difference.
             max_bound_sets: How many different sets of bounds the server may test values against.
         """
-        self._budget = BoundBudget(
-            check_integer("max_bound_sets", max_bound_sets, least=1, most=2**63)
-        )
-        self._round: ClientSide | None = None
-        self._deferred: Packet | None = None
         super().__init__(roster, key, connect, state=state, timeout=timeout, passphrase=passphrase)
+        self._consent = Consent(
+            Policy() if policy is None else policy,
+            self._credentials.input_key,
+            allow_repeats=check_flag("allow_repeats", allow_repeats),
+            budget=BoundBudget(max_bound_sets),
+        )
+        self._loop = ClientLoop(self._credentials, self._consent)
 
     def run(self, callback: Callable[[Any], Any], *, rounds: int | None = None) -> list[Outcome]:
-        """Answers `Server.sum` and `Server.mean`, for so many rounds or until the server closes.
+        """Answers the server's sums and means, for so many rounds or until the server closes.
 
-        `callback` gets the round's broadcast or None, and returns a value or a `Weighted`.
+        `callback` gets the round's broadcast or None, and returns a value or a `Weighted`. If it
+        returns None, the client sits that round out.
         """
         if not callable(callback):
             raise InputError("run takes a function from the broadcast to this client's value")
@@ -92,7 +83,7 @@ class Client(Member):
 
         Args:
             data: This client's value for the client-placed parameter, or a tuple if there are
-                several, or a function that loads it for each round.
+                several, or a function that loads it for each round, or returns None to sit it out.
             approved: The digests of the computations that may run.
             rounds: The most rounds to take part in.
             allow_disclosure: Warning: lets a computation send this client's values in the clear,
@@ -101,7 +92,7 @@ class Client(Member):
             allow_unsafe_ops: Warning: lets graphs read and write this machine's files.
         """
         switches = allow_disclosure, allow_unsafe_ops
-        return self._take_part(Approval(self._keys.party, data, approved, *switches), rounds)
+        return self._take_part(Approval(self._credentials.name, data, approved, *switches), rounds)
 
     async def run_async(self, callback: Callable[[Any], Any], **options: Any) -> list[Outcome]:
         """`run` for asyncio, with a plain or an async callback. Cancelling it closes the client."""
@@ -130,65 +121,5 @@ class Client(Member):
 
     def _take_part(self, accept: Accept[Workload], rounds: int | None) -> list[Outcome]:
         rounds = None if rounds is None else check_integer("rounds", rounds, least=1, most=2**63)
-        outcomes: list[Outcome] = []
         with self._session() as record:
-            while len(outcomes) != rounds:
-                packet, self._deferred = self._deferred or self._dialer.receive(self._lost), None
-                if self._round is None:
-                    if packet is None:
-                        break
-                    self._open(packet, accept, record)
-                elif outcome := self._continue(self._round, packet):
-                    log.info("round %d: %s", outcome.round, outcome.reason or "included")
-                    outcomes.append(outcome)
-                    self._round = None
-                del packet
-        return outcomes
-
-    def _open(self, packet: Packet, accept: Accept[Workload], record: RoundRecord) -> None:
-        if packet.kind == "opening":
-            opening = packet.frame.opening
-            # On disk before any answer, so that not even a crash lets a round be answered twice.
-            if record.claim(f"{opening.task.hex()}/{opening.round}"):
-                self._answer(packet, functools.partial(self._join, accept))
-                return
-            log.warning("refused round %d, which this client has already answered", opening.round)
-            self._decline(packet, ProtocolError("it has already answered this round"))
-        elif packet.frame.ticket:
-            self._decline(packet, ProtocolError("it restarted, and waits for the next round"))
-
-    def _join(self, accept: Accept[Workload], opening: Packet) -> Packet:
-        cohort = Cohort.of_roster(self._roster)
-        plan, workload = read_opening(packets.to_opening(opening), lambda _: cohort, accept)
-        self._round = ClientSide(plan, self._keys, workload, self._budget.spend)
-        log.info("round %d: taking part", self._round.plan.round)
-        return packets.of_reply(Reply())
-
-    def _continue(self, current: ClientSide, packet: Packet | None) -> Outcome | None:
-        number = current.plan.round
-        if packet is None or packet.kind == "opening":
-            self._deferred = packet
-            return Outcome(number, False, "the round ended with no word from the server")
-        if packet.kind != "closing":
-            self._answer(packet, functools.partial(self._reply, current))
-        elif (closing := packet.frame.closing).attempt == current.plan.attempt:
-            return Outcome(number, closing.included, quoted(closing.reason))
-        return None
-
-    def _reply(self, current: ClientSide, request: Packet) -> Packet:
-        reply = current.answer(packets.to_request(request))
-        warn_of_input(current.plan.cohort.name_of(self._keys.party), reply.wiped)
-        return packets.of_reply(reply)
-
-    def _answer(self, request: Packet, work: Callable[[Packet], Packet]) -> None:
-        try:
-            self._dialer.reply(request, work(request))
-        except Exception as error:
-            self._round = None
-            self._decline(request, error)
-            raise
-
-    def _lost(self) -> None:
-        if self._round is not None:
-            number, self._round = self._round.plan.round, None
-            raise ProtocolError(f"the server restarted in the middle of round {number}")
+            return self._loop.run(self._dialer, record, accept, rounds)

@@ -7,17 +7,20 @@ server cannot choose, so an old snapshot cannot give a second, different answer.
 
 import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from secure_agg._network.consent import Consent, RoundConsent
 from secure_agg._network.credentials import Credentials
+from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
-from secure_agg_crypto.checks import reading
+from secure_agg_crypto.checks import check_flag, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.files import StrPath, replacing
 from secure_agg_crypto.identity.identities import checked_name
-from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.primitives.randomness import Ratchet
@@ -25,10 +28,11 @@ from secure_agg_crypto.rounds import letters
 from secure_agg_crypto.rounds.accuracy import warn_of_input
 from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.client import ClientSide, read_opening
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.letters import Letter
-from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.plan import Cohort
-from secure_agg_crypto.rounds.policy import BoundBudget
+from secure_agg_crypto.rounds.messages import Opening, Reply
+from secure_agg_crypto.rounds.policy import Policy
+from secure_agg_crypto.rounds.steps import SitOutError
 
 _DIGEST_BYTES = 32
 
@@ -40,6 +44,7 @@ class _Progress:
     opening: Opening
     side: ClientSide
     work: CallbackWork
+    consent: RoundConsent
     random: Ratchet
     turn: int = 0
     last_request: bytes = b""
@@ -54,7 +59,9 @@ class ClientRound(Secret):
     Args:
         name: This client's name.
         callback: Gets the round's broadcast or None, and returns a value or a `Weighted`. It is
-            called once, for the request that asks for the upload.
+            called once, for the request that asks for the upload. None sits the round out.
+        policy: What this client answers. Clipping that it does not allow is refused.
+        allow_repeats: Upload again under a round's name, which the state folder would refuse.
         roster: The roster file, if the server has one.
         key: This client's key file, with a roster.
         state: The folder of this client's round record. With a key it is by default the key file's
@@ -69,6 +76,8 @@ class ClientRound(Secret):
         name: str,
         callback: Callable[[Any], Any],
         *,
+        policy: Policy | None = None,
+        allow_repeats: bool = False,
         roster: StrPath | None = None,
         key: StrPath | None = None,
         state: StrPath | None = None,
@@ -85,7 +94,12 @@ class ClientRound(Secret):
                 raise InputError(f"the roster gives this key to {own.name!r}, not to {name!r}")
             self._seal = letters.Seal(own.keyring().box(SERVER), own.roster)
             self._state = own.default_state if state is None else state
-        self._budget = BoundBudget()
+        self._consent = Consent(
+            Policy() if policy is None else policy,
+            self._input_key,
+            strict=True,
+            allow_repeats=check_flag("allow_repeats", allow_repeats),
+        )
         self._progress: _Progress | None = None
         self._failed = False
         if saved is not None:
@@ -111,13 +125,13 @@ class ClientRound(Secret):
         with self._record() as record:
             if opening is None:
                 progress = self._expecting(address)
-            elif record and (earlier := record.answer_to(_round_id(opening), 0, asked)):
+            elif record and (earlier := record.answer_to(opening.round_id, 0, asked)):
                 return earlier[_DIGEST_BYTES:]  # Its secrets are in a snapshot, or are lost.
-            elif progress is not None and _round_id(opening) == _round_id(progress.opening):
+            elif progress is not None and opening.round_id == progress.opening.round_id:
                 raise ProtocolError("this client has already answered this round")
             else:
                 self._progress, self._failed = None, True
-                progress = self._open(opening, Ratchet())
+                progress = self._open(opening, record)
             self._progress, self._failed = None, True  # Until the turn is taken.
             self._take_turn(progress, letter, asked, record)
             self._progress, self._failed = progress, False
@@ -165,27 +179,37 @@ class ClientRound(Secret):
             )
         return progress
 
-    def _open(self, opening: Opening, random: Ratchet) -> _Progress:
+    def _open(self, opening: Opening, record: RoundRecord | None) -> _Progress:
         accept = functools.partial(CallbackWork, self._callback)
         plan, work = read_opening(opening, self._cohort, accept)
-        if self._credentials:
-            keys = self._credentials.keyring(random)
-        else:
-            keys = KeyStore().keyring(plan.cohort.names.index(self._name), random)
-        return _Progress(opening, ClientSide(plan, keys, work, self._budget.spend), work, random)
+        random, identity = Ratchet(), (self._credentials.identity if self._credentials else None)
+        keys = plan.cohort.keyring(plan.cohort.number_of(self._name), identity, random)
+        consent = RoundConsent(self._consent, plan, work, Journal(record) if record else None)
+        with consent.recording_refusals():
+            consent.open()
+        return _Progress(opening, ClientSide(plan, keys, work, consent), work, consent, random)
 
     def _cohort(self, announced: Any) -> Cohort:
-        if self._credentials:
-            return Cohort.of_roster(self._credentials.roster)
-        names = sorted(set(map(checked_name, announced["cohort"])))
-        if names != announced["cohort"] or self._name not in names:
+        own, names = self._credentials, announced["cohort"]
+        cohort = Cohort.of_roster(own.roster, names) if own else Cohort.of_names(names)
+        if cohort.names != names or self._name not in names:
             raise ValueError("the cohort is out of order, or lacks this client")
-        return Cohort.of_names(names)
+        return cohort
+
+    def _input_key(self) -> bytes:
+        if self._credentials:
+            return self._credentials.input_key()
+        path = Path(self._state or "", "input.key")  # Apart from the record, which may be shown.
+        if not path.exists():
+            with replacing(path) as partial:
+                partial.touch(0o600)
+                partial.write_bytes(os.urandom(32))
+        return path.read_bytes()
 
     def _take_turn(
         self, progress: _Progress, letter: Letter, asked: bytes, record: RoundRecord | None
     ) -> None:
-        round_id = _round_id(progress.opening)
+        round_id = progress.opening.round_id
         earlier = record.answer_to(round_id, progress.turn, asked) if record else None
         with reading("the request"):
             request = letters.read_request(letter, progress.work.secure)
@@ -193,9 +217,15 @@ class ClientRound(Secret):
             raise ProtocolError("this client has already answered this round")
         # An upload that is on record is repeated from there. Masking anew only moves the state on.
         progress.work.blank = earlier is not None
-        answer = progress.side.answer(request)
+        progress.consent.attach(Journal(record) if record else None)
+        try:
+            with progress.consent.recording_refusals():
+                answer, address = progress.side.answer(request), letters.address_of(letter)
+        except SitOutError:
+            answer, address = Reply(), letters.address_of(letter) | {"sits_out": True}
+            progress.consent.close("not included: it sat this round out")
         warn_of_input(self._name, answer.wiped)
-        reply = letters.write_reply(answer, letters.address_of(letter))
+        reply = letters.write_reply(answer, address)
         if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.
             raise ProtocolError("the server left this client between the parts of an exchange")
         kept = earlier or reply.digest() + self._seal.close(reply)
@@ -219,7 +249,7 @@ class ClientRound(Secret):
                 if not letter.parts:
                     self._failed = header["aborted"]
                 elif opening := letters.read_opening(letter):
-                    progress = self._progress = self._open(opening, Ratchet())
+                    progress = self._progress = self._open(opening, None)
                     progress.side.resume(header["side"], progress.work.secure)
                     progress.random.state = bytes.fromhex(header["random"])
                     progress.turn = letters.address_of(letter)["turn"]
@@ -233,12 +263,10 @@ class ClientRound(Secret):
 
     def _check_folder(self, progress: _Progress) -> None:
         with self._record() as record:
-            if not (record and record.has_answered(_round_id(progress.opening), progress.turn - 1)):
+            if not (
+                record and record.has_answered_turn(progress.opening.round_id, progress.turn - 1)
+            ):
                 raise InputError(
                     "the saved state belongs with a state folder that holds its answers; give that "
                     "folder as state, or if it is lost start afresh with the next round"
                 )
-
-
-def _round_id(opening: Opening) -> str:
-    return f"{opening.task.hex()}/{opening.round}"

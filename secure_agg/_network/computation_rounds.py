@@ -17,6 +17,7 @@ from federating_strategies.staged.strategy import StagedStrategy
 from federating_strategies.strategy import FederatingStrategy, embed, materialize
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.rounds.report import Report
+from secure_agg_crypto.rounds.steps import SitOutError
 from secure_agg_crypto.vectors.packing import Buffer
 
 Placed = Sequence[tuple[Node, fl.FederatedType]]
@@ -72,6 +73,7 @@ class ClientStrategy(StagedStrategy):
     """Hosts one client. It ends with the plan, whose steps the client takes when it is asked."""
 
     def __init__(self, client: int, clients: int, allow_unsafe_ops: bool) -> None:
+        self.takes_public_values = False
         self._client = client
         self._clients = clients
         self._interpreter = _Recorder(self, allow_unsafe_ops)
@@ -81,6 +83,7 @@ class ClientStrategy(StagedStrategy):
         if signature.parameter is not None:
             leaves = values.leaves(None, signature.parameter)
             unplaced = iter(serialization.from_bytes(bytes(public), _joint(_unplaced(leaves))))
+            self.takes_public_values = bool(_unplaced(leaves))
             own = [path for path, _, t in leaves if _is_client_data(t)]
             load = functools.cache(lambda: _by_path(data() if is_loader(data) else data, own))
             flat = [
@@ -116,6 +119,8 @@ def _joint(leaves: list[tuple[str, Any, fl.Type]]) -> fl.StructType:
 
 
 def _by_path(data: Any, paths: list[str]) -> dict[str, Any]:
+    if data is None:
+        raise SitOutError
     if len(paths) == 1:
         return {paths[0]: data}
     if not isinstance(data, tuple | list) or len(data) != len(paths):

@@ -10,7 +10,7 @@ from secure_agg_crypto.identity.key_files import load_identity
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import placement_of
-from secure_agg_crypto.primitives.randomness import Random
+from secure_agg_crypto.primitives.derivation import Label, derive
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,5 +41,9 @@ class Credentials:
     def name(self) -> str:
         return self.roster.members[self.party].name
 
-    def keyring(self, random: Random | None = None) -> Keyring:
-        return self.roster.key_store([self.identity]).keyring(self.party, random)
+    def keyring(self) -> Keyring:
+        return self.roster.key_store([self.identity]).keyring(self.party)
+
+    def input_key(self) -> bytes:
+        """The key of the record's hashes, so that the record alone allows no guessing of inputs."""
+        return derive(self.identity.box_key.reveal(), Label.RECORD)

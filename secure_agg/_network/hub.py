@@ -25,6 +25,8 @@ from secure_agg_crypto.parties import SERVER
 T = TypeVar("T")
 _LOGIN_SECONDS = 20.0
 _FAREWELL_SECONDS = 2.0
+_RESULT_SECONDS = 120.0
+"""How long a closing server goes on sending a result that it shares."""
 _REMINDER_SECONDS = 2.0
 _NAMES_SHOWN = 8
 log = logging.getLogger("secure_agg")
@@ -34,6 +36,7 @@ class Hub:
     def __init__(self, roster: Roster, identity: Identity, listen: str) -> None:
         self.task = os.urandom(16)
         self._roster = roster
+        self._clients = {client.name: party for party, client in enumerate(roster.clients)}
         self._links = {party: MemberLink() for party in roster.members if party != SERVER}
         address = parse_address(listen)
         self._loop = asyncio.new_event_loop()
@@ -53,33 +56,51 @@ class Hub:
         demands: Demands,
         cancelled: Callable[[], bool],
     ) -> Iterator[tuple[int, Packet | str]]:
-        """Yields each party's reply as it arrives, or why there is none."""
-        arrivals: queue.SimpleQueue[tuple[int, Packet | str]] = queue.SimpleQueue()
+        """Yields each party's reply as it arrives, or why there is none.
+
+        One that is gone may still come back for as long as any other is awaited.
+        """
+        events: queue.SimpleQueue[tuple[int, bool, Any]] = queue.SimpleQueue()
 
         async def one(party: int, packet: Packet) -> None:
-            arrivals.put((party, await self._links[party].ask(packet, demands)))
+            def excuse(reason: str | None) -> None:
+                events.put((party, False, reason))
+
+            events.put((party, True, await self._links[party].ask(packet, demands, excuse)))
 
         calls = [
             asyncio.run_coroutine_threadsafe(one(*item), self._loop) for item in packets.items()
         ]
-        waiting, shown, due = set(packets), 0, time.monotonic() + 0.2
+        waiting, excused = set(packets), dict[int, str]()
+        shown, due = 0, time.monotonic() + 0.2
         try:
-            while waiting:
+            while waiting or not events.empty():
                 if cancelled():
                     raise ProtocolError("the round was cancelled")
-                if shown != len(waiting) and time.monotonic() >= due:
+                if waiting and shown != len(waiting) and time.monotonic() >= due:
                     log.info("%s: waiting for %s", stage, self._names(waiting))
                     shown, due = len(waiting), time.monotonic() + _REMINDER_SECONDS
                 try:
-                    arrival = arrivals.get(timeout=0.1)
+                    party, final, outcome = events.get(timeout=0.1)
                 except queue.Empty:
                     continue
-                waiting.remove(arrival[0])
-                yield arrival
-                del arrival
+                excused.pop(party, None)
+                (waiting.add if outcome is None else waiting.discard)(party)
+                if final:
+                    yield party, outcome
+                elif outcome is not None:
+                    excused[party] = outcome
+                del outcome
         finally:
             for call in calls:
                 call.cancel()
+        yield from excused.items()
+
+    def party_of(self, name: object) -> int:
+        return self._clients[str(name)]
+
+    def connected_clients(self) -> list[int]:
+        return [party for party, link in self._links.items() if party >= 0 and link.connected]
 
     def revision(self, party: int) -> int:
         """What a member said of itself when it last logged in: 0 for release 0.1."""
@@ -118,6 +139,10 @@ class Hub:
         return port
 
     async def _farewell(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_RESULT_SECONDS):
+                while any(link.is_sending_result for link in self._links.values()):
+                    await asyncio.sleep(0.05)
         for link in self._links.values():
             link.notify(Packet.of(goodbye={}))
         await self._server.stop(_FAREWELL_SECONDS)

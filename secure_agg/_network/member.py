@@ -6,11 +6,9 @@ from typing import Self
 
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.dialer import Dialer
-from secure_agg._network.packets import Packet
 from secure_agg._network.record import RoundRecord
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.checks import check_positive
-from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.files import StrPath
 
 
@@ -38,8 +36,7 @@ class Member:
                 yet, and 15 for one that was lost.
             passphrase: For a key file that has one.
         """
-        own = Credentials.load(self._placement, roster, key, passphrase)
-        self._roster, self._keys = own.roster, own.keyring()
+        own = self._credentials = Credentials.load(self._placement, roster, key, passphrase)
         timeout = None if timeout is None else check_positive("timeout", timeout)
         self._dialer = Dialer(own.roster, own.identity, connect, timeout)
         self._state = own.default_state if state is None else state
@@ -70,9 +67,3 @@ class Member:
         except BaseException:
             self.close()
             raise
-
-    def _decline(self, request: Packet, error: Exception) -> None:
-        # Only a complaint about the server goes to the server. Any other could tell of the data.
-        blames_server = isinstance(error, ProtocolError)
-        reason = str(error) if blames_server else "it failed, or its input does not fit the round"
-        self._dialer.reply(request, Packet.of(declined=reason))

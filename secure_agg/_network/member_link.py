@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from secure_agg_crypto.errors import ProtocolError, SecureAggError
 
 RECONNECT_SECONDS = 10.0
 LinkCall = grpc.aio.ServicerContext[bytes, bytes]
+Excuse = Callable[[str | None], None]
+"""Says why nobody need wait for a member any more, or with None that it is back."""
 
 
 @dataclass(frozen=True)
@@ -23,52 +26,67 @@ class Demands:
     max_payload: int
     timeout: float | None
     joining: bool
-    """Whether to wait for a member that is not connected."""
+    """Whether to wait for a member that is not connected, and to let one that declines return."""
     needs: str
     """What the round uses that release 0.1 does not know, if anything."""
+    everyone: bool = False
+    """Whether the round is lost without any one member."""
 
 
 @dataclass
 class _Request:
     packet: Packet
     demands: Demands
-    outcome: Packet | str | None = None
+    reply: Packet | None = None
+    refusal: str | None = None
+    returning: bool = False
+    """Whether the member that refused means to come back."""
 
 
 class MemberLink:
     def __init__(self) -> None:
-        self._stream: LinkCall | None = None
         self.revision = 0
+        self._stream: LinkCall | None = None
         self._seen = False
         self._left = False
         self._request: _Request | None = None
         self._notices: list[Packet] = []
+        self._told: list[Packet] = []
+        """The notices that the present stream has carried."""
         self._changed = asyncio.Event()
 
     @property
     def connected(self) -> bool:
         return self._stream is not None
 
-    async def ask(self, packet: Packet, demands: Demands) -> Packet | str:
-        """Returns the member's reply, or why there is none. A new stream gets the request again."""
+    @property
+    def is_sending_result(self) -> bool:
+        return self.connected and any(notice.parts for notice in self._untold())
+
+    async def ask(self, packet: Packet, demands: Demands, excuse: Excuse) -> Packet | str:
+        """Returns the member's reply, or why there is none. A new stream gets the request again.
+
+        An excused member is still heard if it returns before the caller gives up.
+        """
         request = self._request = _Request(packet.with_ticket(os.urandom(16)), demands)
-        timeout, joining = demands.timeout, demands.joining
         self._signal()
+        excused = None
         try:
-            async with asyncio.timeout(timeout) as deadline:
-                while request.outcome is None:
-                    if self._left and not joining:
-                        return "it left"
-                    expected = joining and (timeout is not None or not self._seen)
-                    patience = None if self.connected or expected else RECONNECT_SECONDS
-                    async with asyncio.timeout(patience):
-                        await self._changed.wait()
-                return request.outcome
+            async with asyncio.timeout(demands.timeout):
+                while request.reply is None:
+                    if request.refusal and not demands.joining:
+                        return request.refusal
+                    changed, patience = self._changed, self._patience(request)
+                    if excused and patience is None:
+                        excuse(excused := None)
+                    try:
+                        async with asyncio.timeout(None if excused else patience):
+                            await changed.wait()
+                    except TimeoutError:
+                        excuse(excused := self._absence(request))
+                return request.reply
         except TimeoutError:
-            if not self._seen:
-                return "it never connected"
-            late = deadline.expired() and self.connected
-            return "it missed the deadline" if late else "its connection was lost"
+            return self._absence(request)
         finally:
             if self._request is request:
                 self._request = None
@@ -79,8 +97,10 @@ class MemberLink:
 
     async def serve(self, stream: LinkCall, revision: int) -> str | None:
         """Carries the link over a stream until it ends. Returns why, if the member is refused."""
-        self._stream, self._seen, self._left = stream, True, False
+        self._stream, self._seen, self._left, self._told = stream, True, False, []
         self.revision = revision
+        if (request := self._request) and request.demands.joining:
+            request.refusal, request.returning = None, False
         self._signal()
         tasks = [asyncio.create_task(work(stream)) for work in (self._read, self._write)]
         try:
@@ -89,7 +109,7 @@ class MemberLink:
                 task.result()
             return None if self._stream is stream else "another process connected with this key"
         except SecureAggError as error:
-            self._settle(self._request, f"it sent a bad message: {error}")
+            self._refuse(self._request, f"it sent a bad message: {error}")
             return str(error)
         finally:
             for task in tasks:
@@ -99,23 +119,46 @@ class MemberLink:
                 self._signal()
             await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _patience(self, request: _Request) -> float | None:
+        """How long to wait before the member is excused. None for as long as the stage lasts."""
+        demands = request.demands
+        if (request.refusal and not request.returning) or (self._left and not demands.joining):
+            return 0
+        expected = demands.timeout is not None or demands.everyone or not self._seen
+        present = self.connected and not request.refusal
+        return None if present or (demands.joining and expected) else RECONNECT_SECONDS
+
+    def _absence(self, request: _Request) -> str:
+        if request.refusal:
+            return request.refusal
+        if not self._seen:
+            return "it never connected"
+        if self.connected:
+            return "it missed the deadline"
+        return "it left" if self._left else "its connection was lost"
+
+    def _untold(self) -> list[Packet]:
+        return [n for n in self._notices if not any(n is old for old in self._told)]
+
     async def _write(self, stream: LinkCall) -> None:
-        told: list[Packet] = []
         asked: Any = None
         while self._stream is stream:
             changed, request = self._changed, self._request
-            if unsent := [n for n in self._notices if not any(n is old for old in told)]:
-                told = [*told[-1:], unsent[0]]
-                await stream.write(unsent[0].frame.SerializeToString())
+            if untold := self._untold():
+                # A released member cannot read a result, and gets this only after a downgrade.
+                for chunk in untold[0].chunks() if self.revision or not untold[0].parts else ():
+                    await stream.write(chunk)
+                if self._stream is stream:
+                    self._told = [*self._told[-1:], untold[0]]
             elif request is not None and request.packet.frame.ticket != asked:
                 asked = request.packet.frame.ticket
                 if (needs := request.demands.needs) and not self.revision:
-                    self._settle(request, f"its secure-agg is too old for {needs}; upgrade it")
+                    self._refuse(request, f"its secure-agg is too old for {needs}; upgrade it")
                     continue
                 for chunk in request.packet.chunks():
                     await stream.write(chunk)
             else:
-                del request
+                del request, untold
                 await changed.wait()
 
     async def _read(self, stream: LinkCall) -> None:
@@ -130,7 +173,7 @@ class MemberLink:
             if request is None or request.packet.frame.ticket != frame.ticket:
                 request = None  # Late or repeated: it is read and thrown away.
             elif frame.HasField("declined"):
-                self._settle(request, f"it declined: {quoted(frame.declined)}")
+                self._refuse(request, f"it declined: {quoted(frame.declined)}", frame.returning)
                 continue
             elif frame.sizes[0] > MAX_HEADER_BYTES or frame.sizes[1] > request.demands.max_payload:
                 raise ProtocolError("a message is larger than this stage allows")
@@ -139,12 +182,14 @@ class MemberLink:
                     if not isinstance(chunk := await stream.read(), bytes):
                         return
                     assembly.add(chunk)
-                self._settle(request, assembly.packet())
+                if request is not None and request.reply is None and not request.refusal:
+                    request.reply = assembly.packet()
+                    self._signal()
             del request, assembly
 
-    def _settle(self, request: _Request | None, outcome: Packet | str) -> None:
-        if request is not None and request.outcome is None:
-            request.outcome = outcome
+    def _refuse(self, request: _Request | None, reason: str, returning: bool = False) -> None:
+        if request is not None and request.reply is None and not request.refusal:
+            request.refusal, request.returning = reason, returning
             self._signal()
 
     def _signal(self) -> None:

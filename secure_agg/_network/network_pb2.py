@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!secure_agg/_network/network.proto\x12\x15secure_agg.network.v1\"\xdf\x03\n\x05\x46rame\x12\r\n\x05sizes\x18\x01 \x03(\x04\x12\x0e\n\x06ticket\x18\x02 \x01(\x0c\x12\x0c\n\x04\x66ine\x18\x0f \x01(\x08\x12\x13\n\tchallenge\x18\x03 \x01(\x0cH\x00\x12-\n\x05hello\x18\x04 \x01(\x0b\x32\x1c.secure_agg.network.v1.HelloH\x00\x12\x11\n\x07welcome\x18\x05 \x01(\x0cH\x00\x12\x31\n\x07opening\x18\x07 \x01(\x0b\x32\x1e.secure_agg.network.v1.OpeningH\x00\x12\x0e\n\x04step\x18\x08 \x01(\rH\x00\x12/\n\x07request\x18\t \x01(\x0b\x32\x1c.secure_agg.network.v1.EmptyH\x00\x12/\n\x07\x63onsult\x18\n \x01(\x0b\x32\x1c.secure_agg.network.v1.EmptyH\x00\x12-\n\x05reply\x18\x0b \x01(\x0b\x32\x1c.secure_agg.network.v1.EmptyH\x00\x12\x12\n\x08\x64\x65\x63lined\x18\x0c \x01(\tH\x00\x12\x31\n\x07\x63losing\x18\r \x01(\x0b\x32\x1e.secure_agg.network.v1.ClosingH\x00\x12/\n\x07goodbye\x18\x0e \x01(\x0b\x32\x1c.secure_agg.network.v1.EmptyH\x00\x42\x06\n\x04\x62ody\"\x07\n\x05\x45mpty\"P\n\x05Hello\x12\x12\n\nverify_key\x18\x01 \x01(\x0c\x12\x0e\n\x06roster\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\x12\x10\n\x08revision\x18\x04 \x01(\r\"7\n\x07Opening\x12\x0c\n\x04task\x18\x01 \x01(\x0c\x12\r\n\x05round\x18\x02 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x0c\"<\n\x07\x43losing\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x0c\x12\x10\n\x08included\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!secure_agg/_network/network.proto\x12\x15secure_agg.network.v1\"\xa4\x04\n\x05\x46rame\x12\r\n\x05sizes\x18\x01 \x03(\x04\x12\x0e\n\x06ticket\x18\x02 \x01(\x0c\x12\x0c\n\x04\x66ine\x18\x0f \x01(\x08\x12\x11\n\treturning\x18\x10 \x01(\x08\x12\x13\n\tchallenge\x18\x03 \x01(\x0cH\x00\x12-\n\x05hello\x18\x04 \x01(\x0b\x32\x1c.secure_agg.network.v1.HelloH\x00\x12\x11\n\x07welcome\x18\x05 \x01(\x0cH\x00\x12\x31\n\x07opening\x18\x07 \x01(\x0b\x32\x1e.secure_agg.network.v1.OpeningH\x00\x12\x0e\n\x04step\x18\x08 \x01(\rH\x00\x12/\n\x07request\x18\t \x01(\x0b\x32\x1c.secure_agg.network.v1.EmptyH\x00\x12/\n\x07\x63onsult\x18\n \x01(\x0b\x32\x1c.secure_agg.network.v1.EmptyH\x00\x12-\n\x05reply\x18\x0b \x01(\x0b\x32\x1c.secure_agg.network.v1.EmptyH\x00\x12\x12\n\x08\x64\x65\x63lined\x18\x0c \x01(\tH\x00\x12\x31\n\x07\x63losing\x18\r \x01(\x0b\x32\x1e.secure_agg.network.v1.ClosingH\x00\x12/\n\x07goodbye\x18\x0e \x01(\x0b\x32\x1c.secure_agg.network.v1.EmptyH\x00\x12\x30\n\x06result\x18\x11 \x01(\x0b\x32\x1e.secure_agg.network.v1.ClosingH\x00\x42\x06\n\x04\x62ody\"\x07\n\x05\x45mpty\"P\n\x05Hello\x12\x12\n\nverify_key\x18\x01 \x01(\x0c\x12\x0e\n\x06roster\x18\x02 \x01(\x0c\x12\x11\n\tsignature\x18\x03 \x01(\x0c\x12\x10\n\x08revision\x18\x04 \x01(\r\"7\n\x07Opening\x12\x0c\n\x04task\x18\x01 \x01(\x0c\x12\r\n\x05round\x18\x02 \x01(\x04\x12\x0f\n\x07\x61ttempt\x18\x03 \x01(\x0c\"R\n\x07\x43losing\x12\x0f\n\x07\x61ttempt\x18\x01 \x01(\x0c\x12\x10\n\x08included\x18\x02 \x01(\x08\x12\x0e\n\x06reason\x18\x03 \x01(\t\x12\x14\n\x0c\x63ontributors\x18\x04 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,13 +32,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'secure_agg._network.network
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_FRAME']._serialized_start=61
-  _globals['_FRAME']._serialized_end=540
-  _globals['_EMPTY']._serialized_start=542
-  _globals['_EMPTY']._serialized_end=549
-  _globals['_HELLO']._serialized_start=551
-  _globals['_HELLO']._serialized_end=631
-  _globals['_OPENING']._serialized_start=633
-  _globals['_OPENING']._serialized_end=688
-  _globals['_CLOSING']._serialized_start=690
-  _globals['_CLOSING']._serialized_end=750
+  _globals['_FRAME']._serialized_end=609
+  _globals['_EMPTY']._serialized_start=611
+  _globals['_EMPTY']._serialized_end=618
+  _globals['_HELLO']._serialized_start=620
+  _globals['_HELLO']._serialized_end=700
+  _globals['_OPENING']._serialized_start=702
+  _globals['_OPENING']._serialized_end=757
+  _globals['_CLOSING']._serialized_start=759
+  _globals['_CLOSING']._serialized_end=841
 # @@protoc_insertion_point(module_scope)

@@ -7,10 +7,11 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("sizes", "ticket", "fine", "challenge", "hello", "welcome", "opening", "step", "request", "consult", "reply", "declined", "closing", "goodbye")
+    __slots__ = ("sizes", "ticket", "fine", "returning", "challenge", "hello", "welcome", "opening", "step", "request", "consult", "reply", "declined", "closing", "goodbye", "result")
     SIZES_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
     FINE_FIELD_NUMBER: _ClassVar[int]
+    RETURNING_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -22,9 +23,11 @@ class Frame(_message.Message):
     DECLINED_FIELD_NUMBER: _ClassVar[int]
     CLOSING_FIELD_NUMBER: _ClassVar[int]
     GOODBYE_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
     sizes: _containers.RepeatedScalarFieldContainer[int]
     ticket: bytes
     fine: bool
+    returning: bool
     challenge: bytes
     hello: Hello
     welcome: bytes
@@ -36,7 +39,8 @@ class Frame(_message.Message):
     declined: str
     closing: Closing
     goodbye: Empty
-    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., ticket: _Optional[bytes] = ..., fine: _Optional[bool] = ..., challenge: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[bytes] = ..., opening: _Optional[_Union[Opening, _Mapping]] = ..., step: _Optional[int] = ..., request: _Optional[_Union[Empty, _Mapping]] = ..., consult: _Optional[_Union[Empty, _Mapping]] = ..., reply: _Optional[_Union[Empty, _Mapping]] = ..., declined: _Optional[str] = ..., closing: _Optional[_Union[Closing, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+    result: Closing
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., ticket: _Optional[bytes] = ..., fine: _Optional[bool] = ..., returning: _Optional[bool] = ..., challenge: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[bytes] = ..., opening: _Optional[_Union[Opening, _Mapping]] = ..., step: _Optional[int] = ..., request: _Optional[_Union[Empty, _Mapping]] = ..., consult: _Optional[_Union[Empty, _Mapping]] = ..., reply: _Optional[_Union[Empty, _Mapping]] = ..., declined: _Optional[str] = ..., closing: _Optional[_Union[Closing, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ..., result: _Optional[_Union[Closing, _Mapping]] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = ()
@@ -65,11 +69,13 @@ class Opening(_message.Message):
     def __init__(self, task: _Optional[bytes] = ..., round: _Optional[int] = ..., attempt: _Optional[bytes] = ...) -> None: ...
 
 class Closing(_message.Message):
-    __slots__ = ("attempt", "included", "reason")
+    __slots__ = ("attempt", "included", "reason", "contributors")
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     INCLUDED_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    CONTRIBUTORS_FIELD_NUMBER: _ClassVar[int]
     attempt: bytes
     included: bool
     reason: str
-    def __init__(self, attempt: _Optional[bytes] = ..., included: _Optional[bool] = ..., reason: _Optional[str] = ...) -> None: ...
+    contributors: bytes
+    def __init__(self, attempt: _Optional[bytes] = ..., included: _Optional[bool] = ..., reason: _Optional[str] = ..., contributors: _Optional[bytes] = ...) -> None: ...

@@ -11,7 +11,7 @@ from typing import IO, Any
 from google.protobuf.message import DecodeError
 
 from secure_agg._network.network_pb2 import Frame
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.rounds.messages import Opening, Reply, Request, StepValues
@@ -22,7 +22,7 @@ CHUNK_BYTES = 2**20
 MAX_HEADER_BYTES = 2**21
 MAX_PACKET_BYTES = 2**36
 _IN_MEMORY_BYTES = 2**18
-_PARTS = {"opening": 3, "step": 2, "request": 2, "consult": 3, "reply": 2}
+_PARTS = {"opening": 3, "step": 2, "request": 2, "consult": 3, "reply": 2, "result": 2}
 Part = Sequence[Buffer]
 """Buffers that the receiver gets joined."""
 
@@ -113,6 +113,10 @@ def to_consultation(packet: Packet, roster: Roster) -> Request:
 def of_reply(reply: Reply) -> Packet:
     message = reply.message or Message(b"", reply.clear)
     return Packet.of(message.header, message.payload, reply={})
+
+
+def refusal(error: Exception, *, returning: bool = False) -> Packet:
+    return Packet.of(declined=public_reason(error), returning=returning)
 
 
 def to_reply(packet: Packet, *, clear: bool) -> Reply:

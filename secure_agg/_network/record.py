@@ -4,6 +4,7 @@ With a folder it is SQLite on disk, and each entry is synced before its reply le
 """
 
 import contextlib
+import itertools
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
@@ -13,17 +14,32 @@ from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.vectors.packing import Buffer
 
-VERSION = 1
+VERSION = 2
 FILE_NAME = "rounds.sqlite"
 KEPT_ANSWER_BYTES = 2**30
 """Older answers are discarded past this total. Their rounds stay on record, and are refused."""
 _PART_BYTES = 2**24
-_SCHEMA = (
+_VERSION_1 = (
     "CREATE TABLE answered (round TEXT PRIMARY KEY)",
     "CREATE TABLE released (id INTEGER PRIMARY KEY, round TEXT UNIQUE, request BLOB, size INTEGER)",
     "CREATE TABLE answers (id INTEGER, start INTEGER, part BLOB, PRIMARY KEY (id, start))",
-    f"PRAGMA user_version = {VERSION}",
 )
+_VERSION_2 = (
+    "CREATE TABLE texts (digest BLOB PRIMARY KEY, text TEXT)",
+    "CREATE TABLE rounds (id INTEGER PRIMARY KEY, round TEXT, time TEXT, role TEXT, name TEXT, "
+    "terms BLOB, protocol BLOB, cohort BLOB, input_hash TEXT, uploaded INTEGER DEFAULT 0, "
+    "outcome TEXT DEFAULT 'unfinished', contributors BLOB)",
+    *(
+        f"CREATE INDEX by_{column} ON rounds ({column})"
+        for column in ("round", "name", "input_hash")
+    ),
+    "INSERT INTO rounds (round, role, outcome) "
+    "SELECT round, 'client', 'answered' FROM answered ORDER BY rowid",
+    "INSERT INTO rounds (round, role, outcome) "
+    "SELECT round, 'aggregator', 'released' FROM released ORDER BY id",
+)
+_MIGRATIONS = (_VERSION_1, _VERSION_2)
+"""A record of version `n` lacks those from `n` on. Each only adds, in one transaction."""
 
 
 class RoundRecord:
@@ -46,20 +62,24 @@ class RoundRecord:
         with self._lock:
             self._db.close()
 
+    def has_answered(self, round_id: str) -> bool:
+        with self.transaction() as db:
+            return bool(db.execute("SELECT 1 FROM answered WHERE round = ?", [round_id]).fetchone())
+
     def claim(self, round_id: str) -> bool:
         """Records that a client is about to answer a round. False if it has done so before."""
-        with self._transaction():
+        with self.transaction():
             insert = "INSERT OR IGNORE INTO answered VALUES (?)"
             return self._db.execute(insert, [round_id]).rowcount == 1
 
-    def has_answered(self, round_id: str, turn: int) -> bool:
-        with self._transaction():
+    def has_answered_turn(self, round_id: str, turn: int) -> bool:
+        with self.transaction():
             query = "SELECT 1 FROM released WHERE round = ?"
             return bool(self._db.execute(query, [_turn_id(round_id, turn)]).fetchone())
 
     def answer_to(self, round_id: str, turn: int, request: bytes) -> bytes | None:
         """What a client answered in a turn, if it has. Another request than then is refused."""
-        with self._transaction():
+        with self.transaction():
             query = "SELECT id, request, size FROM released WHERE round = ?"
             earlier = self._db.execute(query, [_turn_id(round_id, turn)]).fetchone()
             if earlier and earlier[1] != request:
@@ -71,7 +91,7 @@ class RoundRecord:
         return bytes(self.release(_turn_id(round_id, turn), request, lambda: answer))
 
     def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
-        with self._transaction():
+        with self.transaction():
             query = "SELECT id, request, size FROM released WHERE round = ?"
             if earlier := self._db.execute(query, [round_id]).fetchone():
                 return self._repeat(request, *earlier)
@@ -101,19 +121,20 @@ class RoundRecord:
     def _prepare(self) -> None:
         with self._faults():
             self._db.execute("PRAGMA synchronous = EXTRA")
-        with self._transaction():
+        with self.transaction():
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if version == 0:
-                for statement in _SCHEMA:
-                    self._db.execute(statement)
-            elif version != VERSION:
+            if not 0 <= version <= VERSION:
                 raise InputError(f"{self._path} is of format version {version}; upgrade secure-agg")
+            for statement in itertools.chain(*_MIGRATIONS[version:]):
+                self._db.execute(statement)
+            if version < VERSION:
+                self._db.execute(f"PRAGMA user_version = {VERSION}")
 
     @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
+    def transaction(self) -> Iterator[sqlite3.Connection]:
         with self._lock, self._faults(), self._db:
             self._db.execute("BEGIN IMMEDIATE")
-            yield
+            yield self._db
 
     @contextlib.contextmanager
     def _faults(self) -> Iterator[None]:

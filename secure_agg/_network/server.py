@@ -1,5 +1,6 @@
 """The server of rounds between machines."""
 
+import dataclasses
 import functools
 import logging
 import os
@@ -16,21 +17,27 @@ from federating_strategies.staged.server_side import ServerProgram
 from secure_agg._network.computation_rounds import ServerStrategy
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.hub import Hub
-from secure_agg._network.server_loop import ServerLoop
+from secure_agg._network.sampling import Clients, choose_cohort
+from secure_agg._network.server_loop import Conduct, ServerLoop, failure_of
+from secure_agg._network.server_record import ServerRecord
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.rounds.arrays import ArrayProgram
 from secure_agg_crypto.rounds.client import announce
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.plan import Cohort, RoundPlan
-from secure_agg_crypto.rounds.report import Meter, Report, Result
+from secure_agg_crypto.rounds.plan import RoundPlan, hash_of
+from secure_agg_crypto.rounds.report import Meter, Report, Result, describe_partial
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.rounds.steps import Program
 from secure_agg_crypto.vectors.packing import Buffer
+
+log = logging.getLogger("secure_agg")
 
 
 class Server:
@@ -44,6 +51,8 @@ class Server:
         timeout: Seconds for each stage, after which a silent member is a dropout. Without it the
             server waits for every member that has never connected, or is still connected.
         passphrase: For a key file that has one.
+        state: The folder of the server's round record. By default the key file's path with
+            `.state` added.
     """
 
     def __init__(
@@ -55,11 +64,12 @@ class Server:
         protocol: Protocol | str = "pairwise",
         timeout: float | None = None,
         passphrase: str | None = None,
+        state: StrPath | None = None,
     ) -> None:
-        own = Credentials.load("server", roster, key, passphrase)
-        self._keys = own.keyring()
-        self._cohort = Cohort.of_roster(own.roster)
-        self._protocol = self._cohort.settle(resolve(protocol))
+        own = self._own = Credentials.load("server", roster, key, passphrase)
+        self._protocol = resolve(protocol)
+        self._usual_protocol = Cohort.of_roster(own.roster).settle(self._protocol)
+        self._record = ServerRecord(state, own.default_state)
         self._timeout = None if timeout is None else check_positive("timeout", timeout)
         self._rounds = 0
         self._lock = threading.Lock()
@@ -71,11 +81,29 @@ class Server:
     def address(self) -> str:
         return self._hub.address
 
-    def aggregate(self, terms: Terms, broadcast: Any = None) -> Result:
-        """Sends `broadcast` to each client's callback, and sums or averages what they return."""
-        program = ArrayProgram(terms, len(self._cohort), broadcast)
-        announcement = announce(self._protocol, program.describe())
-        return self._round(program, announcement, b"", program.public, needs=program.needs)
+    def aggregate(
+        self,
+        terms: Terms,
+        broadcast: Any = None,
+        *,
+        clients: Clients = None,
+        require_all: bool = False,
+        share_result: bool = False,
+    ) -> Result:
+        """Sends `broadcast` to each client's callback, and sums or averages what they return.
+
+        Args:
+            terms: What is summed.
+            broadcast: Arrays, text, bytes or None, in any containers.
+            clients: The cohort: names, or a number to draw from those connected. By default, all.
+            require_all: Unmask nothing unless the whole cohort is in the sum.
+            share_result: Send the result to the clients that are in it.
+        """
+        conduct = self._conduct(require_all=require_all, share_result=share_result)
+        cohort = self._choose(clients)
+        program = ArrayProgram(terms, len(cohort), broadcast)
+        conduct = dataclasses.replace(conduct, needs=program.needs)
+        return self._round(cohort, conduct, program, program.describe(), b"", program.public)
 
     def sum(
         self,
@@ -114,8 +142,18 @@ class Server:
         options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
         return self._shorthand(broadcast, like, mean=True, max_weight=max_weight, **options)
 
-    def run(self, computation: Any, *arguments: Any, allow_unsafe_ops: bool = False) -> Result:
-        """Runs a federated computation. Pass None for each argument that the clients supply."""
+    def run(
+        self,
+        computation: Any,
+        *arguments: Any,
+        clients: Clients = None,
+        require_all: bool = False,
+        allow_unsafe_ops: bool = False,
+    ) -> Result:
+        """Runs a federated computation. Pass None for each argument that the clients supply.
+
+        `clients` and `require_all` are those of `aggregate`.
+        """
         allow_unsafe_ops = check_flag("allow_unsafe_ops", allow_unsafe_ops)
         parsed = compiled.parse(computation)
         signature = getattr(computation, "type_signature", parsed.block.type_signature)
@@ -123,13 +161,17 @@ class Server:
             raise InputError(f"expected a computation to call, found one of type {signature}")
         parsed.check(allow_unsafe_ops)
 
+        conduct, cohort = self._conduct(require_all=require_all), self._choose(clients)
+
         def run_plan(plan: Plan, public: bytes, derived: bytes) -> tuple[list[Any], Report]:
-            program = ServerProgram(plan, len(self._cohort))
-            described = announce(self._protocol), compiled.canonical_bytes(computation), [public]
-            result = self._round(program, *described, derived=derived, counts=bool(plan.steps))
+            program = ServerProgram(plan, len(cohort))
+            described = None, compiled.canonical_bytes(computation), [public]
+            result = self._round(
+                cohort, conduct, program, *described, derived=derived, counts=bool(plan.steps)
+            )
             return result.value, result.report
 
-        strategy = ServerStrategy(len(self._cohort), run_plan, allow_unsafe_ops)
+        strategy = ServerStrategy(len(cohort), run_plan, allow_unsafe_ops)
         argument = arguments[0] if len(arguments) == 1 else arguments or None
         return Result(*strategy.invoke(parsed, signature, argument))
 
@@ -181,31 +223,64 @@ class Server:
     def _shorthand(self, broadcast: Any, like: Any, **options: Any) -> Result:
         if like is None and broadcast is None:
             raise InputError("give a broadcast, or `like` with the shapes and dtypes to expect")
-        return self.aggregate(Terms(broadcast if like is None else like, **options), broadcast)
+        names = options.keys() & {"clients", "require_all", "share_result"}
+        conduct = {name: options.pop(name) for name in names}
+        terms = Terms(broadcast if like is None else like, **options)
+        return self.aggregate(terms, broadcast, **conduct)
+
+    def _conduct(self, **flags: Any) -> Conduct:
+        checked: dict[str, Any] = {name: check_flag(name, given) for name, given in flags.items()}
+        return Conduct(self._timeout, self._cancelled, **checked)
+
+    def _choose(self, clients: Clients) -> Cohort:
+        self._check_open()
+        return choose_cohort(clients, self._own.roster, self._hub, self._timeout, self._cancelled)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("this server is closed")
 
     def _round(
         self,
+        cohort: Cohort,
+        conduct: Conduct,
         program: Program,
-        announcement: bytes,
+        arrays: Any,
         computation: bytes,
         public: Sequence[Buffer],
         *,
         derived: bytes = b"",
-        needs: str = "",
         counts: bool = True,
     ) -> Result:
         """A computation in which clients have no part `counts` as no round."""
+        protocol = self._usual_protocol
+        if cohort.is_sample or conduct.require_all:
+            protocol = cohort.settle(self._protocol, len(cohort) * conduct.require_all)
+        sample = {"cohort": cohort.names} if cohort.is_sample else {}
+        announcement = announce(protocol, arrays, **sample)
         with self._lock:
-            if self._closed:
-                raise InputError("this server is closed")
+            self._check_open()
             self._rounds += counts
             names = self._hub.task, self._rounds, os.urandom(16)
             opening = Opening(*names, announcement, computation, public)
-            plan = RoundPlan.opened(self._cohort, self._protocol, opening, derived)
-            meter = Meter(self._cohort.names, time.perf_counter, on_drop=_log_drop)
-            side = ServerSide(plan, self._keys, program, meter, opening=opening, compute_first=True)
-            return ServerLoop(self._hub, side, self._timeout, self._cancelled, needs).run()
+            plan = RoundPlan.opened(cohort, protocol, opening, derived)
+            keys = cohort.keyring(SERVER, self._own.identity)
+            meter = Meter(cohort.names, time.perf_counter, on_drop=_log_drop)
+            side = ServerSide(plan, keys, program, meter, opening=opening, compute_first=True)
+            loop = ServerLoop(self._hub, side, conduct)
+            if not counts:
+                return loop.run()
+            self._record.begin(plan, arrays or {"computation": hash_of([computation]).hex()})
+            try:
+                result = loop.run()
+            except BaseException as failure:
+                self._record.failed(failure_of(failure))
+                raise
+            self._record.succeeded(result.report)
+        if result.report.dropped:
+            log.warning("round %d: %s", plan.round, describe_partial(result.report))
+        return result
 
 
 def _log_drop(name: object, reason: str) -> None:
-    logging.getLogger("secure_agg").warning("%s dropped: %s", name, reason)
+    log.warning("%s dropped: %s", name, reason)

@@ -1,36 +1,48 @@
 """Carries one round between the server's side of it and the members at the far end of the hub."""
 
+import json
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from secure_agg._network import packets
 from secure_agg._network.hub import Hub
 from secure_agg._network.member_link import Demands
 from secure_agg._network.packets import Packet
+from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
-from secure_agg_crypto.parties import AGGREGATOR, SERVER
+from secure_agg_crypto.parties import AGGREGATOR, SERVER, ClientSet
+from secure_agg_crypto.rounds.broadcasts import write_broadcast
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.rounds.server import ServerSide
+from secure_agg_crypto.vectors.packing import Buffer
+
+log = logging.getLogger("secure_agg")
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """How the server runs one round."""
+
+    timeout: float | None
+    cancelled: Callable[[], bool]
+    needs: str = ""
+    """What the round uses that clients of release 0.1 do not know."""
+    require_all: bool = False
+    share_result: bool = False
 
 
 class ServerLoop:
-    """`needs` names what the round uses that members of release 0.1 do not know."""
-
-    def __init__(
-        self,
-        hub: Hub,
-        side: ServerSide,
-        timeout: float | None,
-        cancelled: Callable[[], bool],
-        needs: str = "",
-    ) -> None:
+    def __init__(self, hub: Hub, side: ServerSide, conduct: Conduct) -> None:
         self._hub = hub
         self._side = side
-        self._timeout = timeout
-        self._cancelled = cancelled
-        self._needs = needs
+        self._conduct = conduct
+        self._members = dict(enumerate(map(hub.party_of, side.plan.cohort.names)))
+        """The number in the roster of each party of the round."""
+        self._members[AGGREGATOR] = AGGREGATOR
+        self._parties = {member: party for party, member in self._members.items()}
 
     def run(self) -> Result:
         """Runs the round, and at the end tells each client how it went for it."""
@@ -41,39 +53,34 @@ class ServerLoop:
                 self._exchange(sorted(side.waiting))
                 side.advance()
         except BaseException as failure:
-            shareable = isinstance(failure, ProtocolError | TooFewClientsError)
-            self._close((), f"the round failed{f': {failure}' if shareable else ' at the server'}")
+            self._close(None, failure_of(failure))
             raise
-        self._close(side.result.report.included, "the round went on without it")
+        self._close(side.result, "the round went on without it")
         return side.result
 
     def _exchange(self, parties: list[int]) -> None:
         side, stage = self._side, self._side.stage
         if stage == "compute" and side.outdated and side.step.fall_back:
-            logging.getLogger("secure_agg").warning(
+            log.warning(
                 "round %d: float64 gets only %d bits, as secure-agg is too old at %s; upgrade it "
                 "there, or give precision_bits",
                 side.plan.round,
                 DEFAULT_PRECISION,
                 ", ".join(str(side.meter.name(client)) for client in sorted(side.outdated)),
             )
-        requests = {party: packets.of_request(side.request(party)) for party in parties}
+        requests = {self._members[p]: packets.of_request(side.request(p)) for p in parties}
         if stage in ("join", "compute"):
             side.meter.charge(stage, SERVER, sent=sum(x.size for x in requests.values()))
-        demands = Demands(
-            max_payload=side.max_payload,
-            timeout=self._timeout,
-            joining=stage in ("join", "open"),
-            needs=self._needs if stage == "join" else "",
-        )
         label, start = f"round {side.plan.round}, {stage}", time.perf_counter()
-        for party, reply in self._hub.ask(label, requests, demands, self._cancelled):
+        replies = self._hub.ask(label, requests, self._demands(parties), self._conduct.cancelled)
+        for member, reply in replies:
+            party = self._parties[member]
             # The server's wait is charged to the role that it waits for.
             side.meter.charge(stage, party, time.perf_counter() - start)
             if not isinstance(reply, str):
-                if stage == "join" and not self._hub.revision(party):
-                    side.outdated.add(party)
                 side.receive(party, packets.to_reply(reply, clear=stage == "compute"))
+                if stage == "join" and not self._hub.revision(member):
+                    side.outdated.add(party)
             elif party == AGGREGATOR:
                 raise ProtocolError(f"the aggregator failed in the {stage} stage: {reply}")
             else:
@@ -83,11 +90,45 @@ class ServerLoop:
                 self._exchange([AGGREGATOR])
             start = time.perf_counter()
 
-    def _close(self, included: Iterable[object], cause: str) -> None:
-        side, names = self._side, set(included)
+    def _demands(self, parties: list[int]) -> Demands:
+        side, conduct = self._side, self._conduct
+        needs = ["a sampled cohort"] if side.plan.cohort.is_sample else []
+        if side.stage == "join" and conduct.needs:
+            needs.append(conduct.needs)
+        joining = side.stage in ("join", "open")
+        everyone = conduct.require_all and AGGREGATOR not in parties
+        return Demands(side.max_payload, conduct.timeout, joining, ", ".join(needs), everyone)
+
+    def _close(self, result: Result | None, cause: str) -> None:
+        side, names = self._side, self._side.plan.cohort.names
         if not side.stage:  # A computation in which the clients have no part.
             return
-        for client, name in enumerate(side.plan.cohort.names):
-            reason = "" if name in names else side.meter.reasons.get(client, cause)
-            closing = {"attempt": side.plan.attempt, "included": name in names, "reason": reason}
-            self._hub.notify(client, Packet.of(closing=closing))
+        contributors = set(result.report.included if result else ())
+        included = ClientSet.of((i for i, x in enumerate(names) if x in contributors), len(names))
+        shared = _as_parts(result) if result and self._conduct.share_result else None
+        for client, name in enumerate(names):
+            member, closing = self._members[client], {"attempt": side.plan.attempt}
+            if client not in included:
+                notice = Packet.of(
+                    closing={**closing, "reason": side.meter.reasons.get(client, cause)}
+                )
+            else:
+                fields = {**closing, "included": True, "contributors": included.bitmap}
+                notice = Packet.of(closing=fields)
+                if shared and self._hub.revision(member):
+                    notice = Packet.of(*shared, result=fields)
+                elif shared:
+                    log.warning("the secure-agg of %s is too old to be sent the result", name)
+            self._hub.notify(member, notice)
+
+
+def failure_of(error: BaseException) -> str:
+    """What members may know of why a round failed."""
+    shareable = isinstance(error, ProtocolError | TooFewClientsError)
+    return f"the round failed: {error}" if shareable else "the round failed at the server"
+
+
+def _as_parts(result: Result) -> list[Buffer]:
+    """A copy, since the caller may change the result while it is still being sent."""
+    form, buffers = write_broadcast(result.value)
+    return [json.dumps(form and descriptions.describe(form)).encode(), b"".join(buffers)]

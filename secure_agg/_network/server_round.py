@@ -7,20 +7,21 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from secure_agg._network.credentials import Credentials
-from secure_agg_crypto.checks import reading
+from secure_agg._network.server_record import ServerRecord
+from secure_agg_crypto.checks import check_flag, reading
 from secure_agg_crypto.encoding.terms import Terms
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import checked_name
-from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.rounds import letters
 from secure_agg_crypto.rounds.arrays import ArrayProgram
 from secure_agg_crypto.rounds.client import announce
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.plan import Cohort, RoundPlan
+from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.report import Meter, Result
 from secure_agg_crypto.rounds.server import ServerSide
 
@@ -30,13 +31,16 @@ class ServerRound(Secret):
 
     Args:
         terms: What is summed.
-        names: The clients.
+        names: The clients. With a roster, all of its clients or some.
         broadcast: What each client's callback is given.
         protocol: A protocol, or its name.
         roster: The roster file. Without one, identities are throwaway, and only pairwise masking
             without the active mode is possible.
         key: The server's key file, with a roster.
         passphrase: For a key file that has one.
+        require_all: Unmask nothing unless every client is in the sum.
+        state: The folder of the server's round record. With a key it is by default the key file's
+            path with `.state` added.
     """
 
     def __init__(
@@ -49,24 +53,29 @@ class ServerRound(Secret):
         roster: StrPath | None = None,
         key: StrPath | None = None,
         passphrase: str | None = None,
+        require_all: bool = False,
+        state: StrPath | None = None,
     ) -> None:
-        cohort = Cohort.of_names(_checked_names(names))
-        self._roster = None
-        if roster is None and key is None:
-            self._keys = KeyStore().keyring(SERVER)
-        else:
-            credentials = Credentials.load("server", roster, key, passphrase)
-            self._roster, self._keys = credentials.roster, credentials.keyring()
-            if cohort.names != (everyone := Cohort.of_roster(self._roster)).names:
-                raise InputError("names must be those of the roster's clients")
-            cohort = everyone
+        own = None
+        if roster is not None or key is not None:
+            own = Credentials.load("server", roster, key, passphrase)
+        cohort = (
+            Cohort.of_roster(own.roster, [] if names is None else names)
+            if own
+            else Cohort.of_names(names)
+        )
+        self._roster = own.roster if own else None
+        self._keys = cohort.keyring(SERVER, (own.identity if own else None))
         self._names = {party: str(name) for party, name in enumerate(cohort.names)}
         if self._roster and self._roster.aggregator:
             self._names[AGGREGATOR] = self._roster.aggregator.name
         self._parties = {name: party for party, name in self._names.items()}
-        settled = cohort.settle(resolve(protocol))
+        settled = cohort.settle(
+            resolve(protocol), len(cohort) * check_flag("require_all", require_all)
+        )
         program = ArrayProgram(terms, len(cohort), broadcast, with_step=True)
-        announcement = announce(settled, program.describe(), cohort=cohort.names)
+        described = program.describe()
+        announcement = announce(settled, described, cohort=cohort.names)
         opening = Opening(os.urandom(16), 1, os.urandom(16), announcement)
         plan = RoundPlan.opened(cohort, settled, opening, b"")
         meter = Meter(cohort.names, time.perf_counter)
@@ -74,6 +83,8 @@ class ServerRound(Secret):
         self._seals: dict[int, letters.Seal] = {}
         self._turns: collections.Counter[int] = collections.Counter()
         self._asked_aggregator = False
+        self._record = ServerRecord(state, (own.default_state if own else None))
+        self._record.begin(plan, described)
         self._side.advance()
 
     @property
@@ -111,7 +122,10 @@ class ServerRound(Secret):
         if address == self._address(party):
             self._turns[party] += 1
             self._asked_aggregator &= party != AGGREGATOR
-            self._side.receive(party, answer)
+            if letter.header.get("sits_out") and party != AGGREGATOR:
+                self._side.drop(party, "it sat this round out")
+            else:
+                self._side.receive(party, answer)
 
     def advance(self) -> None:
         """Moves on. Whoever has not answered is a dropout."""
@@ -121,7 +135,13 @@ class ServerRound(Secret):
             for client in sorted(side.waiting - {AGGREGATOR}):
                 side.drop(client, f"it did not answer ({side.stage} stage)")
         elif side.result is None:
-            side.advance()
+            try:
+                side.advance()
+            except SecureAggError as failure:
+                self._record.failed(f"the round failed: {failure}")
+                raise
+            if (result := self.result) is not None:
+                self._record.succeeded(result.report)
 
     def _consultations(self) -> Iterator[tuple[str, bytes]]:
         turn = None
@@ -142,12 +162,3 @@ class ServerRound(Secret):
             box = self._keys.box(party) if self._roster else None
             self._seals[party] = letters.Seal(box, self._roster)
         return self._seals[party]
-
-
-def _checked_names(names: Iterable[str]) -> list[str]:
-    if isinstance(names, str | bytes) or not isinstance(names, Iterable):
-        raise InputError("names must be a list of the clients' names")
-    checked = sorted(map(checked_name, names))
-    if len(set(checked)) != len(checked):
-        raise InputError("names lists a client twice")
-    return checked

@@ -75,7 +75,10 @@ class ArrayEncoding:
         self._float_limits = np.array([self._limits.get(i, 0.0) for i in range(len(leaves))])
         self._codec = Codec(leaves, rules, terms.like.tensors() if terms.like.has_lists else None)
         counters = [math.ceil(self._heaviest / self._fine_unit)] * self._weighted
-        counters += [sum(math.prod(leaves[i].shape) for i in self._limits)] * terms.clip
+        self._floats = sum(math.prod(leaves[i].shape) for i in self._limits)
+        counters += [self._floats] * terms.clip
+        float_bounds = (bound.value for bound in bounds_of(terms) if bound.option == "float_bound")
+        self.least_clip = min(float_bounds, default=None) if terms.clip else None
         self._counters = tuple(Segment(ring_for(clients, most), 1, most) for most in counters)
         self.layout = self._codec.layout + self._counters
         settings = f"({terms.mean}, {self._weighted}, {self._max_weight}, {self._fine_unit})"
@@ -103,7 +106,8 @@ class ArrayEncoding:
         vector = self._codec.encode(arrays, who, weight)
         if self._terms.clip:
             beyond = (np.abs(arrays[i]) > np.float64(limit) for i, limit in self._limits.items())
-            counts.append(sum(map(np.count_nonzero, beyond)))
+            vector.clipped, vector.floats = int(sum(map(np.count_nonzero, beyond))), self._floats
+            counts.append(vector.clipped)
         vector += [s.ring.from_ints([n]) for s, n in zip(self._counters, counts, strict=True)]
         return vector
 

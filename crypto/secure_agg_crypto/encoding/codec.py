@@ -39,6 +39,9 @@ class Encoded(list[Lanes]):
     def __init__(self, vector: Iterable[Lanes] = (), wiped: Iterable[str] = ()) -> None:
         super().__init__(vector)
         self.wiped = list(wiped)
+        self.clipped = 0
+        self.floats = 0
+        """How many floats are subject to clipping."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +103,8 @@ class Encoding(typing.Protocol):
     layout: Layout
     digest: bytes
     refusal_bounds: RefusalBounds
+    least_clip: float | None
+    """The lowest bound at which a value is clipped, if any is."""
 
     def encode(self, arrays: Sequence[Array], who: Party) -> Encoded:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""
@@ -169,6 +174,8 @@ class _Group:
 
 class Codec:
     """The encoding in which each tensor follows its own rule."""
+
+    least_clip: float | None = None
 
     def __init__(
         self, leaves: Sequence[Leaf], rules: Sequence[Rule], tensors: Tensors | None = None

@@ -96,7 +96,8 @@ class _FixedPoint(Rule):
         within = max(-low, high) <= self.bound
         if not within and not self.clip:
             raise UnfitError(
-                f"a value is beyond float_bound, {self.bound:g}; raise the bound or pass clip=True"
+                f"a value is beyond float_bound, {self.bound:g}; raise the bound, or clip "
+                "the value yourself"
             )
         return within
 

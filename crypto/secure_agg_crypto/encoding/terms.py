@@ -170,6 +170,17 @@ def bounds_of(terms: Terms) -> tuple[Bound, ...]:
     return found
 
 
+def first_difference(offered: Terms, approved: Terms) -> str:
+    """Says how two unequal terms differ."""
+    for name in (*_OPTIONS, *bounds.OPTIONS):
+        theirs, ours = getattr(offered, name), getattr(approved, name)
+        if theirs != ours and not (isinstance(theirs, ByPath) or isinstance(ours, ByPath)):
+            return f"{name} is {theirs!r}, not {ours!r}"
+    if paths := {tensor[0] for tensor in offered._meaning[0] ^ approved._meaning[0]}:
+        return f"the shape, dtype or bound of {min(paths)} differs, or only one side has it"
+    return "the labels differ"
+
+
 def require_max_weight(max_weight: object) -> None:
     if max_weight is None:
         raise InputError("weights are hidden like values, so they need a public max_weight")

@@ -23,6 +23,7 @@ class Label(bytes, enum.Enum):
     CHANNEL = b"secure-agg/1/channel"
     LETTER = b"secure-agg/1/letter"
     RATCHET = b"secure-agg/1/ratchet"
+    RECORD = b"secure-agg/1/record"
     GRAPH = b"secure-agg/1/pairwise/graph"
     ADVERTISE = b"secure-agg/1/pairwise/advertise"
     SHARES = b"secure-agg/1/pairwise/shares"

@@ -7,27 +7,24 @@ from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.protocols.interface import Ledger
 from secure_agg_crypto.protocols.roles import Responder
-from secure_agg_crypto.rounds.messages import Reply, Request
+from secure_agg_crypto.rounds.messages import ProtocolRun, Reply, Request
 from secure_agg_crypto.vectors.packing import Buffer
 
 
 class AggregatorSide(Secret):
-    def __init__(self, keys: Keyring, ledger: Ledger) -> None:
-        self._keys = keys
+    def __init__(self, keys_in: Callable[[ProtocolRun], Keyring], ledger: Ledger) -> None:
+        self._keys_in = keys_in
         self._ledger = ledger
         self._roles: dict[bytes, Responder] = {}
-
-    def is_new(self, request: Request) -> bool:
-        """Whether the request starts a protocol run."""
-        return request.run is not None and request.run.context.digest not in self._roles
 
     def answer(self, request: Request) -> Reply:
         if request.run is None or request.message is None:
             raise ProtocolError("the aggregator takes only a protocol's messages")
         protocol, context = request.run.protocol, request.run.context
-        if self.is_new(request):
+        if context.digest not in self._roles:
             self.forget()
-            self._roles[context.digest] = protocol.aggregator(context, self._keys, self._ledger)
+            keys = self._keys_in(request.run)
+            self._roles[context.digest] = protocol.aggregator(context, keys, self._ledger)
         return Reply(self._roles[context.digest].receive(request.message))
 
     def forget(self) -> None:

@@ -3,25 +3,30 @@
 import abc
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Generator
 from typing import Any
-
-import numpy as np
 
 from secure_agg_crypto.checks import reading
 from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.encoding.tensors import as_array
-from secure_agg_crypto.encoding.terms import Terms, describe_terms, new_options, read_terms
+from secure_agg_crypto.encoding.terms import (
+    DEFAULT_PRECISION,
+    Terms,
+    describe_terms,
+    new_options,
+    read_terms,
+)
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
+from secure_agg_crypto.rounds.broadcasts import read_broadcast, read_form, write_broadcast
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.plan import Cohort
 from secure_agg_crypto.rounds.steps import (
     Contribution,
     Finished,
     Reject,
+    SitOutError,
     Step,
     Summed,
     SumSpec,
@@ -50,12 +55,7 @@ class ArrayProgram:
         self.terms = terms
         self.encoding = ArrayEncoding(terms, clients)
         self._clients = clients
-        self._form: Structure | None = None
-        self.public: list[Buffer] = []
-        if broadcast is not None:
-            with concerning("the broadcast"):
-                self._form, arrays = Structure.of_broadcast(broadcast)
-            self.public += [np.ascontiguousarray(x).reshape(-1).view(np.uint8).data for x in arrays]
+        self._form, self.public = write_broadcast(broadcast)
         self._step_broadcast = b""
         if with_step:
             self._step_broadcast, self.public = b"".join(self.public), []
@@ -117,7 +117,7 @@ class ArrayWork(Workload):
         if len(personal):
             raise ProtocolError("a round of arrays takes no further values")
         if self.blank:
-            return Contribution(b"", self.secure, zeros(self.secure.layout))
+            return Contribution(b"", self.secure, Encoded(zeros(self.secure.layout)))
         who, value = Party(self._names[client]), self.value(client, broadcast)
         weighted = self.terms.max_weight is not None
         if weighted and not isinstance(value, Weighted):
@@ -128,7 +128,7 @@ class ArrayWork(Workload):
             arrays = self.terms.like.flatten(value.value if weighted else value)
             if weighted:
                 arrays.append(as_array(value.weight, "its weight"))
-        return Contribution(b"", self.secure, self._encoding.encode(arrays, who))
+        return Contribution(b"", self.secure, self._encoding.encode(arrays, who), arrays)
 
 
 class CallbackWork(ArrayWork):
@@ -142,9 +142,11 @@ class CallbackWork(ArrayWork):
         with reading("the server's description of the arrays"):
             terms, form = read_terms(described), described["broadcast"]
             super().__init__(terms, ArrayEncoding(terms, len(cohort)), cohort)
-            self._form = None if form is None else descriptions.read(form).in_order()
-            if self._form and self._form.has_labels:
-                raise ValueError("a broadcast has no labels")
+            self._form = read_form(form)
+        self.readings = [terms]
+        """What the server may mean: release 0.1 announces the default precision as a number."""
+        if "default_precision" not in described and terms.precision_bits == DEFAULT_PRECISION:
+            self.readings.append(dataclasses.replace(terms, precision_bits=None))
         self._callback = callback
         self._public = [buffer for buffer in opening.public if len(buffer)]
 
@@ -152,17 +154,7 @@ class CallbackWork(ArrayWork):
         if self._public and len(broadcast):
             raise ProtocolError("a round of arrays takes no further values")
         with reading("the server's broadcast"):
-            model = _read(self._form, self._public.pop() if self._public else broadcast)
-        return self._callback(model)
-
-
-def _read(form: Structure | None, data: Buffer) -> Any:
-    leaves = form.leaves if form else []
-    sizes = [math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves]
-    if sum(sizes) != len(data):
-        raise ValueError("the broadcast has the wrong size")
-    raw, start, arrays = np.frombuffer(data, np.uint8), 0, []
-    for leaf, size in zip(leaves, sizes, strict=True):
-        arrays.append(raw[start : start + size].copy().view(leaf.dtype).reshape(leaf.shape))
-        start += size
-    return form and form.unflatten(arrays)
+            model = read_broadcast(self._form, self._public.pop() if self._public else broadcast)
+        if (value := self._callback(model)) is None:
+            raise SitOutError
+        return value

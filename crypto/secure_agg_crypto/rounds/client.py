@@ -10,22 +10,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from secure_agg_crypto.checks import reading
-from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, SecureAggError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.protocols.roles import Responder
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening, Preview, Reply, Request, StepValues
-from secure_agg_crypto.rounds.plan import (
-    MAX_JSON_BYTES,
-    Cohort,
-    RoundPlan,
-    chain,
-    hash_of,
-    read_json,
-)
-from secure_agg_crypto.rounds.steps import SumSpec, Workload
+from secure_agg_crypto.rounds.plan import MAX_JSON_BYTES, RoundPlan, chain, hash_of, read_json
+from secure_agg_crypto.rounds.steps import Contribution, SumSpec, Workload
 from secure_agg_crypto.vectors.rings import Vector
 
 W = TypeVar("W", bound=Workload)
@@ -55,20 +48,31 @@ def read_opening(
     return RoundPlan.opened(cohort, protocol, opening, workload.derived), workload
 
 
-class ClientSide(Secret):
-    """`vet` sees each secure sum before the client's vector goes into it, and may refuse."""
+class Guard:
+    """Is told what a client is about to give, and may refuse. This one lets everything pass."""
 
+    def check_sum(self, secure: SumSpec) -> None:
+        """Before any message of a secure sum."""
+
+    def check_input(self, contribution: Contribution) -> None:
+        """Once the client has computed its vector."""
+
+    def uploading(self) -> None:
+        """Before the vector is masked and sent."""
+
+
+class ClientSide(Secret):
     def __init__(
         self,
         plan: RoundPlan,
         keys: Keyring,
         workload: Workload,
-        vet: Callable[[SumSpec], None] | None = None,
+        guard: Guard | None = None,
     ) -> None:
         self.plan = plan
         self._keys = keys
         self._workload = workload
-        self._vet = vet
+        self._guard = guard or Guard()
         self._next_step = 0
         self._broadcasts = b""
         self._preview: Preview | None = None
@@ -120,10 +124,11 @@ class ClientSide(Secret):
         self._broadcasts = chain(self._broadcasts, broadcast_hash)
 
     def _start(self, secure: SumSpec) -> Responder:
-        if self._vet is not None:
-            self._vet(secure)
+        self._guard.check_sum(secure)
         context = self.plan.context(self._next_step - 1, secure, self._broadcasts)
-        self._role = self.plan.protocol.client(context, self._keys, _taking(self._vector))
+        self._role = self.plan.protocol.client(
+            context, self._keys, _taking(self._vector, self._guard)
+        )
         return self._role
 
     def _compute(self, values: StepValues) -> Reply:
@@ -144,16 +149,17 @@ class ClientSide(Secret):
             self._vector.append(contribution.vector)
             if preview is None:
                 self._start(secure)
-        wiped = contribution.vector.wiped if isinstance(contribution.vector, Encoded) else ()
-        return Reply(clear=contribution.clear, wiped=wiped)
+            self._guard.check_input(contribution)
+        return Reply(clear=contribution.clear, wiped=contribution.vector.wiped)
 
 
-def _taking(held: list[Vector]) -> Callable[[], Vector]:
+def _taking(held: list[Vector], guard: Guard) -> Callable[[], Vector]:
     """Gives the vector once. It refers to no client, so that a finished one is freed at once."""
 
     def take() -> Vector:
         if not held:
             raise ProtocolError("the server asked for an upload out of turn")
+        guard.uploading()
         return held.pop()
 
     return take

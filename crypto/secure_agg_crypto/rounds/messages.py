@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.vectors.packing import Buffer
 
@@ -25,6 +26,11 @@ class Opening:
     computation: Buffer = b""
     public: Sequence[Buffer] = ()
     """The broadcast arrays, or a computation's unplaced arguments."""
+
+    @property
+    def round_id(self) -> str:
+        """What a client answers at most once, whatever the attempt or terms."""
+        return f"{self.task.hex()}/{self.round}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -51,6 +57,7 @@ class StepValues:
 class ProtocolRun:
     protocol: Protocol
     context: Context
+    cohort: Cohort | None = None
 
 
 @dataclass(frozen=True, repr=False, slots=True)

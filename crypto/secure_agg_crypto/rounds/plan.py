@@ -3,19 +3,17 @@
 import functools
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from secure_agg_crypto.checks import check_integer, quoted, reading
-from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.identity.floors import Floors
+from secure_agg_crypto.checks import check_integer, reading
+from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.parties import ClientId
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.protocols.context import Context
-from secure_agg_crypto.protocols.interface import Protocol, protocol_class
-from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
+from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening, ProtocolRun
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.vectors.packing import Buffer
@@ -23,59 +21,6 @@ from secure_agg_crypto.vectors.rings import Ring, Segment
 
 MAX_JSON_BYTES = 2**26
 MAX_VECTOR_BYTES = 2**36
-
-
-@dataclass(frozen=True)
-class Cohort:
-    """The clients of a round, in the order in which protocols number them."""
-
-    names: Sequence[ClientId]
-    digest: bytes
-    roster: Roster | None = None
-    """None where identities are throwaway."""
-
-    @classmethod
-    def of_roster(cls, roster: Roster) -> Self:
-        return cls([client.name for client in roster.clients], roster.digest, roster)
-
-    @classmethod
-    def of_names(cls, names: Sequence[str]) -> Self:
-        return cls(names, digest(Label.ROSTER, *names))
-
-    def __len__(self) -> int:
-        return len(self.names)
-
-    def name_of(self, client: int) -> ClientId:
-        return self.names[client] if client < len(self.names) else client
-
-    def settle(self, protocol: Protocol) -> Protocol:
-        """The server's protocol with every setting fixed, if the members would accept it."""
-        settled = protocol.settle(len(self), self.roster.floors if self.roster else None)
-        try:
-            return self.accept(settled.description)
-        except ProtocolError as error:
-            raise InputError(f"members would refuse these settings: {error}") from None
-
-    def accept(self, description: str) -> Protocol:
-        """Builds the protocol that the server proposes, if a member's own floors allow it."""
-        name, version, settings = json.loads(description)
-        if self.roster is None and (name != Pairwise.name or settings.get("active")):
-            raise ProtocolError("with no roster there is only pairwise masking, and no active mode")
-        if self.roster and name not in self.roster.floors.protocols:
-            raise ProtocolError(f"the roster does not allow the protocol {quoted(str(name))}")
-        kind = protocol_class(name)
-        if version != kind.version:
-            raise ProtocolError(f"the server runs another version of the {name} protocol")
-        protocol = kind(**settings)
-        if self.roster:
-            protocol.check_floors(len(self), self.roster.floors)
-        else:  # A server that names the cohort can invent neighbours, so no graph is a floor.
-            Protocol.check_floors(protocol, len(self), Floors())
-        if protocol.settle(len(self)) != protocol:
-            raise ProtocolError("the server left some of the protocol's settings open")
-        if protocol.uses_aggregator and not (self.roster and self.roster.aggregator):
-            raise ProtocolError(f"the {name} protocol needs an aggregator in the roster")
-        return protocol
 
 
 @dataclass(frozen=True)
@@ -93,6 +38,10 @@ class RoundPlan:
         parts = [opening.announcement], [opening.computation], opening.public
         content = digest(Label.CONTENT, derived, *map(hash_of, parts))
         return cls(cohort, protocol, opening.task, opening.round, opening.attempt, content)
+
+    @property
+    def round_id(self) -> str:
+        return Opening(self.task, self.round, self.attempt, b"").round_id
 
     def context(self, step: int, secure: SumSpec, broadcasts: bytes) -> Context:
         """`broadcasts` is the `chain` of all that was broadcast up to this step."""
@@ -139,12 +88,15 @@ def describe_run(run: ProtocolRun) -> bytes:
     fields = {name: getattr(context, name).hex() for name in hashes}
     layout = [(s.ring.modulus, s.length, s.largest) for s in context.layout]
     fields |= {"protocol": context.protocol, "round": context.round, "run": context.run}
+    if run.cohort is not None and run.cohort.is_sample:
+        fields["cohort"] = run.cohort.names
     return json.dumps({**fields, "layout": layout}).encode()
 
 
 def read_run(data: Buffer, roster: Roster) -> ProtocolRun:
     with reading("the server's context"):
-        fields, cohort = read_json(data), Cohort.of_roster(roster)
+        fields = read_json(data)
+        cohort = Cohort.of_roster(roster, fields.get("cohort"))
         protocol = cohort.accept(fields["protocol"])
         layout = tuple(_segment(*numbers) for numbers in fields["layout"])
         if sum(s.length * s.ring.value_bytes for s in layout) > MAX_VECTOR_BYTES:
@@ -156,7 +108,9 @@ def read_run(data: Buffer, roster: Roster) -> ProtocolRun:
         number = check_integer("the round", fields["round"], least=0, most=2**64)
         step = check_integer("the run", fields["run"], least=0, most=2**32)
         plan = RoundPlan(cohort, protocol, task, number, attempt, content)
-        return ProtocolRun(protocol, plan.context(step, SumSpec(layout, tensors), broadcasts))
+        return ProtocolRun(
+            protocol, plan.context(step, SumSpec(layout, tensors), broadcasts), cohort
+        )
 
 
 def _segment(modulus: int, length: int, largest: int) -> Segment:

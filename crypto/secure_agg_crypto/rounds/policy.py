@@ -1,10 +1,57 @@
-"""What a client refuses, whatever the server asks."""
+"""What a client agrees to give. Nothing here looks at a private value."""
 
-from secure_agg_crypto.checks import check_integer
-from secure_agg_crypto.errors import ProtocolError
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from secure_agg_crypto.checks import check_integer, check_positive, quoted
+from secure_agg_crypto.encoding.terms import Terms, first_difference
+from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.rounds.steps import SumSpec
 
 DEFAULT_BOUND_SETS = 16
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Policy:
+    """What a member answers. A server that chooses the encoding chooses what is summed, so without
+    a policy it can learn more than the sum.
+
+    Args:
+        terms: The approved `Terms`. Any others are refused.
+        min_bound: Clipping is refused below this bound, and accepted from it upwards. Choose it
+            above your values, and without looking at them.
+    """
+
+    terms: Sequence[Terms] | None = None
+    min_bound: float | None = None
+
+    def __post_init__(self) -> None:
+        given: object = [self.terms] if isinstance(self.terms, Terms) else self.terms
+        if given is not None:
+            listed = tuple(given) if isinstance(given, Iterable) else (given,)
+            if not all(isinstance(terms, Terms) for terms in listed):
+                raise InputError("terms takes a list of Terms; read a file with Terms.load(path)")
+            object.__setattr__(self, "terms", listed)
+        if self.min_bound is not None:
+            object.__setattr__(self, "min_bound", check_positive("min_bound", self.min_bound))
+
+
+def check_terms(policy: Policy, offered: Sequence[Terms]) -> None:
+    """`offered` holds each reading of the server's announcement."""
+    if policy.terms is None or any(terms in policy.terms for terms in offered):
+        return
+    namesakes = [terms for terms in policy.terms if terms.name == offered[0].name] or policy.terms
+    detail = f": {quoted(first_difference(offered[0], namesakes[0]))}" if namesakes else ""
+    raise ProtocolError(f"the server's terms are not approved by this member{detail}")
+
+
+def allows_clipping(policy: Policy, bound: float, *, approved: bool) -> bool:
+    """Whether the policy itself allows clipping at a bound. Raises if it forbids it."""
+    if policy.min_bound is not None and bound < policy.min_bound:
+        raise ProtocolError(
+            f"the server asks for clipping at {bound:g}, below this member's min_bound"
+        )
+    return approved or policy.min_bound is not None
 
 
 class BoundBudget:
@@ -23,5 +70,5 @@ class BoundBudget:
         if len(self._seen) > self._sets:
             raise ProtocolError(
                 f"the server has tried more than {self._sets} sets of bounds, which could be a "
-                "search for this client's value; have it use clip=True, or raise max_bound_sets"
+                "search for this client's value; agree on the terms, and give Policy(terms=[...])"
             )

@@ -50,6 +50,15 @@ class Report:
     """Each tensor's own error bound, by its path."""
 
 
+def describe_partial(report: Report) -> str:
+    absent = ", ".join(map(str, report.dropped[:10])) + " and more" * (len(report.dropped) > 10)
+    return (
+        f"the result is partial: it holds {len(report.included)} of "
+        f"{len(report.included) + len(report.dropped)} clients, and lacks {absent}. If the same "
+        "inputs are summed again with those, the difference reveals their data"
+    )
+
+
 @dataclass(frozen=True)
 class Result:
     """A round's value, with its report."""

@@ -233,7 +233,7 @@ class ServerSide:
 
     def _run_protocol(self, secure: SumSpec) -> Generator[None, None, Summed]:
         context = self.plan.context(self._index, secure, self._broadcasts)
-        self._protocol_run = ProtocolRun(self.plan.protocol, context)
+        self._protocol_run = ProtocolRun(self.plan.protocol, context, self.plan.cohort)
         role = self._role = self.plan.protocol.server(context, self._keys)
         self._previewed = set()
         self.meter.protocol_runs += 1

@@ -9,7 +9,8 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from secure_agg_crypto.encoding.codec import Decoded, Encoding, RefusalBounds
+from secure_agg_crypto.encoding.codec import Decoded, Encoded, Encoding, RefusalBounds
+from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Layout, Vector
@@ -23,12 +24,14 @@ class SumSpec:
     tensors: bytes
     """A hash of the names, shapes, dtypes and rules behind the layout."""
     refusal_bounds: tuple[RefusalBounds, ...] = ()
+    least_clip: float | None = None
 
     @classmethod
     def of(cls, *parts: Encoding) -> Self:
         layout = tuple(segment for part in parts for segment in part.layout)
         tensors = digest(Label.CONTENT, *(part.digest for part in parts))
-        return cls(layout, tensors, tuple(part.refusal_bounds for part in parts))
+        clip = min((x.least_clip for x in parts if x.least_clip is not None), default=None)
+        return cls(layout, tensors, tuple(part.refusal_bounds for part in parts), clip)
 
 
 @dataclass(frozen=True)
@@ -70,13 +73,21 @@ Program = Callable[[Reject], Generator[Step, Summed, Finished]]
 class Contribution:
     clear: bytes
     secure: SumSpec | None
-    vector: Vector
+    vector: Encoded
+    inputs: Sequence[Array] = ()
+    """The arrays behind the vector."""
+
+
+class SitOutError(Exception):
+    """The client gives nothing in this round, and is ready for the next."""
 
 
 class Workload(abc.ABC):
     """What clients compute."""
 
     steps: int
+    has_fixed_bounds = False
+    """Whether it is an approved computation to which the server can pass no bound."""
     derived: bytes = b""
     """A hash of the values that every party must have computed alike, for the context."""
 

@@ -1,6 +1,7 @@
 """The settings of pairwise masking, and what members accept of them."""
 
 import dataclasses
+import warnings
 from typing import Any, ClassVar, Self
 
 from secure_agg_crypto.checks import check_fraction, check_integer
@@ -19,6 +20,7 @@ from secure_agg_crypto.protocols.pairwise.parameters import (
 )
 from secure_agg_crypto.protocols.pairwise.server import PairwiseServer
 
+_USUAL_DROPOUT = 1 / 3
 _ALWAYS_COMPLETE = 32
 _ACTIVE_BY_DEFAULT = 100
 
@@ -39,7 +41,7 @@ class Pairwise(Protocol):
     """
 
     name: ClassVar[str] = "pairwise"
-    max_dropout: float = 1 / 3
+    max_dropout: float = _USUAL_DROPOUT
     max_corrupt: float = 0.2
     neighbours: int | None = None
     threshold: int | None = None
@@ -79,19 +81,35 @@ class Pairwise(Protocol):
         settled = super().settle(clients, floors)
         if floors:
             corrupt = max(self.max_corrupt, floors.max_corrupt)
-            settled = dataclasses.replace(settled, max_corrupt=corrupt)
+            dropout = self.max_dropout if self.max_dropout + corrupt < 1 else (1 - corrupt) / 2
+            settled = dataclasses.replace(settled, max_corrupt=corrupt, max_dropout=dropout)
         active = self.active
         if active is None:
             active = floors is not None and _demands_active(clients, floors)
-        allowance = Allowance.of(clients, settled.max_corrupt, self.max_dropout)
+        allowance = Allowance.of(clients, settled.max_corrupt, settled.max_dropout)
         k = self._choose_neighbours(allowance, active)
         t = self.threshold or max(
             _threshold(allowance, k, active), floors.threshold if floors else 2
         )
+        if self.threshold is None and allowance.corrupt + 2 > clients:
+            raise InputError(
+                f"max_corrupt allows for {allowance.corrupt} of {clients} clients, which leaves no "
+                "two honest inputs to hide each other; lower it, or add clients"
+            )
         if t > k + 1:
             raise InputError(f"threshold {t} exceeds the {k + 1} holders of each client's shares")
         if active and t < allowance.active_threshold:
             raise InputError(f"the active mode needs a threshold of {allowance.active_threshold}")
+        asked = self.threshold is None and self.max_dropout != _USUAL_DROPOUT
+        if asked and k == clients - 1 and clients - t < allowance.dropped:
+            cause = "the active mode" if active else "max_corrupt"
+            warnings.warn(
+                f"max_dropout={self.max_dropout:g} allows for {allowance.dropped} of {clients} "
+                f"clients, but {cause} needs a threshold of {t}, which tolerates {clients - t} "
+                "dropouts",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         return dataclasses.replace(settled, neighbours=k, threshold=t, active=active)
 
     def _choose_neighbours(self, allowance: Allowance, active: bool) -> int:
@@ -133,7 +151,7 @@ class Pairwise(Protocol):
         agreement, least = self._agreement(context), self.min_clients
         if not agreement.graph.complete:  # A sparse graph is sized for the allowance, and no more.
             allowance = Allowance.of(context.clients, self.max_corrupt, self.max_dropout)
-            least = max(least, allowance.clients - allowance.dropped)
+            least = max(least, allowance.clients - allowance.dropped, allowance.corrupt + 2)
         return PairwiseServer(agreement, keys, least)
 
     def _settled(self) -> tuple[int, int]:
@@ -155,5 +173,5 @@ def _threshold(allowance: Allowance, k: int, active: bool) -> int:
     if active:
         return allowance.active_threshold
     if k == allowance.clients - 1:
-        return allowance.complete_threshold
+        return max(allowance.complete_threshold, allowance.corrupt + 2)  # Two honest inputs.
     return max(allowance.private_threshold(k), 2) if allowance.suffices(k) else k // 2 + 1

@@ -1,0 +1,169 @@
+"""Carries rounds between a client's side of them and its link to the server."""
+
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+from secure_agg._network import packets
+from secure_agg._network.consent import Consent, RoundConsent
+from secure_agg._network.credentials import Credentials
+from secure_agg._network.dialer import Dialer
+from secure_agg._network.journal import Journal
+from secure_agg._network.packets import Packet
+from secure_agg._network.record import RoundRecord
+from secure_agg_crypto.checks import quoted, reading
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.parties import ClientSet
+from secure_agg_crypto.rounds.accuracy import warn_of_input
+from secure_agg_crypto.rounds.broadcasts import read_broadcast, read_form
+from secure_agg_crypto.rounds.client import Accept, ClientSide, read_opening
+from secure_agg_crypto.rounds.cohort import Cohort
+from secure_agg_crypto.rounds.messages import Reply
+from secure_agg_crypto.rounds.plan import RoundPlan, hash_of, read_json
+from secure_agg_crypto.rounds.steps import SitOutError, Workload
+
+log = logging.getLogger("secure_agg")
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """The server's word on one round that a client was invited to."""
+
+    round: int
+    included: bool
+    reason: str
+    """Why the client is not in the result, if it is not."""
+    contributors: tuple[str, ...] | None = dataclasses.field(default=None, compare=False)
+    """The clients in the result, if this one is among them and the server says."""
+    value: Any = dataclasses.field(default=None, compare=False, repr=False)
+    """The result, if the server shares it."""
+    clipped: int = dataclasses.field(default=0, compare=False)
+    """How many of this client's own floats were clipped."""
+
+
+@dataclasses.dataclass(repr=False)
+class _Round:
+    plan: RoundPlan
+    consent: RoundConsent
+    side: ClientSide | None
+    """None once the client sits out."""
+    claimed: bool = False
+
+
+class ClientLoop:
+    """Outlasts each `run`, since the opening of the next round may be what ends one."""
+
+    def __init__(self, credentials: Credentials, consent: Consent) -> None:
+        self._own = credentials
+        self._consent = consent
+        self._round: _Round | None = None
+        self._deferred: Packet | None = None
+
+    def run(
+        self, dialer: Dialer, record: RoundRecord, accept: Accept[Workload], rounds: int | None
+    ) -> list[Outcome]:
+        self._dialer, self._record = dialer, record
+        outcomes: list[Outcome] = []
+        while len(outcomes) != rounds:
+            packet, self._deferred = self._deferred or dialer.receive(self._lost), None
+            if self._round is None:
+                if packet is None:
+                    break
+                self._open(packet, accept)
+            elif outcome := self._continue(self._round, packet):
+                log.info("round %d: %s", outcome.round, outcome.reason or "included")
+                self._round.consent.close(_summary(outcome), outcome.contributors)
+                outcomes.append(dataclasses.replace(outcome, clipped=self._round.consent.clipped))
+                self._round = None
+            del packet
+        return outcomes
+
+    def _open(self, packet: Packet, accept: Accept[Workload]) -> None:
+        if packet.kind != "opening":
+            if packet.frame.ticket:
+                self._decline(packet, "it restarted, and waits for the next round")
+            return
+        opening = packets.to_opening(packet)
+        if self._record.has_answered(opening.round_id):
+            log.warning("refused round %d, which this client has already answered", opening.round)
+            self._decline(packet, "it has already answered this round")
+            return
+        with self._leaving_on_failure(packet):
+            plan, workload = read_opening(opening, self._cohort, accept)
+            keys = plan.cohort.keyring(plan.cohort.number_of(self._own.name), self._own.identity)
+            consent = RoundConsent(self._consent, plan, workload, Journal(self._record))
+            self._round = _Round(plan, consent, ClientSide(plan, keys, workload, consent))
+            with consent.recording_refusals():
+                consent.open(hash_of([opening.computation]))
+            log.info("round %d: taking part", plan.round)
+            self._dialer.reply(packet, packets.of_reply(Reply()))
+
+    def _cohort(self, announced: Any) -> Cohort:
+        return Cohort.of_roster(self._own.roster, announced.get("cohort"))
+
+    def _continue(self, current: _Round, packet: Packet | None) -> Outcome | None:
+        if packet is None or packet.kind == "opening":
+            self._deferred = packet
+            return Outcome(
+                current.plan.round, False, "the round ended with no word from the server"
+            )
+        if packet.kind in ("closing", "result"):
+            return _read_closing(current.plan, packet)
+        with self._leaving_on_failure(packet), current.consent.recording_refusals():
+            try:
+                self._answer(current, packet)
+            except SitOutError:
+                current.side = None
+                self._decline(packet, "it sat this round out")
+        return None
+
+    def _answer(self, current: _Round, packet: Packet) -> None:
+        if current.side is None:
+            raise SitOutError
+        reply = current.side.answer(packets.to_request(packet))
+        warn_of_input(self._own.name, reply.wiped)
+        if not current.claimed and (reply.message or len(reply.clear)):
+            # On disk before anything leaves, so that not even a crash lets it be answered twice.
+            if not self._record.claim(current.plan.round_id):
+                raise ProtocolError("another process has answered this round with this key")
+            current.claimed = True
+        self._dialer.reply(packet, packets.of_reply(reply))
+
+    @contextlib.contextmanager
+    def _leaving_on_failure(self, request: Packet) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._round = None
+            # An input that is found unfit at the opening can be mended in time.
+            returning = request.kind == "opening" and isinstance(error, InputError)
+            self._dialer.reply(request, packets.refusal(error, returning=returning))
+            raise
+
+    def _decline(self, request: Packet, reason: str) -> None:
+        self._dialer.reply(request, Packet.of(declined=reason))
+
+    def _lost(self) -> None:
+        if self._round is not None:
+            number, self._round = self._round.plan.round, None
+            raise ProtocolError(f"the server restarted in the middle of round {number}")
+
+
+def _read_closing(plan: RoundPlan, packet: Packet) -> Outcome | None:
+    closing = getattr(packet.frame, packet.kind)
+    if closing.attempt != plan.attempt:
+        return None
+    contributors = value = None
+    if closing.contributors:
+        found = ClientSet(closing.contributors, len(plan.cohort))
+        contributors = tuple(str(x) for i, x in enumerate(plan.cohort.names) if i in found)
+    if packet.kind == "result":
+        with reading("the server's result"):
+            value = read_broadcast(read_form(read_json(packet.buffers[0])), packet.buffers[1])
+    return Outcome(plan.round, closing.included, quoted(closing.reason), contributors, value)
+
+
+def _summary(outcome: Outcome) -> str:
+    return "included" if outcome.included else f"not included: {outcome.reason}"

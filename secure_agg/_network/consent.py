@@ -1,0 +1,191 @@
+"""A client's decisions about what it gives, and its record of them.
+
+| When | What is checked | Depends on a private value |
+|---|---|---|
+| At the opening | The terms, their clipping, and a repeated name | No |
+| Before a secure sum | Its clipping, and the number of bounds tried | No |
+| After the callback | That clipping which no policy allows leaves most of the input | Yes, so the server is not told why |
+| Before the upload | Nothing: it goes on record | |
+"""  # noqa: E501
+
+import contextlib
+import hashlib
+import hmac
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from secure_agg._network.journal import Entry, Journal
+from secure_agg_crypto.encoding.terms import Terms, describe_terms
+from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
+from secure_agg_crypto.rounds.arrays import CallbackWork
+from secure_agg_crypto.rounds.client import Guard
+from secure_agg_crypto.rounds.plan import RoundPlan
+from secure_agg_crypto.rounds.policy import BoundBudget, Policy, allows_clipping, check_terms
+from secure_agg_crypto.rounds.steps import Contribution, SitOutError, SumSpec, Workload
+
+_FLOATS_TO_JUDGE = 100
+_REMEDY = (
+    "agree on the terms and give Policy(terms=[...]) or --terms, or give Policy(min_bound=...)"
+)
+log = logging.getLogger("secure_agg")
+
+
+@dataclass(repr=False)
+class Consent:
+    """What holds for all of a client's rounds."""
+
+    policy: Policy
+    input_key: Callable[[], bytes]
+    """The key of the record's hashes."""
+    strict: bool = False
+    """Whether clipping that no policy allows is refused outright."""
+    allow_repeats: bool = False
+    budget: BoundBudget = field(default_factory=BoundBudget)
+    preview: Callable[[Terms, bool], bool] | None = None
+    """Sees the terms of each round, and whether they clip with no policy. True allows that."""
+    warned: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.policy, Policy):
+            raise InputError(f"policy must be a Policy, found {type(self.policy).__name__}")
+
+
+class RoundConsent(Guard):
+    """One round. `journal` is None for a client that keeps no record."""
+
+    def __init__(
+        self, consent: Consent, plan: RoundPlan, workload: Workload, journal: Journal | None
+    ) -> None:
+        self.journal = journal
+        self.clipped = 0
+        self.entry: int | None = None
+        self._consent = consent
+        self._plan = plan
+        self._work = workload if isinstance(workload, CallbackWork) else None
+        self._approved = (
+            consent.policy.terms is not None if self._work else workload.has_fixed_bounds
+        )
+        self._unvouched = False
+        """Whether the sum clips at a bound that only the server chose."""
+        self._input_hash: str | None = None
+        self._same_input: Entry | None = None
+
+    def open(self, computation: bytes = b"") -> None:
+        """Checks the opening, before any callback runs."""
+        work, consent, plan = self._work, self._consent, self._plan
+        name = work.terms.name if work else ""
+        if self.journal:
+            about = describe_terms(work.terms) if work else {"computation": computation.hex()}
+            self.entry = self.journal.begin(
+                "client", plan.round_id, plan.protocol, plan.cohort, about
+            )
+        if work is None:
+            return
+        check_terms(consent.policy, work.readings)
+        earlier = self.journal and name and self.journal.last_upload(self._plan.round_id, name=name)
+        if earlier and not consent.allow_repeats:
+            raise ProtocolError(
+                f"this member already uploaded to a round named {name!r}, at {earlier.time}; two "
+                "sums over different members reveal their difference. To go ahead all the same, "
+                "give it allow_repeats=True or --allow-repeats"
+            )
+        bound = work.secure.least_clip
+        unvouched = bound is not None and not self._allows(bound)
+        if consent.preview is not None and consent.preview(work.terms, unvouched):
+            self._approved = True
+        self.check_sum(work.secure)
+
+    def attach(self, journal: Journal | None) -> None:
+        """For a client that opens its record anew for each message."""
+        self.journal = journal
+        if journal and self.entry is None:
+            self.entry = journal.latest(self._plan.round_id)
+
+    @contextlib.contextmanager
+    def recording_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except SitOutError:
+            raise
+        except Exception as error:
+            with contextlib.suppress(InputError):  # The record itself may be what failed.
+                self.close(f"refused: {public_reason(error)}")
+            raise
+
+    def check_sum(self, secure: SumSpec) -> None:
+        consent, bound = self._consent, secure.least_clip
+        self._unvouched = bound is not None and not self._allows(bound)
+        if self._unvouched and consent.strict:
+            raise ProtocolError(f"no policy allows the server's clipping at {bound:g}; {_REMEDY}")
+        if self._unvouched and not consent.warned:
+            consent.warned = True
+            log.warning(
+                "the server chose to clip at %g, and a server that chooses the bound can learn "
+                "more than the sum; %s",
+                bound,
+                _REMEDY,
+            )
+        if not self._approved:
+            consent.budget.spend(secure)
+
+    def check_input(self, contribution: Contribution) -> None:
+        clipped, floats = contribution.vector.clipped, contribution.vector.floats
+        self.clipped += clipped
+        if self._unvouched and floats >= _FLOATS_TO_JUDGE and 2 * clipped > floats:
+            raise PrivateRefusalError(
+                "the server's bound would clip more than half of this input, and so reveal its "
+                f"signs in place of its sum; if that is meant, {_REMEDY}"
+            )
+        if clipped:
+            log.warning(
+                "round %d: %d of this member's %d floats are clipped",
+                self._plan.round,
+                clipped,
+                floats,
+            )
+        if self.journal and contribution.inputs:
+            self._input_hash = _keyed_hash(self._consent.input_key(), contribution.inputs)
+            earlier = self.journal.last_upload(self._plan.round_id, input_hash=self._input_hash)
+            self._same_input = earlier
+            self._compare(self._plan.cohort.names, "may be in the sum this time")
+
+    def uploading(self) -> None:
+        self._note(uploaded=True, outcome="uploaded", **self._hash_field())
+
+    def close(self, outcome: str, contributors: Sequence[str] | None = None) -> None:
+        self._note(outcome=outcome, contributors=contributors and list(contributors))
+        if contributors and outcome == "included":
+            self._compare(contributors, "are in the sum this time")
+
+    def _allows(self, bound: float) -> bool:
+        return allows_clipping(self._consent.policy, bound, approved=self._approved)
+
+    def _compare(self, clients: Sequence[object], tense: str) -> None:
+        earlier = self._same_input
+        before = earlier and (earlier.contributors or earlier.cohort)
+        if earlier and before and (changed := sorted(set(before) ^ set(map(str, clients)))):
+            self._same_input = None
+            log.warning(
+                "round %d: this unchanged input went to another cohort at %s (%d clients then, %d "
+                "%s). The difference of the two sums can reveal the data of %s",
+                *(self._plan.round, earlier.time, len(before), len(clients), tense),
+                ", ".join(changed[:8]) + (" and more" if len(changed) > 8 else ""),
+            )
+
+    def _hash_field(self) -> dict[str, str]:
+        return {"input_hash": self._input_hash} if self._input_hash else {}
+
+    def _note(self, **fields: object) -> None:
+        if self.journal and self.entry is not None:
+            self.journal.update(self.entry, **fields)
+
+
+def _keyed_hash(key: bytes, arrays: Sequence[np.ndarray]) -> str:
+    hashed = hmac.new(key, digestmod=hashlib.sha256)
+    for array in arrays:
+        hashed.update(f"{array.dtype.name}{array.shape}".encode())
+        hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return hashed.hexdigest()[:32]

@@ -1,0 +1,49 @@
+"""Chooses the cohort of a round between machines."""
+
+import logging
+import numbers
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from secure_agg._network.hub import Hub
+from secure_agg_crypto.checks import check_integer
+from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.rounds.cohort import Cohort, check_sample_size
+
+Clients = Iterable[str] | int | None
+"""Names, or a number to draw from those connected, or None for the whole roster."""
+
+
+def choose_cohort(
+    clients: Any, roster: Roster, hub: Hub, timeout: float | None, cancelled: Callable[[], bool]
+) -> Cohort:
+    if not isinstance(clients, numbers.Number):
+        return Cohort.of_roster(roster, clients)
+    size = check_integer("clients", clients, least=1, most=len(roster.clients))
+    if size == len(roster.clients):
+        return Cohort.of_roster(roster)
+    check_sample_size(roster, size)
+    start, shown = time.monotonic(), None
+    while True:
+        connected = hub.connected_clients()
+        able = [roster.clients[party].name for party in connected if hub.revision(party)]
+        if len(able) >= size:
+            return Cohort.of_roster(roster, secrets.SystemRandom().sample(able, size))
+        old = [roster.clients[party].name for party in connected if not hub.revision(party)]
+        note = f"secure-agg is too old for a sampled cohort at {', '.join(old)}" if old else ""
+        if cancelled():
+            raise ProtocolError("the round was cancelled")
+        everyone_is_here = len(connected) == len(roster.clients)
+        if everyone_is_here or (timeout is not None and time.monotonic() - start > timeout):
+            error = TooFewClientsError(len(able), size, len(roster.clients), "to draw from")
+            if note:
+                error.add_note(note)
+            raise error
+        if shown != len(connected):
+            shown = len(connected)
+            message = f"waiting for {size} clients to draw from; {len(able)} are here. {note}"
+            logging.getLogger("secure_agg").info("%s", message.rstrip(". "))
+        time.sleep(0.05)

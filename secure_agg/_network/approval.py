@@ -5,8 +5,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from federating_strategies import compiled, serialization
+import numpy as np
+
+from federating_strategies import compiled, serialization, values
 from federating_strategies.staged.client_side import ClientProgram
+from federating_strategies.staged.plan import Plan
+from federating_strategies.staged.sums import MEAN, WEIGHTED_MEAN
 from secure_agg._network.computation_rounds import ClientStrategy
 from secure_agg_crypto.checks import check_flag, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
@@ -47,6 +51,7 @@ class Approval:
         strategy = ClientStrategy(cohort.number_of(self._name), len(cohort), self._allow_unsafe_ops)
         with reading("the server's call"):  # No data of this client's is read in here.
             plan, derived = strategy.prepare(self._parsed[digest], public, self._data)
+            least_clip = _least_clip(plan, len(cohort))
         if plan.disclosures and not self._allow_disclosure:
             labels = ", ".join(dict.fromkeys(node.label for node in plan.disclosures))
             raise ProtocolError(
@@ -55,4 +60,15 @@ class Approval:
             )
         program = ClientProgram(plan, cohort.names, derived)
         program.has_fixed_bounds = not strategy.takes_public_values
+        program.least_clip = least_clip
         return program
+
+
+def _least_clip(plan: Plan, clients: int) -> float | None:
+    """Shapes may not be known yet, and do not bear on it, so each tensor counts as one number."""
+    bounds = []
+    for secure in (node.operation for step in plan.steps for node in step.secure):
+        if secure.uri in (MEAN, WEIGHTED_MEAN):
+            shapes = [np.zeros(0, np.int64) for _ in values.leaves(None, secure.operand)]
+            bounds.append(secure.encoding(shapes, clients, True)[0].least_clip)
+    return min((bound for bound in bounds if bound is not None), default=None)

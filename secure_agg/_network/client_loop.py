@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from secure_agg._network import packets
-from secure_agg._network.consent import Consent, RoundConsent
+from secure_agg._network.consent import Consent, RoundConsent, recording_bad_opening
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.dialer import Dialer
 from secure_agg._network.journal import Journal
@@ -91,9 +91,12 @@ class ClientLoop:
             self._decline(packet, "it has already answered this round")
             return
         with self._leaving_on_failure(packet):
-            plan, workload = read_opening(opening, self._cohort, accept)
-            keys = plan.cohort.keyring(plan.cohort.number_of(self._own.name), self._own.identity)
-            consent = RoundConsent(self._consent, plan, workload, Journal(self._record))
+            journal = Journal(self._record)
+            with recording_bad_opening(journal, opening.round_id):
+                plan, workload = read_opening(opening, self._cohort, accept)
+                number = plan.cohort.number_of(self._own.name)
+            keys = plan.cohort.keyring(number, self._own.identity)
+            consent = RoundConsent(self._consent, plan, workload, journal)
             self._round = _Round(plan, consent, ClientSide(plan, keys, workload, consent))
             with consent.recording_refusals():
                 consent.open(hash_of([opening.computation]))
@@ -129,6 +132,8 @@ class ClientLoop:
             if not self._record.claim(current.plan.round_id):
                 raise ProtocolError("another process has answered this round with this key")
             current.claimed = True
+        if len(reply.clear):
+            current.consent.uploading()
         self._dialer.reply(packet, packets.of_reply(reply))
 
     @contextlib.contextmanager

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from secure_agg._network.consent import Consent, RoundConsent
+from secure_agg._network.consent import Consent, RoundConsent, recording_bad_opening
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
@@ -181,10 +181,12 @@ class ClientRound(Secret):
 
     def _open(self, opening: Opening, record: RoundRecord | None) -> _Progress:
         accept = functools.partial(CallbackWork, self._callback)
-        plan, work = read_opening(opening, self._cohort, accept)
+        journal = Journal(record) if record else None
+        with recording_bad_opening(journal, opening.round_id):
+            plan, work = read_opening(opening, self._cohort, accept)
         random, identity = Ratchet(), (self._credentials.identity if self._credentials else None)
         keys = plan.cohort.keyring(plan.cohort.number_of(self._name), identity, random)
-        consent = RoundConsent(self._consent, plan, work, Journal(record) if record else None)
+        consent = RoundConsent(self._consent, plan, work, journal)
         with consent.recording_refusals():
             consent.open()
         return _Progress(opening, ClientSide(plan, keys, work, consent), work, consent, random)

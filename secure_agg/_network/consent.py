@@ -2,10 +2,10 @@
 
 | When | What is checked | Depends on a private value |
 |---|---|---|
-| At the opening | The terms, their clipping, and a repeated name | No |
+| At the opening | The terms, a repeated name, the number of bounds tried, and all clipping | No |
 | Before a secure sum | Its clipping, and the number of bounds tried | No |
 | After the callback | That clipping which no policy allows leaves most of the input | Yes, so the server is not told why |
-| Before the upload | Nothing: it goes on record | |
+| Before the upload | The name once more, as it goes on record: rounds may overlap | No |
 """  # noqa: E501
 
 import contextlib
@@ -64,10 +64,13 @@ class RoundConsent(Guard):
         self.entry: int | None = None
         self._consent = consent
         self._plan = plan
+        self._least_clip = workload.least_clip
         self._work = workload if isinstance(workload, CallbackWork) else None
         self._approved = (
             consent.policy.terms is not None if self._work else workload.has_fixed_bounds
         )
+        self._confirmed = False
+        """Whether the preview allowed this round's clipping."""
         self._unvouched = False
         """Whether the sum clips at a bound that only the server chose."""
         self._input_hash: str | None = None
@@ -76,27 +79,20 @@ class RoundConsent(Guard):
     def open(self, computation: bytes = b"") -> None:
         """Checks the opening, before any callback runs."""
         work, consent, plan = self._work, self._consent, self._plan
-        name = work.terms.name if work else ""
         if self.journal:
             about = describe_terms(work.terms) if work else {"computation": computation.hex()}
             self.entry = self.journal.begin(
                 "client", plan.round_id, plan.protocol, plan.cohort, about
             )
-        if work is None:
-            return
-        check_terms(consent.policy, work.readings)
-        earlier = self.journal and name and self.journal.last_upload(self._plan.round_id, name=name)
-        if earlier and not consent.allow_repeats:
-            raise ProtocolError(
-                f"this member already uploaded to a round named {name!r}, at {earlier.time}; two "
-                "sums over different members reveal their difference. To go ahead all the same, "
-                "give it allow_repeats=True or --allow-repeats"
-            )
-        bound = work.secure.least_clip
-        unvouched = bound is not None and not self._allows(bound)
-        if consent.preview is not None and consent.preview(work.terms, unvouched):
-            self._approved = True
-        self.check_sum(work.secure)
+        if work is not None:
+            check_terms(consent.policy, work.readings)
+            if self.journal and (name := self._single_use_name):
+                _refuse_repeat(self.journal.last_upload(plan.round_id, name=name))
+            self._spend(work.secure)  # The preview may try the input against the bounds.
+            unvouched = self._is_unvouched(self._least_clip)
+            if consent.preview is not None:
+                self._confirmed = consent.preview(work.terms, unvouched)
+        self._check_clipping(self._least_clip)
 
     def attach(self, journal: Journal | None) -> None:
         """For a client that opens its record anew for each message."""
@@ -116,20 +112,8 @@ class RoundConsent(Guard):
             raise
 
     def check_sum(self, secure: SumSpec) -> None:
-        consent, bound = self._consent, secure.least_clip
-        self._unvouched = bound is not None and not self._allows(bound)
-        if self._unvouched and consent.strict:
-            raise ProtocolError(f"no policy allows the server's clipping at {bound:g}; {_REMEDY}")
-        if self._unvouched and not consent.warned:
-            consent.warned = True
-            log.warning(
-                "the server chose to clip at %g, and a server that chooses the bound can learn "
-                "more than the sum; %s",
-                bound,
-                _REMEDY,
-            )
-        if not self._approved:
-            consent.budget.spend(secure)
+        self._check_clipping(secure.least_clip)
+        self._spend(secure)
 
     def check_input(self, contribution: Contribution) -> None:
         clipped, floats = contribution.vector.clipped, contribution.vector.floats
@@ -153,15 +137,41 @@ class RoundConsent(Guard):
             self._compare(self._plan.cohort.names, "may be in the sum this time")
 
     def uploading(self) -> None:
-        self._note(uploaded=True, outcome="uploaded", **self._hash_field())
+        repeating = self._work is not None and self._work.blank  # The record has the real answer.
+        if self.journal and self.entry is not None and not repeating:
+            name = self._single_use_name
+            _refuse_repeat(self.journal.note_upload(self.entry, self._input_hash, name))
 
     def close(self, outcome: str, contributors: Sequence[str] | None = None) -> None:
         self._note(outcome=outcome, contributors=contributors and list(contributors))
         if contributors and outcome == "included":
             self._compare(contributors, "are in the sum this time")
 
-    def _allows(self, bound: float) -> bool:
-        return allows_clipping(self._consent.policy, bound, approved=self._approved)
+    @property
+    def _single_use_name(self) -> str:
+        return self._work.terms.name if self._work and not self._consent.allow_repeats else ""
+
+    def _is_unvouched(self, bound: float | None) -> bool:
+        policy, approved = self._consent.policy, self._approved or self._confirmed
+        return bound is not None and not allows_clipping(policy, bound, approved=approved)
+
+    def _check_clipping(self, bound: float | None) -> None:
+        consent = self._consent
+        self._unvouched = self._is_unvouched(bound)
+        if self._unvouched and consent.strict:
+            raise ProtocolError(f"no policy allows the server's clipping at {bound:g}; {_REMEDY}")
+        if self._unvouched and not consent.warned:
+            consent.warned = True
+            log.warning(
+                "the server chose to clip at %g, and a server that chooses the bound can learn "
+                "more than the sum; %s",
+                bound,
+                _REMEDY,
+            )
+
+    def _spend(self, secure: SumSpec) -> None:
+        if not self._approved:
+            self._consent.budget.spend(secure)
 
     def _compare(self, clients: Sequence[object], tense: str) -> None:
         earlier = self._same_input
@@ -175,12 +185,30 @@ class RoundConsent(Guard):
                 ", ".join(changed[:8]) + (" and more" if len(changed) > 8 else ""),
             )
 
-    def _hash_field(self) -> dict[str, str]:
-        return {"input_hash": self._input_hash} if self._input_hash else {}
-
     def _note(self, **fields: object) -> None:
         if self.journal and self.entry is not None:
             self.journal.update(self.entry, **fields)
+
+
+@contextlib.contextmanager
+def recording_bad_opening(journal: Journal | None, round_id: str) -> Iterator[None]:
+    """For checks that come before a round has a plan: the floors, and a computation's digest."""
+    try:
+        yield
+    except Exception as error:
+        if journal:
+            with contextlib.suppress(InputError):
+                journal.add("client", round_id, outcome=f"refused: {public_reason(error)}")
+        raise
+
+
+def _refuse_repeat(earlier: Entry | None) -> None:
+    if earlier:
+        raise ProtocolError(
+            f"this member already uploaded to a round named {earlier.name!r}, at {earlier.time}; "
+            "two sums over different members reveal their difference. To go ahead all the same, "
+            "give it allow_repeats=True or --allow-repeats"
+        )
 
 
 def _keyed_hash(key: bytes, arrays: Sequence[np.ndarray]) -> str:

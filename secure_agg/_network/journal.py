@@ -18,7 +18,9 @@ _COLUMNS = ("round", "time", "role", "name", "input_hash", "uploaded", "outcome"
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """A round that release 0.1 recorded has only `round`, `role` and `outcome`."""
+    """A round that release 0.1 recorded has only `round`, `role` and `outcome`. One whose opening
+    was refused unread has a `time` too.
+    """
 
     round: str
     time: str | None
@@ -44,15 +46,28 @@ class Journal:
         self, role: str, round_id: str, protocol: Protocol, cohort: Cohort, terms: Any
     ) -> int:
         """Returns the new entry's number."""
+        about = {"terms": terms, "protocol": json.loads(protocol.description)}
+        return self.add(
+            role, round_id, name=terms.get("name", ""), cohort=list(cohort.names), **about
+        )
+
+    def add(self, role: str, round_id: str, **fields: Any) -> int:
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         with self._record.transaction() as db:
-            insert = "INSERT INTO rounds (round, time, role, name) VALUES (?, ?, ?, ?)"
-            entry = int(
-                db.execute(insert, [round_id, now, role, terms.get("name", "")]).lastrowid or 0
-            )
-            settings = json.loads(protocol.description)
-            _update(db, entry, terms=terms, protocol=settings, cohort=list(cohort.names))
+            insert = "INSERT INTO rounds (round, time, role) VALUES (?, ?, ?)"
+            entry = int(db.execute(insert, [round_id, now, role]).lastrowid or 0)
+            _update(db, entry, **fields)
             return entry
+
+    def note_upload(self, entry: int, input_hash: str | None, name: str) -> Entry | None:
+        """If another round has an upload under a `name` that is given, returns that instead."""
+        with self._record.transaction() as db:
+            (round_id,) = db.execute("SELECT round FROM rounds WHERE id = ?", [entry]).fetchone()
+            if name and (earlier := _last_upload(db, round_id, "name", name)):
+                return earlier
+            hashed = {"input_hash": input_hash} if input_hash else {}
+            _update(db, entry, uploaded=True, outcome="uploaded", **hashed)
+            return None
 
     def update(self, entry: int, **fields: Any) -> None:
         with self._record.transaction() as db:
@@ -60,35 +75,40 @@ class Journal:
 
     def latest(self, round_id: str) -> int | None:
         with self._record.transaction() as db:
-            (entry,) = db.execute(
-                "SELECT MAX(id) FROM rounds WHERE round = ?", [round_id]
-            ).fetchone()
+            query = "SELECT MAX(id) FROM rounds WHERE round = ? AND role = 'client'"
+            (entry,) = db.execute(query, [round_id]).fetchone()
             return int(entry) if entry else None
 
     def entries(self) -> list[Entry]:
-        return self._select("1", [])
+        with self._record.transaction() as db:
+            return _select(db, "1", [])
 
     def last_upload(self, other_than: str, **equal: str) -> Entry | None:
         """The latest upload in another round that has this `name`, or this `input_hash`."""
         ((column, value),) = equal.items()
-        where = f"id = (SELECT MAX(id) FROM rounds WHERE uploaded AND {column} = ? AND round != ?)"
-        return next(iter(self._select(where, [value, other_than])), None)
-
-    def _select(self, where: str, parameters: Iterable[Any]) -> list[Entry]:
-        texts = [f"(SELECT text FROM texts WHERE digest = {column})" for column in _SHARED]
-        query = f"SELECT {', '.join([*_COLUMNS, *texts])} FROM rounds WHERE {where} ORDER BY id"
-        parsed: dict[str | None, Any] = {None: None}
-        entries = []
         with self._record.transaction() as db:
-            for row in db.execute(query, list(parameters)):
-                fields = dict(zip([*_COLUMNS, *_SHARED], row, strict=True))
-                for column in _SHARED:
-                    if fields[column] not in parsed:
-                        parsed[fields[column]] = json.loads(fields[column])
-                    fields[column] = parsed[fields[column]]
-                fields["uploaded"] = bool(fields["uploaded"])
-                entries.append(Entry(**fields))
-        return entries
+            return _last_upload(db, other_than, column, value)
+
+
+def _last_upload(db: Any, other_than: str, column: str, value: str) -> Entry | None:
+    where = f"id = (SELECT MAX(id) FROM rounds WHERE uploaded AND {column} = ? AND round != ?)"
+    return next(iter(_select(db, where, [value, other_than])), None)
+
+
+def _select(db: Any, where: str, parameters: Iterable[Any]) -> list[Entry]:
+    texts = [f"(SELECT text FROM texts WHERE digest = {column})" for column in _SHARED]
+    query = f"SELECT {', '.join([*_COLUMNS, *texts])} FROM rounds WHERE {where} ORDER BY id"
+    parsed: dict[str | None, Any] = {None: None}
+    entries = []
+    for row in db.execute(query, list(parameters)):
+        fields = dict(zip([*_COLUMNS, *_SHARED], row, strict=True))
+        for column in _SHARED:
+            if fields[column] not in parsed:
+                parsed[fields[column]] = json.loads(fields[column])
+            fields[column] = parsed[fields[column]]
+        fields["uploaded"] = bool(fields["uploaded"])
+        entries.append(Entry(**fields))
+    return entries
 
 
 def _update(db: Any, entry: int, **fields: Any) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
+from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.parties import AGGREGATOR
 from secure_agg_crypto.rounds.aggregator import AggregatorSide
@@ -22,7 +23,11 @@ class RecordingAggregator(AggregatorSide):
         self._journal = Journal(record)
 
     def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
-        released = self._record.release(round_id, request, answer)
+        try:
+            released = self._record.release(round_id, request, answer)
+        except ProtocolError as error:
+            self._journal.update(self._entry, outcome=f"refused: {error}")
+            raise
         self._journal.update(self._entry, outcome="released")
         return released
 

@@ -24,6 +24,8 @@ class ServerRecord:
 
     def begin(self, plan: RoundPlan, terms: Any) -> None:
         self._entry = None
+        # A broadcast's description holds its text and bytes.
+        terms = {key: part for key, part in terms.items() if key != "broadcast"}
         if self._folder is not None:
             with _tolerating_faults(), contextlib.closing(RoundRecord(self._folder)) as record:
                 names = "server", plan.round_id, plan.protocol, plan.cohort

@@ -101,6 +101,7 @@ class ArrayWork(Workload):
     def __init__(self, terms: Terms, encoding: ArrayEncoding, cohort: Cohort) -> None:
         self.terms = terms
         self.secure = SumSpec.of(encoding)
+        self.least_clip = encoding.least_clip
         self._encoding = encoding
         self._names = cohort.names
 

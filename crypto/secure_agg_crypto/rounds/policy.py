@@ -19,7 +19,7 @@ class Policy:
     Args:
         terms: The approved `Terms`. Any others are refused.
         min_bound: Clipping is refused below this bound, and accepted from it upwards. Choose it
-            above your values, and without looking at them.
+            above your values, and without looking at them. It leaves the rounding to the server.
     """
 
     terms: Sequence[Terms] | None = None
@@ -28,7 +28,9 @@ class Policy:
     def __post_init__(self) -> None:
         given: object = [self.terms] if isinstance(self.terms, Terms) else self.terms
         if given is not None:
-            listed = tuple(given) if isinstance(given, Iterable) else (given,)
+            listed: tuple[object, ...] = (given,)
+            if isinstance(given, Iterable) and not isinstance(given, str | bytes):
+                listed = tuple(given)
             if not all(isinstance(terms, Terms) for terms in listed):
                 raise InputError("terms takes a list of Terms; read a file with Terms.load(path)")
             object.__setattr__(self, "terms", listed)

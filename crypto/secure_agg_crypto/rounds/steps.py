@@ -88,6 +88,8 @@ class Workload(abc.ABC):
     steps: int
     has_fixed_bounds = False
     """Whether it is an approved computation to which the server can pass no bound."""
+    least_clip: float | None = None
+    """The lowest bound at which any step clips, so that a client can refuse before it computes."""
     derived: bytes = b""
     """A hash of the values that every party must have computed alike, for the context."""
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
+from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
 from support import ROOT
 
@@ -53,11 +54,29 @@ def test_the_round_record_still_refuses(stored):
             record.release("00/1/0", b"other", lambda: b"new")
 
 
+def test_the_round_record_is_migrated_once_and_lists_its_old_rounds(stored):
+    def version():
+        with contextlib.closing(sqlite3.connect(stored / "rounds.sqlite")) as database:
+            return database.execute("PRAGMA user_version").fetchone()[0]
+
+    assert version() == 1
+    for _ in range(2):
+        with contextlib.closing(RoundRecord(stored)) as record:
+            assert [(x.round, x.role, x.outcome, x.terms) for x in Journal(record).entries()] == [
+                ("00/1", "client", "answered", None),
+                ("00/1/0", "aggregator", "released", None),
+            ]
+            assert record.has_answered("00/1")
+            with pytest.raises(sa.ProtocolError, match="already released"):
+                record.release("00/1/0", b"other", lambda: b"new")
+        assert version() == 2
+
+
 def test_a_newer_or_damaged_record_is_refused_and_left_alone(stored):
     path = stored / "rounds.sqlite"
     with contextlib.closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(sa.InputError, match="version 2"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(sa.InputError, match="version 3"):
         RoundRecord(stored)
     path.write_bytes(b"not a database" * 99)
     with pytest.raises(sa.InputError, match="cannot use the round record"):

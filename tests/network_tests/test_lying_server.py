@@ -62,7 +62,7 @@ def play(deployment, *packets, name="ann"):
 def start(script):
     """The first request of pairwise masking, with whatever context the client has derived."""
     run = Parties(ACTIVE, 4).reach("keys")
-    context = script.client._round._role._context.digest
+    context = script.client._loop._round.side._role._context.digest
     header = edited(run.server.request(0), lambda e: setattr(e, "context", context)).header
     return Packet.of(header, b"", request={}, ticket=b"t")
 
@@ -114,15 +114,31 @@ def test_a_round_is_on_record_before_it_is_answered(deployment, monkeypatch):
             recorded.append(record.execute("SELECT * FROM answered").fetchall())
 
     monkeypatch.setattr(Script, "reply", look)
-    play(deployment, opening())
-    assert recorded == [[(b"task".hex() + "/1",)]]
+    play(deployment, opening(), STEP, start)
+    assert recorded == [[], [], [(b"task".hex() + "/1",)]]
+
+
+def test_replies_before_a_round_is_on_record_are_empty(deployment):
+    for model in (b"\1", b"\2"):
+        replies = play(deployment, opening(model=model), STEP)
+        assert [(reply.kind, reply.size) for reply in replies] == [("reply", 0)] * 2
+
+
+def test_of_two_processes_in_one_round_only_one_sends_a_message(deployment):
+    def overtaken(script):
+        assert play(deployment, opening(), STEP, start)[-1].size
+        scripts.append(script)
+        return start(script)
+
+    scripts = []
+    with pytest.raises(sa.ProtocolError, match="another process has answered"):
+        play(deployment, opening(), STEP, overtaken)
+    assert [reply.size for reply in scripts[0].replies] == [0, 0, 0]
 
 
 def test_a_replayed_round_is_declined_also_after_a_restart(deployment):
-    assert [reply.kind for reply in play(deployment, opening(), STEP, opening(), STEP)] == [
-        *["reply"] * 2,
-        *["declined"] * 2,
-    ]
+    replies = play(deployment, opening(), STEP, start, opening(), STEP)
+    assert [reply.kind for reply in replies] == ["reply"] * 3 + ["declined"] * 2
     assert "already answered" in play(deployment, opening(model=b"\2"))[0].frame.declined
     assert play(deployment, opening(number=2))[0].kind == "reply"
 

@@ -1,6 +1,7 @@
 """Between machines float64 is fine if everyone knows how, and as in release a7cbe47 if not."""
 
 import dataclasses
+import runpy
 
 import federated_language as fl
 import numpy as np
@@ -54,6 +55,38 @@ def test_one_released_client_makes_all_fall_back_and_is_named(release, deploymen
     (line,) = (line for line in deployment.log.lines if "float64" in line)
     assert "22 bits, as secure-agg is too old at bob;" in line
     old.result()
+
+
+TRACED = """
+import sys, federated_language as fl, numpy as np, secure_agg as sa
+mean = fl.federated_computation(
+    lambda x: sa.federated_secure_mean(x, float_bound=1e9),
+    fl.FederatedType(fl.TensorType(np.float64, [2]), fl.CLIENTS),
+)
+if __name__ == "__main__":
+    with sa.Client(*sys.argv[1:], timeout=60) as client:
+        money = np.array([8888908.89, 360.0])
+        client.run_computations(money, sa.computation_digest(mean), rounds=1)
+"""
+
+
+@pytest.mark.filterwarnings("ignore:the error bound")
+def test_a_computation_keeps_its_digest_and_falls_back_for_a_released_client(release, deployment):
+    server, old = deployment.server(timeout=60), start(release, deployment, TRACED, "bob")
+    mean = runpy.run_path(deployment.folder / "party.py")["mean"]
+
+    def join(name):
+        run = deployment.client(name).run_computations
+        deployment.threads.submit(run, MONEY, sa.computation_digest(mean))
+
+    for name in ("ann", "cat", "dan"):
+        join(name)
+    coarse = server.run(mean)
+    assert ((4 * coarse.value).tolist(), coarse.report.included) == (COARSE, CLIENTS)
+    old.result()
+    join("bob")
+    fine = server.run(mean)
+    assert (fine.value.round(2).tolist(), fine.report.included) == (MONEY.tolist(), CLIENTS)
 
 
 def test_new_clients_fall_back_under_a_released_server(release, deployment):

@@ -1,0 +1,155 @@
+"""Named rounds, unchanged inputs, shared results, and the record of them."""
+
+import contextlib
+import dataclasses
+
+import numpy as np
+import pytest
+
+import secure_agg as sa
+from deployment import CLIENTS
+from secure_agg._network.journal import Journal
+from secure_agg._network.record import RoundRecord
+
+CENSUS = sa.Terms(0, name="census", max_input=10**9)
+VALUES = dict(zip(CLIENTS, (918273645, 827364554, 736455463, 645546372), strict=True))
+TOTAL = sum(VALUES.values())
+
+
+def one_round(deployment, terms, values=VALUES, conduct=None, protocol="pairwise", **options):
+    """Every party starts afresh. Returns the result or the error, and the members' runs."""
+
+    def be(name, value):
+        with deployment.client(name, **options) as client:
+            return client.run(lambda _: value)
+
+    with deployment.server(protocol=protocol, timeout=60) as server:
+        runs = {name: deployment.threads.submit(be, name, x) for name, x in values.items()}
+        try:
+            result = server.aggregate(terms, **conduct or {})
+        except sa.TooFewClientsError as error:
+            result = error
+    for run in runs.values():
+        run.exception()
+    return result, runs
+
+
+def entries(deployment, name):
+    with contextlib.closing(RoundRecord(f"{deployment.key(name)}.state")) as record:
+        return Journal(record).entries()
+
+
+def lines(deployment, text):
+    return [line for line in deployment.log.lines if text in line]
+
+
+def test_a_name_is_refused_after_a_restart_unless_repeats_are_allowed(deployment):
+    assert one_round(deployment, CENSUS, VALUES | {"dan": "wrong"})[0].report.dropped == ("dan",)
+    refused, runs = one_round(deployment, CENSUS)
+    assert refused.remaining == 1
+    assert "already uploaded to a round named 'census'" in str(runs["ann"].exception())
+    assert [x.uploaded for x in entries(deployment, "dan")] == [False, False]
+    assert one_round(deployment, CENSUS, allow_repeats=True)[0].value == TOTAL
+    assert one_round(deployment, dataclasses.replace(CENSUS, name="next"))[0].value == TOTAL
+
+
+def test_a_round_that_requires_all_and_fails_early_uses_up_no_name(deployment):
+    conduct = {"require_all": True}
+    failed, _ = one_round(deployment, CENSUS, VALUES | {"dan": "wrong"}, conduct)
+    assert (failed.remaining, failed.required) == (3, 4)
+    assert not any(x.uploaded for name in CLIENTS for x in entries(deployment, name))
+    assert one_round(deployment, CENSUS, VALUES, conduct)[0].value == TOTAL
+    assert not lines(deployment, "unchanged input")
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["the absent one returns", "one falls away"])
+def test_an_unchanged_input_in_another_cohort_is_warned_of(deployment, order):
+    for values in [VALUES | {"dan": "wrong"}, VALUES][::order]:
+        assert not lines(deployment, "unchanged input")
+        one_round(deployment, sa.Terms(0, max_input=10**9), values)
+    warnings = lines(deployment, "unchanged input")
+    assert len(warnings) == 3
+    assert all(line.endswith("can reveal the data of dan") for line in warnings)
+    assert [x.outcome for x in entries(deployment, "hub")] == ["partial result", "result"][::order]
+
+
+def test_a_training_loop_is_not_hindered(deployment):
+    terms = sa.Terms(np.zeros(2), mean=True, float_bound=8, clip=True)
+    for name in CLIENTS:
+        client = deployment.client(name, policy=sa.Policy(terms=[terms]))
+        deployment.threads.submit(
+            client.run, lambda x, name=name: None if (name, x[0]) == ("dan", 1) else x + 1
+        )
+    server, model = deployment.server(timeout=60), np.zeros(2)
+    for _ in range(3):
+        model = server.aggregate(terms, model).value
+    assert model.tolist() == [3, 3]
+    assert not lines(deployment, "unchanged input") + lines(deployment, "the server chose")
+
+
+def test_a_member_that_declines_at_the_opening_can_return_while_others_are_awaited(deployment):
+    server, policy = deployment.server(timeout=60), sa.Policy(terms=[CENSUS])
+    total = deployment.threads.submit(server.aggregate, CENSUS, require_all=True)
+    with pytest.raises(sa.ProtocolError, match="name is 'census', not 'old'"):
+        outdated = sa.Policy(terms=[dataclasses.replace(CENSUS, name="old")])
+        deployment.client("ann", policy=outdated).run(lambda _: VALUES["ann"])
+    for name in CLIENTS:
+        client = deployment.client(name, policy=policy)
+        deployment.threads.submit(client.run, lambda _, name=name: VALUES[name])
+        deployment.log.wait_for("ann joined", 2)
+    assert total.result().value == TOTAL
+    assert [x.uploaded for x in entries(deployment, "ann")] == [False, True]
+
+
+def test_a_large_result_reaches_its_contributors_though_the_server_closes_at_once(deployment):
+    x = np.arange(1_000_001)
+    values = {name: {"x": x} for name in CLIENTS[:3]} | {"dan": None}
+    result, runs = one_round(deployment, sa.Terms({"x": x}), values, {"share_result": True})
+    for name in CLIENTS[:3]:
+        (outcome,) = runs[name].result()
+        assert np.array_equal(outcome.value["x"], 3 * x)
+        assert outcome.contributors == result.report.included == CLIENTS[:3]
+    (outcome,) = runs["dan"].result()
+    assert (outcome.included, outcome.value, outcome.contributors) == (False, None, None)
+
+
+def test_every_role_keeps_a_record_that_holds_no_value(deployment):
+    aggregator = deployment.aggregator()
+    values = VALUES | {"dan": 9876543210}
+    conduct = {"share_result": True, "broadcast": "a model's text"}
+    result, _ = one_round(deployment, CENSUS, values, conduct, "two-server")
+    aggregator.result()
+    kept = {name: entries(deployment, name) for name in ("hub", "agg", *CLIENTS)}
+    assert {name: x.outcome for name, (x,) in kept.items()} == {
+        "hub": "partial result",
+        "agg": "released",
+        **dict.fromkeys(CLIENTS[:3], "included"),
+        "dan": "refused: it failed, or its input does not fit the round",
+    }
+    for name, (entry,) in kept.items():
+        assert (entry.protocol[0], entry.cohort) == ("two-server", list(CLIENTS))
+        assert entry.name == ("" if name == "agg" else "census")
+        assert (entry.input_hash is not None) == (name in CLIENTS[:3])
+    assert kept["ann"][0].terms == kept["hub"][0].terms
+    assert kept["ann"][0].contributors == kept["hub"][0].contributors == list(CLIENTS[:3])
+    stored = b"".join(path.read_bytes() for path in deployment.folder.glob("*.state/*"))
+    assert b"census" in stored
+    assert b"a model's text" not in stored
+    for value in (*values.values(), int(result.value)):
+        for spelling in (str(value).encode(), value.to_bytes(5), value.to_bytes(5, "little")):
+            assert spelling not in stored
+
+
+def test_equal_inputs_have_other_hashes_at_other_members(deployment):
+    one_round(deployment, CENSUS, dict.fromkeys(CLIENTS, 1))
+    assert len({entries(deployment, name)[0].input_hash for name in CLIENTS}) == 4
+
+
+def test_an_opening_that_is_refused_unread_is_on_record(deployment):
+    for name in CLIENTS:
+        run = deployment.threads.submit(deployment.client(name).run_computations, 1, "0" * 64)
+    with pytest.raises(sa.TooFewClientsError):
+        deployment.server(timeout=60).aggregate(CENSUS)
+    assert run.exception()
+    (entry,) = entries(deployment, "dan")
+    assert entry.outcome.startswith("refused: the server asked for arrays")

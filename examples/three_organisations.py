@@ -26,22 +26,29 @@ def run(folder, *lines):
             process.kill()
 
 
-def one_round(folder, key_folders):
+def one_round(folder, month, key_folders):
+    terms = f"--terms {month}.toml"
+    run(folder, f"terms --like template.npz --name {month} --float-bound 1000 --out {month}.toml")
+    run(folder, f"check {terms} north.npz")
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     run(
         folder,
-        f"serve --roster roster.toml --key keys/hub.key --listen {address} --like template.npz "
-        "--float-bound 1000 --timeout 60 --out total.npz",
+        f"serve --roster roster.toml --key keys/hub.key --listen {address} {terms} "
+        "--require-all --share-result --timeout 60 --out total.npz --report report.json",
         *(
-            f"join --roster roster.toml --key {keys}/{name}.key --connect {address} {name}.npz"
+            f"join --roster roster.toml --key {keys}/{name}.key --state {name}.state "
+            f"--connect {address} {terms} --out total-at-{name}.npz {name}.npz"
             for name, keys in zip(ORGANISATIONS, key_folders, strict=True)
         ),
     )
     with np.load(folder / "total.npz") as total:
         print("total:", {name: array.tolist() for name, array in total.items()}, flush=True)
         assert total["cases"].tolist() == [6, 60]
+    for name in ORGANISATIONS:
+        with np.load(folder / f"total-at-{name}.npz") as shared:
+            assert shared["cases"].tolist() == [6, 60]
 
 
 def main(folder):
@@ -52,11 +59,12 @@ def main(folder):
     run(folder, *(f"keygen {name} --dir keys" for name in ["hub", *ORGANISATIONS]))
     members = " ".join(f"keys/{name}.pub" for name in ORGANISATIONS)
     run(folder, f"roster --server keys/hub.pub --out roster.toml {members}")
-    one_round(folder, ["keys", "keys", "keys"])
+    one_round(folder, "may", ["keys", "keys", "keys"])
 
     run(folder, "keygen west --dir new-keys")
     run(folder, "roster --from roster.toml --rotate new-keys/west.pub --out roster.toml")
-    one_round(folder, ["keys", "keys", "new-keys"])
+    one_round(folder, "june", ["keys", "keys", "new-keys"])
+    run(folder, "log --state west.state")
 
 
 if __name__ == "__main__":

@@ -1,17 +1,19 @@
-"""Progress and reports, on standard error."""
+"""Progress, reports and listings."""
 
 import collections
 import contextlib
 import logging
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 
-from secure_agg_crypto.rounds.report import Observer, Report, Transfer
+from secure_agg_crypto.rounds.report import Observer, Report, Transfer, describe_partial
 
 _QUIET_SECONDS = 0.5
 _MEMBERS_SHOWN = 10
@@ -43,11 +45,17 @@ def progress() -> Iterator[Observer]:
             bars.stop()
 
 
+class _StatusFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return "warning: " * (record.levelno >= logging.WARNING) + super().format(record)
+
+
 @contextlib.contextmanager
 def status_lines() -> Iterator[None]:
     """Shows who has joined and what a round waits for."""
     log, handler = logging.getLogger("secure_agg"), logging.StreamHandler()
     level = log.level
+    handler.setFormatter(_StatusFormatter())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
@@ -55,6 +63,27 @@ def status_lines() -> Iterator[None]:
     finally:
         log.removeHandler(handler)
         log.setLevel(level)
+
+
+def show_lines(lines: Iterable[str], *, stderr: bool = False) -> None:
+    """For text from a file or a peer, which must not rewrite the terminal or start a line."""
+    for line in lines:
+        shown = "".join(c if c.isprintable() else "?" for c in line)
+        print(shown, file=sys.stderr if stderr else sys.stdout)
+
+
+def show_contributors(included: Sequence[str], absent: Sequence[str]) -> None:
+    """A client's view of a result."""
+    if included:
+        show_lines([f"contributors: {', '.join(included)}"], stderr=True)
+    if absent:
+        known = Report(tuple(included), tuple(absent), {}, (), 0, 0, 0.0, 0.0, 0, ())
+        show_lines([f"warning: {describe_partial(known)}"], stderr=True)
+
+
+def show_written(path: Path, included: int, absent: int) -> None:
+    share = f"only {included} of {included + absent}" if absent else f"all {included}"
+    print(f"wrote {path}, from {share} clients", file=sys.stderr)
 
 
 def show_report(report: Report, *, stderr: bool = True) -> None:

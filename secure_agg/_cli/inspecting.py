@@ -8,6 +8,7 @@ from typer import Argument
 
 from federating_strategies.serialization import load_computation
 from federating_strategies.staged.nodes import Kind, Node
+from secure_agg._cli import display
 from secure_agg._inspection import computation_digest, plan_of
 
 
@@ -33,8 +34,7 @@ def inspect(file: Annotated[Path, Argument(metavar="FILE", help="A saved computa
         lines.append("Clients refuse this computation unless they allow disclosure.")
     else:
         lines.append("Nothing leaves a client except through a secure sum.")
-    for line in lines:  # Names come from the file, and must not rewrite the terminal.
-        print("".join(c if c.isprintable() else "?" for c in line))
+    display.show_lines(lines)
 
 
 def _count(heading: str, nodes: list[Node]) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from secure_agg._cli import options
+from secure_agg._cli.absences import describe_absences
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import replacing
 from secure_agg_crypto.identity import key_files, toml_files
@@ -86,6 +87,10 @@ def roster(
     if out is not None:
         _save(new, out, replaced)
     _show(new)
+    for line in describe_absences(new):
+        print(line, file=sys.stderr)
+    if out is None and (old is None or new.to_toml() != old.to_toml()):
+        print("not saved: give --out FILE to write this roster", file=sys.stderr)
 
 
 def _safe_cohort(clients: int, floors: Floors) -> int:

@@ -9,7 +9,17 @@ from typing import Any
 
 import typer
 
-from secure_agg._cli import inspecting, keys, parties, service, simulating
+from secure_agg._cli import (
+    aggregating,
+    agreeing,
+    history,
+    inspecting,
+    joining,
+    keys,
+    service,
+    serving,
+    simulating,
+)
 from secure_agg_crypto.errors import InputError, SecureAggError
 
 # Typer's own tracebacks can show local variables, and those hold secrets.
@@ -24,9 +34,12 @@ for _command in (
     simulating.simulate,
     keys.keygen,
     keys.roster,
-    parties.serve,
-    parties.join,
-    parties.aggregator,
+    agreeing.terms,
+    agreeing.check,
+    serving.serve,
+    joining.join,
+    aggregating.aggregator,
+    history.log,
     inspecting.inspect,
     service.executor_service,
 ):

@@ -6,9 +6,10 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.identity import key_files
 
 PASSPHRASE_VARIABLE = "SECURE_AGG_PASSPHRASE"
 
@@ -22,6 +23,17 @@ RayAddress = Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster
 RosterFile = Annotated[Path, Option(metavar="FILE", help="The roster.")]
 KeyFile = Annotated[Path, Option(metavar="FILE", help="This party's .key file.")]
 Connect = Annotated[str, Option(metavar="HOST:PORT", help="The server.")]
+OwnFile = Annotated[Path, Argument(metavar="PATH", help="This client's file or model folder.")]
+Weight = Annotated[float | None, Option(metavar="W", help="For a weighted mean.")]
+Like = Annotated[
+    Path | None, Option(metavar="PATH", help="A file or model folder with the tensors to expect.")
+]
+RoundName = Annotated[
+    str | None, Option(metavar="TEXT", help="What the round is for. A member answers a name once.")
+]
+State = Annotated[
+    Path | None, Option(metavar="DIR", help="For the round record. By default KEY.state.")
+]
 Patience = Annotated[
     float | None, Option(metavar="SECONDS", help="Give up if the server is unreachable this long.")
 ]
@@ -36,3 +48,7 @@ def ask_passphrase(prompt: str, *, confirm: bool = False) -> str:
     if confirm and passphrase != getpass.getpass("Once more: "):
         raise InputError("the two passphrases differ")
     return passphrase
+
+
+def passphrase_for(key: Path) -> str | None:
+    return ask_passphrase(f"Passphrase for {key}: ") if key_files.needs_passphrase(key) else None

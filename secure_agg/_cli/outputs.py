@@ -32,11 +32,10 @@ class Output:
             return
         if self._folder:
             _check_vacant(path)
+            _check_parent(path)
         else:
             self._check_format(path)
-            _check_replaceable(path, inputs)
-        if not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK | os.X_OK)):
-            raise InputError(f"cannot write {path}: its folder must exist and be writable")
+            check_file(path, inputs)
 
     def write(self, value: Any) -> None:
         like = named(self._template.like)
@@ -85,11 +84,18 @@ class Output:
         numpy_files.check_names(path, like)
 
 
-def _check_replaceable(path: Path, inputs: Iterable[Path]) -> None:
+def check_file(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuses a path that could not be written, or that is one of the inputs."""
     if os.path.isdir(path):
         raise InputError(f"cannot write {path}: it is a folder")
     if os.path.exists(path) and any(other.exists() and path.samefile(other) for other in inputs):
         raise InputError(f"{path} is also an input, and would be lost; choose another output")
+    _check_parent(path)
+
+
+def _check_parent(path: Path) -> None:
+    if not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK | os.X_OK)):
+        raise InputError(f"cannot write {path}: its folder must exist and be writable")
 
 
 def _check_vacant(path: Path) -> None:

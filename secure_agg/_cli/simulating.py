@@ -48,6 +48,7 @@ def sum_files(
     in_use = [file for each in (source, *inputs) for file in each.files]
     output = Output(out, template, in_use, keep_dtypes=keep_dtypes)
     keywords = settings.keywords(template.like)
+    keywords.pop("whole_weights", None)  # `secure_mean` sees that from the weights.
     aggregate: Callable[..., Result] = secure_mean if keywords.pop("mean", False) else secure_sum
     try:
         with display.progress() as observer:
@@ -114,6 +115,8 @@ def _weighting(text: str | None, settings: TermsOptions) -> dict[str, Any]:
         weights = [int(x) if x.strip().isdecimal() else float(x) for x in text.split(",")]
     except ValueError:
         raise InputError("--weights takes numbers with commas between, such as 10,10,20") from None
+    if settings.whole_weights and not all(isinstance(weight, int) for weight in weights):
+        raise InputError("with --whole-weights, each of --weights is a whole number, such as 10")
     return {"weights": weights}
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from secure_agg._cli import model_folders, numpy_files, reading, safetensors_files
+from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
 
@@ -90,6 +91,36 @@ class Input:
 
 def named(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {numpy_files.LONE_NAME: value}
+
+
+def template_of(structure: Structure) -> Template:
+    like = structure.unflatten([reading.placeholder(x.shape, x.dtype) for x in structure.leaves])
+    if not _fits_a_file(like):
+        raise InputError(
+            "a file holds one tensor, or tensors by name, and these terms have lists or nesting; "
+            "use Server.aggregate from Python"
+        )
+    return Template(like, {}, None)
+
+
+def first_mismatch(value: Any, like: Any, *, dtypes: bool = False) -> str | None:
+    """How a value's names or shapes differ from those of a template, if they do."""
+    if not _fits_a_file(value) or isinstance(value, dict) != isinstance(like, dict):
+        return f"expected {'tensors by name' if isinstance(like, dict) else 'one unnamed tensor'}"
+    found, expected = (
+        {name: f"{x.dtype.name} " * dtypes + str(list(x.shape)) for name, x in named(each).items()}
+        for each in (value, like)
+    )
+    for name in expected | found:
+        if found.get(name) != expected.get(name):
+            forms = (each.get(name, "no such tensor") for each in (expected, found))
+            return "for {!r}, expected {}, found {}".format(name[:200], *forms)
+    return None
+
+
+def _fits_a_file(value: Any) -> bool:
+    pairs = named(value).items()
+    return all(isinstance(k, str) and isinstance(x, np.ndarray | np.generic) for k, x in pairs)
 
 
 def _load_again(path: Path, digests: dict[str | None, bytes]) -> Any:

@@ -34,6 +34,9 @@ class TermsOptions:
     max_weight: Annotated[
         float | None, Option(metavar="W", help="With --mean: a public limit on each weight.")
     ] = None
+    whole_weights: Annotated[
+        bool, Option("--whole-weights", help="Weights are whole numbers, which saves bytes.")
+    ] = False
     clip: Annotated[
         bool, Option("--clip", help="Clip floats beyond the bound, and count them.")
     ] = False
@@ -46,6 +49,13 @@ class TermsOptions:
             raise InputError("--max-input is for sums; the mean of integers needs no bound")
         if self.max_weight is not None and not self.mean:
             raise InputError("--max-weight needs --mean")
+        if self.whole_weights and self.max_weight is None:
+            raise InputError("--whole-weights needs --max-weight")
+
+    def flags(self) -> list[str]:
+        """Those that were given."""
+        given = [name for name, x in vars(self).items() if x is not None and x is not False]
+        return [f"--{name.replace('_', '-')}" for name in given]
 
     def keywords(self, like: Any) -> dict[str, Any]:
         """The options that were given, as `Terms(like, ...)` takes them."""

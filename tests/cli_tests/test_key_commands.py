@@ -157,3 +157,20 @@ def test_a_new_rosters_minimum_outnumbers_the_members_that_may_collude(cli):
         cli("keygen", f"m{number}")
     clients = [f"m{number}.pub" for number in range(1, 21)]
     assert "min_clients=6" in cli("roster", "--server", "m0.pub", *clients).out
+
+
+def test_the_roster_says_how_many_may_be_absent_and_what_is_not_saved(cli, listing):
+    shown = cli("roster", "--from", "r.toml")
+    assert shown.err == "pairwise: none of the 3 clients may be absent\n"
+    for name in ("dan", "eve", "agg"):
+        cli("keygen", name)
+    grown = cli("roster", "--from", "r.toml", "--aggregator", "agg.pub", "dan.pub", "eve.pub")
+    assert grown.out.endswith("the whole roster\n")
+    assert grown.err.splitlines() == [
+        "pairwise: up to 1 of the 5 clients may be absent",
+        "two-server: up to 2 of the 5 clients may be absent",
+        "paillier: up to 2 of the 5 clients may be absent",
+        "not saved: give --out FILE to write this roster",
+    ]
+    assert "no round can run" in cli("roster", "--from", "r.toml", "--remove", "ann").err
+    assert "not saved" not in cli("roster", "--from", "r.toml", "--out", "r.toml", "dan.pub").err

@@ -1,0 +1,25 @@
+"""The `aggregator` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import secure_agg as sa
+from secure_agg._cli import display, options
+
+
+def aggregator(
+    roster: options.RosterFile,
+    key: options.KeyFile,
+    connect: options.Connect,
+    state: Annotated[Path, Option(metavar="DIR", help="For the record of released rounds.")],
+    timeout: options.Patience = None,
+) -> None:
+    """Be the aggregator, until the server closes."""
+    secret = options.passphrase_for(key)
+    with (
+        display.status_lines(),
+        sa.Aggregator(roster, key, connect, state=state, timeout=timeout, passphrase=secret) as own,
+    ):
+        own.run()

@@ -1,0 +1,85 @@
+"""The `terms` and `check` commands."""
+
+import itertools
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import secure_agg as sa
+from secure_agg._cli import display, fitting, options, reading
+from secure_agg._cli.tensor_files import Input
+from secure_agg._cli.terms_options import TermsOptions, takes_terms
+from secure_agg._cli.terms_summary import summary
+from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.files import replacing
+
+
+@takes_terms
+def terms(
+    *,
+    like: options.Like = None,
+    out: Annotated[Path | None, Option(metavar="FILE", help="Without it, only print.")] = None,
+    name: options.RoundName = None,
+    settings: TermsOptions,
+    source: Annotated[
+        Path | None, Option("--from", metavar="FILE", help="Only show these terms.")
+    ] = None,
+) -> None:
+    """Write the terms that all members agree on, and print a fingerprint to compare."""
+    if source is not None:
+        if like or out or name is not None or settings.flags():
+            raise InputError("--from only shows terms; to change them, edit the file or use --like")
+        made = sa.Terms.load(source)
+    elif like is not None:
+        template = Input(like).template().like
+        made = sa.Terms(template, name=name or "", **settings.keywords(template))
+    else:
+        raise InputError("give --like with a file of the tensors to expect, or --from")
+    ArrayEncoding(made, fitting.SMALLEST_COHORT)  # Refuses bounds that no round could hold.
+    if out is not None:
+        _keep_earlier(out, made)
+        made.save(out)
+    display.show_lines(summary(made))
+    if out is None and source is None:
+        print("not saved: give --out FILE to write these terms", file=sys.stderr)
+
+
+def check(
+    file: options.OwnFile,
+    terms: Annotated[Path, Option(metavar="FILE", help="The agreed terms.")],
+    weight: options.Weight = None,
+) -> None:
+    """Say whether a file fits the terms, and how many values would be clipped. Nothing is sent."""
+    agreed = sa.Terms.load(terms)
+    unweighed = weight is None and agreed.max_weight is not None
+    if weight is None and agreed.max_weight is not None:
+        weight = agreed.max_weight // 1 if agreed.whole_weights else agreed.max_weight
+    fit = fitting.try_input(agreed, file, Input(file).load(), weight)
+    display.show_lines([*summary(agreed), f"{file} fits the terms; {fit}"])
+    if unweighed:
+        print("no weight was checked: join needs --weight, and check takes it", file=sys.stderr)
+    if fit.wiped:
+        more = f" and {len(fit.wiped) - 1} more" if len(fit.wiped) > 1 else ""
+        print(f"warning: {fit.wiped[0]}{more} would round to all zeros", file=sys.stderr)
+
+
+def _keep_earlier(path: Path, new: sa.Terms) -> None:
+    """An edited number leaves no trace of the hand, so any file that would change is kept."""
+    if not os.path.lexists(path):
+        return
+    try:
+        sa.Terms.load(path)
+    except InputError as error:
+        raise InputError(f"{error}; so it is not overwritten") from None
+    with reading.reporting(path):
+        earlier = path.read_bytes()
+    if earlier != str(new).encode():
+        names = (Path(f"{path}.bak{number if number > 1 else ''}") for number in itertools.count(1))
+        backup = next(name for name in names if not os.path.lexists(name))
+        with replacing(backup) as partial:
+            partial.write_bytes(earlier)
+        print(f"kept the earlier terms as {backup}", file=sys.stderr)

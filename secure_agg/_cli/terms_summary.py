@@ -1,0 +1,81 @@
+"""Terms in a few lines, and their fingerprint."""
+
+import dataclasses
+import hashlib
+import json
+import math
+from typing import Any
+
+import numpy as np
+
+import secure_agg as sa
+from secure_agg_crypto.encoding import bounds
+from secure_agg_crypto.encoding.terms import bounds_of
+from secure_agg_crypto.identity import identities
+
+_TENSORS_SHOWN = 8
+
+
+def fingerprint(terms: sa.Terms) -> str:
+    """Equal for equal terms. An option at its default takes no part, so a new one changes none."""
+    tensors_and_labels = terms._meaning[:2]
+    text = json.dumps(["secure-agg-terms", _plain((*tensors_and_labels, _options(terms)))])
+    return identities.fingerprint(hashlib.sha256(text.encode()).digest())
+
+
+def headline(terms: sa.Terms) -> str:
+    """All but the name and the single tensors. Every bound counts, however many there are."""
+    kind = "sum" if not terms.mean else "mean" if terms.max_weight is None else "weighted mean"
+    leaves = terms.like.leaves
+    values = sum(math.prod(leaf.shape) for leaf in leaves)
+    parts = [f"{kind} of {_count(values, 'value')} in {_count(len(leaves), 'tensor')}"]
+    for option in bounds.OPTIONS:
+        if found := [bound.value for bound in bounds_of(terms) if bound.option == option]:
+            low, high = min(found), max(found)
+            parts.append(f"{option}={low}" if low == high else f"{option} from {low} to {high}")
+    options = dict(_options(terms))
+    parts += [
+        name if given is True else f"{name}={given}"
+        for name, given in options.items()
+        if name not in ("name", "mean")
+    ]
+    return ", ".join(parts)
+
+
+def summary(terms: sa.Terms) -> list[str]:
+    lines = [f"name: {terms.name}"] if terms.name else []
+    lines.append(headline(terms))
+    leaves = terms.like.leaves
+    for leaf, bound in zip(leaves[:_TENSORS_SHOWN], bounds_of(terms), strict=False):
+        limit = f", {bound.option}={bound.value}" if bound.option else ""
+        lines.append(f"  {leaf.path[:200]}: {leaf.dtype.name} {list(leaf.shape)}{limit}")
+    if len(leaves) > _TENSORS_SHOWN:
+        lines.append(f"  and {len(leaves) - _TENSORS_SHOWN:,} more")
+    return [*lines, f"{fingerprint(terms)}  the terms"]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _options(terms: sa.Terms) -> list[tuple[str, Any]]:
+    """Those that are set, apart from the tensors and their bounds."""
+    fields = [f for f in dataclasses.fields(terms) if f.name not in ("like", *bounds.OPTIONS)]
+    return sorted(
+        (f.name, getattr(terms, f.name)) for f in fields if getattr(terms, f.name) != f.default
+    )
+
+
+def _plain(part: Any) -> Any:
+    """One spelling in JSON for all that Python holds equal."""
+    if isinstance(part, frozenset):
+        return sorted(map(_plain, part), key=json.dumps)
+    if isinstance(part, tuple | list):
+        return list(map(_plain, part))
+    if isinstance(part, np.dtype):
+        return part.name
+    if dataclasses.is_dataclass(part):
+        return [_plain(getattr(part, f.name)) for f in dataclasses.fields(part) if f.compare]
+    if isinstance(part, bool) or (isinstance(part, float) and part.is_integer()):
+        return int(part)
+    return part

@@ -58,8 +58,7 @@ def serve(
             raise InputError(f"{flags[0]} cannot go with --terms, which fixes it; edit {terms}")
         agreed, template = _load(terms, source)
     elif source is not None:
-        template = source.template()
-        agreed = sa.Terms(template.like, name=name or "", **settings.keywords(template.like))
+        agreed, template = None, source.template()
     else:
         raise InputError("give --terms, or --like with a file of the tensors to expect")
     in_use = [roster, key, Path(state or f"{key}.state", FILE_NAME), *filter(None, [terms])]
@@ -69,6 +68,7 @@ def serve(
         outputs.check_file(report, in_use)
         if os.path.realpath(report) == os.path.realpath(out):
             raise InputError("--report and --out name the same file")
+    keywords = settings.keywords(template.like)
     with (
         display.status_lines(),
         sa.Server(
@@ -81,6 +81,7 @@ def serve(
             passphrase=options.passphrase_for(key),
         ) as server,
     ):
+        agreed = agreed or sa.Terms(template.like, name=name or "", **keywords)
         print(f"listening on {server.address}", file=sys.stderr)
         result = server.aggregate(
             agreed, clients=_cohort(clients), require_all=require_all, share_result=share_result

@@ -407,3 +407,7 @@ def test_a_wrong_bound_is_refused_even_where_each_tensor_has_its_own(path):
     path.write_text(FILE.replace("= 100", "= -1") + "max_input = 7")
     with pytest.raises(sa.InputError, match="max_input must be from 0"):
         sa.Terms.load(path)
+
+
+def test_a_name_is_the_same_in_either_spelling():
+    assert sa.Terms(0, name="caf\u00e9") == sa.Terms(0, name="cafe\u0301")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -30,7 +31,7 @@ def _check_name(option: str, name: object) -> str:
         raise InputError(
             f"{option} holds the invisible character U+{ord(hidden[0]):04X}; retype it"
         )
-    return name
+    return unicodedata.normalize("NFC", name)  # Or two spellings would be two rounds.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -5,25 +5,29 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from federating_strategies import compiled, serialization
+import numpy as np
+
+from federating_strategies import compiled, serialization, values
 from federating_strategies.staged.client_side import ClientProgram
+from federating_strategies.staged.plan import Plan
+from federating_strategies.staged.sums import MEAN, WEIGHTED_MEAN
 from secure_agg._network.computation_rounds import ClientStrategy
 from secure_agg_crypto.checks import check_flag, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.plan import Cohort
 
 
 class Approval:
     def __init__(
         self,
-        client: int,
+        name: str,
         data: Any,
         approved: Iterable[str] | str,
         allow_disclosure: bool,
         allow_unsafe_ops: bool,
     ) -> None:
-        self._client = client
+        self._name = name
         self._data = data
         digests = [approved] if isinstance(approved, str) else approved
         self._approved = {str(digest).strip().lower() for digest in digests}
@@ -44,13 +48,27 @@ class Approval:
             loaded = serialization.computation_from_bytes(bytes(computation))
             self._parsed[digest] = compiled.parse(loaded)
         self._parsed[digest].check(self._allow_unsafe_ops)
-        strategy = ClientStrategy(self._client, len(cohort), self._allow_unsafe_ops)
+        strategy = ClientStrategy(cohort.number_of(self._name), len(cohort), self._allow_unsafe_ops)
         with reading("the server's call"):  # No data of this client's is read in here.
             plan, derived = strategy.prepare(self._parsed[digest], public, self._data)
+            least_clip = _least_clip(plan, len(cohort))
         if plan.disclosures and not self._allow_disclosure:
             labels = ", ".join(dict.fromkeys(node.label for node in plan.disclosures))
             raise ProtocolError(
                 f"the computation sends this client's data in the clear ({labels}), which needs "
                 "allow_disclosure=True"
             )
-        return ClientProgram(plan, cohort.names, derived)
+        program = ClientProgram(plan, cohort.names, derived)
+        program.has_fixed_bounds = not strategy.takes_public_values
+        program.least_clip = least_clip
+        return program
+
+
+def _least_clip(plan: Plan, clients: int) -> float | None:
+    """Shapes may not be known yet, and do not bear on it, so each tensor counts as one number."""
+    bounds = []
+    for secure in (node.operation for step in plan.steps for node in step.secure):
+        if secure.uri in (MEAN, WEIGHTED_MEAN):
+            shapes = [np.zeros(0, np.int64) for _ in values.leaves(None, secure.operand)]
+            bounds.append(secure.encoding(shapes, clients, True)[0].least_clip)
+    return min((bound for bound in bounds if bound is not None), default=None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import unicodedata
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -30,7 +31,7 @@ def _check_name(option: str, name: object) -> str:
         raise InputError(
             f"{option} holds the invisible character U+{ord(hidden[0]):04X}; retype it"
         )
-    return name
+    return unicodedata.normalize("NFC", name)  # Or two spellings would be two rounds.
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -168,6 +169,17 @@ def bounds_of(terms: Terms) -> tuple[Bound, ...]:
     """Each tensor's bound."""
     found: tuple[Bound, ...] = vars(terms)["_bounds"]
     return found
+
+
+def first_difference(offered: Terms, approved: Terms) -> str:
+    """Says how two unequal terms differ."""
+    for name in (*_OPTIONS, *bounds.OPTIONS):
+        theirs, ours = getattr(offered, name), getattr(approved, name)
+        if theirs != ours and not (isinstance(theirs, ByPath) or isinstance(ours, ByPath)):
+            return f"{name} is {theirs!r}, not {ours!r}"
+    if paths := {tensor[0] for tensor in offered._meaning[0] ^ approved._meaning[0]}:
+        return f"the shape, dtype or bound of {min(paths)} differs, or only one side has it"
+    return "the labels differ"
 
 
 def require_max_weight(max_weight: object) -> None:

@@ -1,0 +1,121 @@
+"""The part of the round record that people read: an entry for every round. It holds no value."""
+
+import dataclasses
+import datetime
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from secure_agg._network.record import RoundRecord
+from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.rounds.cohort import Cohort
+
+_SHARED = ("terms", "protocol", "cohort", "contributors")
+"""These seldom change from round to round, so each text is stored once."""
+_COLUMNS = ("round", "time", "role", "name", "input_hash", "uploaded", "outcome")
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A round that release 0.1 recorded has only `round`, `role` and `outcome`. One whose opening
+    was refused unread has a `time` too.
+    """
+
+    round: str
+    time: str | None
+    role: str
+    name: str | None
+    input_hash: str | None
+    """Keyed, so that it tells nobody else anything. Equal inputs have equal hashes."""
+    uploaded: bool
+    outcome: str
+    terms: Any
+    """As `describe_terms` gives them, or `{"computation": digest}`, or `{"tensors": digest}`."""
+    protocol: Any
+    cohort: list[str] | None
+    contributors: list[str] | None
+    """The clients in the result, on the server's word."""
+
+
+class Journal:
+    def __init__(self, record: RoundRecord) -> None:
+        self._record = record
+
+    def begin(
+        self, role: str, round_id: str, protocol: Protocol, cohort: Cohort, terms: Any
+    ) -> int:
+        """Returns the new entry's number."""
+        about = {"terms": terms, "protocol": json.loads(protocol.description)}
+        return self.add(
+            role, round_id, name=terms.get("name", ""), cohort=list(cohort.names), **about
+        )
+
+    def add(self, role: str, round_id: str, **fields: Any) -> int:
+        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        with self._record.transaction() as db:
+            insert = "INSERT INTO rounds (round, time, role) VALUES (?, ?, ?)"
+            entry = int(db.execute(insert, [round_id, now, role]).lastrowid or 0)
+            _update(db, entry, **fields)
+            return entry
+
+    def note_upload(self, entry: int, input_hash: str | None, name: str) -> Entry | None:
+        """If another round has an upload under a `name` that is given, returns that instead."""
+        with self._record.transaction() as db:
+            (round_id,) = db.execute("SELECT round FROM rounds WHERE id = ?", [entry]).fetchone()
+            if name and (earlier := _last_upload(db, round_id, "name", name)):
+                return earlier
+            hashed = {"input_hash": input_hash} if input_hash else {}
+            _update(db, entry, uploaded=True, outcome="uploaded", **hashed)
+            return None
+
+    def update(self, entry: int, **fields: Any) -> None:
+        with self._record.transaction() as db:
+            _update(db, entry, **fields)
+
+    def latest(self, round_id: str) -> int | None:
+        with self._record.transaction() as db:
+            query = "SELECT MAX(id) FROM rounds WHERE round = ? AND role = 'client'"
+            (entry,) = db.execute(query, [round_id]).fetchone()
+            return int(entry) if entry else None
+
+    def entries(self) -> list[Entry]:
+        with self._record.transaction() as db:
+            return _select(db, "1", [])
+
+    def last_upload(self, other_than: str, **equal: str) -> Entry | None:
+        """The latest upload in another round that has this `name`, or this `input_hash`."""
+        ((column, value),) = equal.items()
+        with self._record.transaction() as db:
+            return _last_upload(db, other_than, column, value)
+
+
+def _last_upload(db: Any, other_than: str, column: str, value: str) -> Entry | None:
+    where = f"id = (SELECT MAX(id) FROM rounds WHERE uploaded AND {column} = ? AND round != ?)"
+    return next(iter(_select(db, where, [value, other_than])), None)
+
+
+def _select(db: Any, where: str, parameters: Iterable[Any]) -> list[Entry]:
+    texts = [f"(SELECT text FROM texts WHERE digest = {column})" for column in _SHARED]
+    query = f"SELECT {', '.join([*_COLUMNS, *texts])} FROM rounds WHERE {where} ORDER BY id"
+    parsed: dict[str | None, Any] = {None: None}
+    entries = []
+    for row in db.execute(query, list(parameters)):
+        fields = dict(zip([*_COLUMNS, *_SHARED], row, strict=True))
+        for column in _SHARED:
+            if fields[column] not in parsed:
+                parsed[fields[column]] = json.loads(fields[column])
+            fields[column] = parsed[fields[column]]
+        fields["uploaded"] = bool(fields["uploaded"])
+        entries.append(Entry(**fields))
+    return entries
+
+
+def _update(db: Any, entry: int, **fields: Any) -> None:
+    for column in _SHARED:
+        if fields.get(column) is not None:
+            text = json.dumps(fields[column])
+            fields[column] = hashlib.sha256(text.encode()).digest()
+            db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", [fields[column], text])
+    settings = ", ".join(f"{column} = ?" for column in fields)
+    db.execute(f"UPDATE rounds SET {settings} WHERE id = ?", [*fields.values(), entry])

@@ -7,11 +7,13 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Frame(_message.Message):
-    __slots__ = ("sizes", "ticket", "fine", "returning", "challenge", "hello", "welcome", "opening", "step", "request", "consult", "reply", "declined", "closing", "goodbye", "result")
+    __slots__ = ("sizes", "ticket", "fine", "returning", "restarted", "failed", "challenge", "hello", "welcome", "opening", "step", "request", "consult", "reply", "declined", "closing", "goodbye", "result")
     SIZES_FIELD_NUMBER: _ClassVar[int]
     TICKET_FIELD_NUMBER: _ClassVar[int]
     FINE_FIELD_NUMBER: _ClassVar[int]
     RETURNING_FIELD_NUMBER: _ClassVar[int]
+    RESTARTED_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
     CHALLENGE_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
     WELCOME_FIELD_NUMBER: _ClassVar[int]
@@ -28,6 +30,8 @@ class Frame(_message.Message):
     ticket: bytes
     fine: bool
     returning: bool
+    restarted: bool
+    failed: bool
     challenge: bytes
     hello: Hello
     welcome: bytes
@@ -40,7 +44,7 @@ class Frame(_message.Message):
     closing: Closing
     goodbye: Empty
     result: Closing
-    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., ticket: _Optional[bytes] = ..., fine: _Optional[bool] = ..., returning: _Optional[bool] = ..., challenge: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[bytes] = ..., opening: _Optional[_Union[Opening, _Mapping]] = ..., step: _Optional[int] = ..., request: _Optional[_Union[Empty, _Mapping]] = ..., consult: _Optional[_Union[Empty, _Mapping]] = ..., reply: _Optional[_Union[Empty, _Mapping]] = ..., declined: _Optional[str] = ..., closing: _Optional[_Union[Closing, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ..., result: _Optional[_Union[Closing, _Mapping]] = ...) -> None: ...
+    def __init__(self, sizes: _Optional[_Iterable[int]] = ..., ticket: _Optional[bytes] = ..., fine: _Optional[bool] = ..., returning: _Optional[bool] = ..., restarted: _Optional[bool] = ..., failed: _Optional[bool] = ..., challenge: _Optional[bytes] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[bytes] = ..., opening: _Optional[_Union[Opening, _Mapping]] = ..., step: _Optional[int] = ..., request: _Optional[_Union[Empty, _Mapping]] = ..., consult: _Optional[_Union[Empty, _Mapping]] = ..., reply: _Optional[_Union[Empty, _Mapping]] = ..., declined: _Optional[str] = ..., closing: _Optional[_Union[Closing, _Mapping]] = ..., goodbye: _Optional[_Union[Empty, _Mapping]] = ..., result: _Optional[_Union[Closing, _Mapping]] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = ()

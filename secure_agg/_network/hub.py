@@ -7,7 +7,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping
+from collections.abc import Callable, Collection, Coroutine, Generator, Mapping
 from typing import Any, TypeVar
 
 import grpc
@@ -55,7 +55,7 @@ class Hub:
         packets: Mapping[int, Packet],
         demands: Demands,
         cancelled: Callable[[], bool],
-    ) -> Iterator[tuple[int, Packet | str]]:
+    ) -> Generator[tuple[int, Packet | str], None, None]:
         """Yields each party's reply as it arrives, or why there is none.
 
         One that is gone may still come back for as long as any other is awaited.
@@ -90,6 +90,11 @@ class Hub:
                     yield party, outcome
                 elif outcome is not None:
                     excused[party] = outcome
+                    if waiting and demands.joining:
+                        name = self._names([party])
+                        log.info(
+                            "%s: going on without %s unless it returns: %s", stage, name, outcome
+                        )
                 del outcome
         finally:
             for call in calls:

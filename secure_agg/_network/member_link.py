@@ -83,7 +83,8 @@ class MemberLink:
                         async with asyncio.timeout(None if excused else patience):
                             await changed.wait()
                     except TimeoutError:
-                        excuse(excused := self._absence(request))
+                        if not changed.is_set():
+                            excuse(excused := self._absence(request))
                 return request.reply
         except TimeoutError:
             return self._absence(request)
@@ -109,7 +110,8 @@ class MemberLink:
                 task.result()
             return None if self._stream is stream else "another process connected with this key"
         except SecureAggError as error:
-            self._refuse(self._request, f"it sent a bad message: {error}")
+            if self._stream is stream:
+                self._refuse(self._request, f"it sent a bad message: {error}")
             return str(error)
         finally:
             for task in tasks:
@@ -173,7 +175,8 @@ class MemberLink:
             if request is None or request.packet.frame.ticket != frame.ticket:
                 request = None  # Late or repeated: it is read and thrown away.
             elif frame.HasField("declined"):
-                self._refuse(request, f"it declined: {quoted(frame.declined)}", frame.returning)
+                if self._stream is stream:  # Otherwise its successor has been asked, and answers.
+                    self._refuse(request, f"it declined: {quoted(frame.declined)}", frame.returning)
                 continue
             elif frame.sizes[0] > MAX_HEADER_BYTES or frame.sizes[1] > request.demands.max_payload:
                 raise ProtocolError("a message is larger than this stage allows")

@@ -11,21 +11,28 @@ from secure_agg._network.hub import Hub
 from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
 from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.rounds.cohort import Cohort, check_sample_size
+from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.rounds.cohort import Cohort
 
 Clients = Iterable[str] | int | None
 """Names, or a number to draw from those connected, or None for the whole roster."""
 
 
 def choose_cohort(
-    clients: Any, roster: Roster, hub: Hub, timeout: float | None, cancelled: Callable[[], bool]
+    clients: Any,
+    roster: Roster,
+    protocol: Protocol,
+    hub: Hub,
+    timeout: float | None,
+    cancelled: Callable[[], bool],
 ) -> Cohort:
     if not isinstance(clients, numbers.Number):
         return Cohort.of_roster(roster, clients)
     size = check_integer("clients", clients, least=1, most=len(roster.clients))
     if size == len(roster.clients):
         return Cohort.of_roster(roster)
-    check_sample_size(roster, size)
+    # Any cohort of this size is refused alike, so there is no need to wait for one.
+    Cohort.of_roster(roster, [client.name for client in roster.clients[:size]]).settle(protocol)
     start, shown = time.monotonic(), None
     while True:
         connected = hub.connected_clients()

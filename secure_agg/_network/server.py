@@ -234,7 +234,9 @@ class Server:
 
     def _choose(self, clients: Clients) -> Cohort:
         self._check_open()
-        return choose_cohort(clients, self._own.roster, self._hub, self._timeout, self._cancelled)
+        return choose_cohort(
+            clients, self._own.roster, self._protocol, self._hub, self._timeout, self._cancelled
+        )
 
     def _check_open(self) -> None:
         if self._closed:

@@ -1,9 +1,10 @@
 """Carries one round between the server's side of it and the members at the far end of the hub."""
 
+import contextlib
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from secure_agg._network import packets
@@ -71,8 +72,13 @@ class ServerLoop:
         requests = {self._members[p]: packets.of_request(side.request(p)) for p in parties}
         if stage in ("join", "compute"):
             side.meter.charge(stage, SERVER, sent=sum(x.size for x in requests.values()))
-        label, start = f"round {side.plan.round}, {stage}", time.perf_counter()
+        label = f"round {side.plan.round}, {stage}"
         replies = self._hub.ask(label, requests, self._demands(parties), self._conduct.cancelled)
+        with contextlib.closing(replies):  # A failure withdraws the requests that are still open.
+            self._receive(stage, replies)
+
+    def _receive(self, stage: str, replies: Iterable[tuple[int, Packet | str]]) -> None:
+        side, start = self._side, time.perf_counter()
         for member, reply in replies:
             party = self._parties[member]
             # The server's wait is charged to the role that it waits for.

@@ -65,7 +65,10 @@ class ServerRound(Secret):
             else Cohort.of_names(names)
         )
         self._roster = own.roster if own else None
-        self._keys = cohort.keyring(SERVER, (own.identity if own else None))
+        self._letter_keys = own.keyring() if own else None
+        """Letters number the parties as the roster does, since they come before the cohort."""
+        everyone = own.roster.members if own else {}
+        self._in_roster = {member.name: party for party, member in everyone.items()}
         self._names = {party: str(name) for party, name in enumerate(cohort.names)}
         if self._roster and self._roster.aggregator:
             self._names[AGGREGATOR] = self._roster.aggregator.name
@@ -79,7 +82,8 @@ class ServerRound(Secret):
         opening = Opening(os.urandom(16), 1, os.urandom(16), announcement)
         plan = RoundPlan.opened(cohort, settled, opening, b"")
         meter = Meter(cohort.names, time.perf_counter)
-        self._side = ServerSide(plan, self._keys, program, meter, opening=opening)
+        keys = cohort.keyring(SERVER, own.identity if own else None)
+        self._side = ServerSide(plan, keys, program, meter, opening=opening)
         self._seals: dict[int, letters.Seal] = {}
         self._turns: collections.Counter[int] = collections.Counter()
         self._asked_aggregator = False
@@ -116,7 +120,8 @@ class ServerRound(Secret):
         except ProtocolError as error:
             if party == AGGREGATOR:
                 raise ProtocolError(f"the aggregator sent a bad message: {error}") from None
-            error.named(self._side.plan.cohort.name_of)
+            if self._letter_keys:
+                error.named(self._letter_keys.name_of)
             self._side.drop(party, f"it sent a bad message: {error}")
             return
         if address == self._address(party):
@@ -159,6 +164,7 @@ class ServerRound(Secret):
 
     def _seal(self, party: int) -> letters.Seal:
         if party not in self._seals:
-            box = self._keys.box(party) if self._roster else None
+            keys = self._letter_keys
+            box = keys.box(self._in_roster[self._names[party]]) if keys else None
             self._seals[party] = letters.Seal(box, self._roster)
         return self._seals[party]

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 
 import secure_agg as sa
 from deployment import CLIENTS, read_until
+from secure_agg._network.journal import Journal
+from secure_agg._network.record import RoundRecord
 from secure_agg._network.server_loop import ServerLoop
 
 VALUES = {"ann": 1, "bob": 2, "cat": 4, "dan": 8}
@@ -117,7 +120,7 @@ def test_an_aggregator_restart(deployment, protocol, monkeypatch):
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_server_stopped_mid_round_leaves_no_file_and_no_waiting_client(deployment, how):
     np.save(deployment.folder / "x.npy", [1])
-    before = set(deployment.folder.iterdir())
+    before, record = set(deployment.folder.iterdir()), deployment.folder / "hub.key.state"
     server = deployment.command("serve", "hub", "--like", "x.npy", "--out", "sum.npy")
     read_until(server, "listening")
     client = deployment.command("join", "ann", "x.npy", "--timeout", 3)
@@ -127,7 +130,11 @@ def test_a_server_stopped_mid_round_leaves_no_file_and_no_waiting_client(deploym
     assert (server.wait(60), client.returncode) == (-9 if how == signal.SIGKILL else 130, 1)
     assert ("lost" if how == signal.SIGKILL else "the round failed at the server") in errors
     assert "Traceback" not in errors + server.stderr.read()
-    assert {path.name for path in set(deployment.folder.iterdir()) - before} == {"ann.key.state"}
+    made = {path.name for path in set(deployment.folder.iterdir()) - before}
+    assert made == {"ann.key.state", "hub.key.state"}
+    (entry,) = Journal(deployment.enter_context(closing(RoundRecord(record)))).entries()
+    outcome = "unfinished" if how == signal.SIGKILL else "the round failed at the server"
+    assert (entry.outcome, entry.contributors) == (outcome, None)
 
 
 def test_a_client_refuses_a_server_that_restarted_mid_round(deployment):

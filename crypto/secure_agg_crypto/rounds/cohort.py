@@ -38,7 +38,7 @@ class Cohort:
             return cls(everyone, roster.digest, roster)
         if unknown := sorted(set(chosen).difference(everyone)):
             raise InputError(f"the roster has no client named {unknown[0]!r}")
-        check_sample_size(roster, len(chosen))
+        _check_sample_size(roster, len(chosen))
         return cls(chosen, digest(Label.ROSTER, roster.digest, *chosen), roster)
 
     @classmethod
@@ -117,7 +117,7 @@ class Cohort:
         return protocol
 
 
-def check_sample_size(roster: Roster, size: int) -> None:
+def _check_sample_size(roster: Roster, size: int) -> None:
     floors, corrupt, everyone = roster.floors, _corrupt(roster), len(roster.clients)
     least = max(floors.min_clients, floors.threshold, corrupt + 2)
     if size >= least:
@@ -127,8 +127,8 @@ def check_sample_size(roster: Roster, size: int) -> None:
         for name in ("min_clients", "threshold")
         if (n := getattr(floors, name)) > size
     ]
-    if corrupt + 2 > size:
-        share = max(size - 2, 0) * 1000 // everyone / 1000
+    if 2 <= size < corrupt + 2:
+        share = (size - 2) * 1000 // everyone / 1000
         causes.append(
             f"max_corrupt allows for {corrupt} of its {everyone} clients, all of whom may be in "
             f"the cohort (max_corrupt={share:g} would do)"

@@ -87,7 +87,8 @@ class Pairwise(Protocol):
         if active is None:
             active = floors is not None and _demands_active(clients, floors)
         allowance = Allowance.of(clients, settled.max_corrupt, settled.max_dropout)
-        k = self._choose_neighbours(allowance, active)
+        # Members judge a sparse graph by the roster's share of dropouts, not by a reduced one.
+        k = self._choose_neighbours(allowance, active, settled.max_dropout == self.max_dropout)
         t = self.threshold or max(
             _threshold(allowance, k, active), floors.threshold if floors else 2
         )
@@ -100,23 +101,29 @@ class Pairwise(Protocol):
             raise InputError(f"threshold {t} exceeds the {k + 1} holders of each client's shares")
         if active and t < allowance.active_threshold:
             raise InputError(f"the active mode needs a threshold of {allowance.active_threshold}")
-        asked = self.threshold is None and self.max_dropout != _USUAL_DROPOUT
-        if asked and k == clients - 1 and clients - t < allowance.dropped:
+        if self.threshold is None and k == clients - 1:
             cause = "the active mode" if active else "max_corrupt"
-            warnings.warn(
-                f"max_dropout={self.max_dropout:g} allows for {allowance.dropped} of {clients} "
-                f"clients, but {cause} needs a threshold of {t}, which tolerates {clients - t} "
-                "dropouts",
-                RuntimeWarning,
-                stacklevel=2,
-            )
+            from_floor = t > _threshold(allowance, k, active)
+            self._warn_of_dropouts(clients, t, "the roster" if from_floor else cause)
         return dataclasses.replace(settled, neighbours=k, threshold=t, active=active)
 
-    def _choose_neighbours(self, allowance: Allowance, active: bool) -> int:
+    def _warn_of_dropouts(self, clients: int, t: int, cause: str) -> None:
+        wanted = Allowance.of(clients, 0, self.max_dropout).dropped
+        # By identity, so that a caller's own 1 / 3 counts as explicit.
+        if self.max_dropout is not _USUAL_DROPOUT and clients - t < wanted:
+            warnings.warn(
+                f"max_dropout={self.max_dropout:g} allows for {wanted} of {clients} clients to "
+                f"drop, but {cause} needs a threshold of {t}, which tolerates {clients - t}",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+    def _choose_neighbours(self, allowance: Allowance, active: bool, may_be_sparse: bool) -> int:
         everyone = allowance.clients - 1
         k = min(self.neighbours or everyone, everyone)
         if (
-            not (self.neighbours or self.threshold or active)
+            may_be_sparse
+            and not (self.neighbours or self.threshold or active)
             and allowance.clients > _ALWAYS_COMPLETE
         ):
             k = least_neighbours(allowance) or everyone

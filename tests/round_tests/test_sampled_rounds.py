@@ -67,7 +67,11 @@ def test_a_client_sits_out_and_is_in_the_next_round(kind, restart, keys):
         ({"min_clients": 5}, NAMES[:4], "and 5 would do: in the roster, min_clients is 5$"),
         ({"threshold": 4}, NAMES[:3], "and 4 would do: in the roster, threshold is 4$"),
         ({"max_corrupt": 0.5}, NAMES[:4], "and 5 would do: .* 3 of its 6 .*max_corrupt=0.333 "),
-        ({"max_corrupt": 0}, NAMES[:1], "and 3 would do: in the roster, min_clients is 3$"),
+        (
+            {"max_corrupt": 0},
+            NAMES[:1],
+            "and 3 would do: in the roster, min_clients is 3 and threshold is 2$",
+        ),
         ({}, ["ann", "bob", "zoe"], "no client named 'zoe'"),
         ({}, ["ann", "bob", "agg"], "no client named 'agg'"),
         ({}, ["ann", "bob", "bob"], "twice"),

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -47,7 +48,37 @@ def progress() -> Iterator[Observer]:
 
 class _StatusFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return "warning: " * (record.levelno >= logging.WARNING) + super().format(record)
+        stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(record.created))
+        label = "warning: " * (record.levelno >= logging.WARNING)
+        return f"{stamp} {label}{super().format(record)}"
+
+
+@contextlib.contextmanager
+def holding_warnings() -> Iterator[list[str]]:
+    """Collects the warnings about a result, so that they can be shown with it."""
+    held: list[str] = []
+
+    def passes(record: logging.LogRecord) -> bool:
+        warns = record.levelno >= logging.WARNING
+        if about_result := warns and "the result is partial" in record.getMessage():
+            held.append(record.getMessage())
+        return not about_result
+
+    log = logging.getLogger("secure_agg")
+    log.addFilter(passes)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: held.append(str(message))
+            yield held
+    except BaseException:
+        show_warnings(held)
+        raise
+    finally:
+        log.removeFilter(passes)
+
+
+def show_warnings(messages: Iterable[str]) -> None:
+    show_lines((f"warning: {message}" for message in messages), stderr=True)
 
 
 @contextlib.contextmanager
@@ -86,14 +117,15 @@ def show_written(path: Path, included: int, absent: int) -> None:
     print(f"wrote {path}, from {share} clients", file=sys.stderr)
 
 
-def show_report(report: Report, *, stderr: bool = True) -> None:
+def show_report(report: Report, *, stderr: bool = True, phases: bool = True) -> None:
     console = Console(stderr=stderr, markup=False, highlight=False, soft_wrap=True)
     table = Table("phase", "role", "seconds", "sent", box=None)
     for column in table.columns[2:]:
         column.justify = "right"
     for phase in report.phases:
         table.add_row(phase.name, phase.role, f"{phase.seconds:.3f}", decimal(phase.sent_bytes))
-    console.print(table)
+    if phases:
+        console.print(table)
     total = len(report.included) + len(report.dropped)
     console.print(
         f"{len(report.included)} of {total} clients included in {report.seconds:.2f} s; "

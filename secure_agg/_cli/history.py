@@ -16,7 +16,7 @@ from secure_agg._cli.terms_summary import fingerprint, headline
 from secure_agg._network.journal import Entry, Journal
 from secure_agg._network.record import FILE_NAME, RoundRecord
 from secure_agg_crypto.encoding.terms import read_terms
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.errors import InputError, SecureAggError
 
 
 def log(
@@ -67,7 +67,7 @@ def _about(described: Any) -> tuple[str | None, str | None]:
         return ", ".join(f"{kind} {digest}" for kind, digest in described.items()), None
     try:
         terms = read_terms(described)
-    except (ValueError, TypeError, LookupError):
+    except (SecureAggError, ValueError, TypeError, LookupError, AttributeError):
         return "this release cannot read them; --json shows them", None
     return headline(terms), fingerprint(terms)
 

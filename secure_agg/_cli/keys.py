@@ -23,8 +23,10 @@ Source = tuple[str, PublicIdentity]
 
 
 def keygen(
-    name: Annotated[str, Argument(metavar="NAME")],
-    folder: Annotated[Path, Option("--dir", metavar="DIR")] = Path(),
+    name: Annotated[str, Argument(metavar="NAME", help="The party's name in rosters.")],
+    folder: Annotated[
+        Path, Option("--dir", metavar="DIR", help="Where the two files go.")
+    ] = Path(),
     passphrase: Annotated[
         bool, Option("--passphrase", help=f"Ask for one, or read {options.PASSPHRASE_VARIABLE}.")
     ] = False,
@@ -38,9 +40,13 @@ def keygen(
 
 
 def roster(
-    clients: Annotated[list[Path] | None, Argument(metavar="CLIENT.pub...")] = None,
-    server: Annotated[Path | None, Option(metavar="S.pub")] = None,
-    aggregator: Annotated[Path | None, Option(metavar="A.pub")] = None,
+    clients: Annotated[
+        list[Path] | None, Argument(metavar="CLIENT.pub...", help="The clients to add.")
+    ] = None,
+    server: Annotated[Path | None, Option(metavar="S.pub", help="The server's public key.")] = None,
+    aggregator: Annotated[
+        Path | None, Option(metavar="A.pub", help="The aggregator's, for two-server and paillier.")
+    ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Without it, only print.")] = None,
     source: Annotated[
         Path | None, Option("--from", metavar="FILE", help="Start from this roster.")

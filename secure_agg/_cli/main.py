@@ -1,17 +1,20 @@
 """Gathers the commands, and turns errors into one line and an exit status."""
 
+import contextlib
+import importlib.metadata
 import io
 import os
 import signal
 import sys
 import warnings
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
 from secure_agg._cli import (
     aggregating,
     agreeing,
+    display,
     history,
     inspecting,
     joining,
@@ -20,6 +23,7 @@ from secure_agg._cli import (
     serving,
     simulating,
 )
+from secure_agg._cli.rescue import UnwrittenError
 from secure_agg_crypto.errors import InputError, SecureAggError
 
 # Typer's own tracebacks can show local variables, and those hold secrets.
@@ -46,19 +50,52 @@ for _command in (
     app.command()(_command)
 
 
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print("secure-agg", importlib.metadata.version("secure-agg"))
+        raise typer.Exit
+
+
+@app.callback()
+def _common_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    """Typer takes the options that precede a command from this signature."""
+
+
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not crash a narrow locale.
         sys.stdout.reconfigure(errors="backslashreplace")
     warnings.showwarning = _show_warning
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    for number in (signal.SIGINT, signal.SIGTERM):  # Nothing is left to tidy.
+        signal.signal(number, signal.SIG_DFL)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, and complain.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:
-    """Returns 0, or 1 for a failed round, 2 for bad input and 130 for an interrupt."""
+    """Returns 0, or 1 for a failed round, 2 for bad input or a fault of the system, 3 for a result
+    that was not written, and 130 for an interrupt.
+    """
     try:
-        return int(app(arguments, prog_name="secure-agg", standalone_mode=False) or 0)
+        status = int(app(arguments, prog_name="secure-agg", standalone_mode=False) or 0)
+        print(end="", flush=True)
+        return status
+    except UnwrittenError as error:
+        return _fail(str(error), 3)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        return _fail(f"input or output failed: {where}{error.strerror or error}", 2)
     except SecureAggError as error:
         notes = "; ".join(getattr(error, "__notes__", ()))
         return _fail(
@@ -76,9 +113,11 @@ def run(arguments: list[str]) -> int:
 
 def _fail(message: str, status: int) -> int:
     if message:
-        print("error:", *message.split(), file=sys.stderr)
+        with contextlib.suppress(OSError):
+            display.show_lines([" ".join(["error:", *message.split()])], stderr=True)
     return status
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print(f"warning: {message}", file=sys.stderr)

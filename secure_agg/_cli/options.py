@@ -42,7 +42,7 @@ Patience = Annotated[
 def ask_passphrase(prompt: str, *, confirm: bool = False) -> str:
     if (passphrase := os.environ.get(PASSPHRASE_VARIABLE)) is not None:
         return passphrase
-    if not sys.stdin.isatty():
+    if sys.stdin is None or not sys.stdin.isatty():
         raise InputError(f"a passphrase is needed: set {PASSPHRASE_VARIABLE}, or use a terminal")
     passphrase = getpass.getpass(prompt)
     if confirm and passphrase != getpass.getpass("Once more: "):

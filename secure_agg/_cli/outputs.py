@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,11 +11,13 @@ from typing import Any
 import numpy as np
 
 import secure_agg as sa
-from secure_agg._cli import model_folders, numpy_files, safetensors_files
+from secure_agg._cli import model_folders, numpy_files, rescue, safetensors_files
 from secure_agg._cli.tensor_files import SUFFIXES, Template, named
-from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.files import creating_folder, replacing
+from secure_agg_crypto.files import StrPath, creating_folder, replacing
+
+_HEADER_BYTES = 256
 
 
 class Output:
@@ -36,6 +39,44 @@ class Output:
         else:
             self._check_format(path)
             check_file(path, inputs)
+        check_room(path, self._size())
+
+    @property
+    def is_folder(self) -> bool:
+        return self._folder is not None
+
+    def deliver(self, value: Any, state: StrPath | None = None) -> None:
+        """Writes the result. Failing that, raises `UnwrittenError` with where it is kept."""
+        if self._path is not None:
+            rescue.write_or_keep(
+                lambda: self.write(value),
+                lambda folder: self._copy(value, folder),
+                "the result" + ", in the round's own dtypes," * self._keep_dtypes,
+                state,
+            )
+            return
+        try:
+            self.write(value)
+        except (InputError, OSError) as error:
+            raise rescue.UnwrittenError(
+                f"cannot print the result: {error}; the inputs are unchanged, so run it again"
+            ) from None
+
+    def _copy(self, value: Any, folder: Path) -> Path:
+        """One file, with no cast, since a cast may be what failed."""
+        path = folder / f"result{safetensors_files.SUFFIX if self._folder else self._suffix}"
+        arrays = {name: np.asarray(named(value)[name]) for name in named(self._template.like)}
+        with replacing(path) as partial:
+            self._write_file(partial, arrays)
+        return path
+
+    def _size(self) -> int:
+        """About how many bytes the output takes."""
+        size = sum(map(len, self._folder.configs.values())) if self._folder else 0
+        for name, like in named(self._template.like).items():
+            width = like.itemsize if self._keep_dtypes or is_float(like.dtype) else 8
+            size += like.size * width + 2 * len(name) + _HEADER_BYTES
+        return size
 
     def write(self, value: Any) -> None:
         like = named(self._template.like)
@@ -49,7 +90,7 @@ class Output:
         if self._path is None:
             arrays = arrays_for(like)
             shown = arrays if isinstance(value, dict) else arrays[numpy_files.LONE_NAME]
-            print(json.dumps(shown, default=lambda array: array.tolist()))
+            print(json.dumps(shown, default=lambda array: array.tolist()), flush=True)
         elif self._folder:
             with creating_folder(self._path) as partial:
                 model_folders.write(partial, self._folder, arrays_for)
@@ -93,7 +134,21 @@ def check_file(path: Path, inputs: Iterable[Path]) -> None:
     _check_parent(path)
 
 
+def check_room(path: Path, size: int) -> None:
+    free = shutil.disk_usage(path.parent).free
+    if free < size:
+        raise InputError(
+            f"cannot write {path}: it takes about {size:,} bytes, and its disk has {free:,} free"
+        )
+
+
 def _check_parent(path: Path) -> None:
+    try:
+        path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
     if not (os.path.isdir(path.parent) and os.access(path.parent, os.W_OK | os.X_OK)):
         raise InputError(f"cannot write {path}: its folder must exist and be writable")
 

@@ -1,16 +1,18 @@
 """The `serve` command."""
 
+import contextlib
 import dataclasses
 import json
+import logging
 import os
-import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, options, outputs
+from secure_agg._cli import display, options, outputs, rescue
 from secure_agg._cli.tensor_files import Input, Template, first_mismatch, template_of
 from secure_agg._cli.terms_options import TermsOptions, takes_terms
 from secure_agg._cli.terms_summary import fingerprint
@@ -18,13 +20,18 @@ from secure_agg._network.record import FILE_NAME
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import replacing
 
+_REPORT_BYTES = 2**16
+log = logging.getLogger("secure_agg")
+
 
 @takes_terms
 def serve(
     *,
     roster: options.RosterFile,
     key: options.KeyFile,
-    listen: Annotated[str, Option(metavar="HOST:PORT")],
+    listen: Annotated[
+        str, Option(metavar="HOST:PORT", help="Where members connect. Port 0 picks one.")
+    ],
     terms: Annotated[
         Path | None,
         Option(metavar="FILE", help="The agreed terms. --like then only lays out the output."),
@@ -50,6 +57,13 @@ def serve(
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="For each stage; then the silent drop out.")
     ] = None,
+    gather_timeout: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="For members to connect. By default, as --timeout."),
+    ] = None,
+    phases: Annotated[
+        bool, Option("--phases", help="Show the time and bytes of each phase.")
+    ] = False,
 ) -> None:
     """Be the server of one round."""
     source = Input(like, configs=True) if like else None
@@ -61,39 +75,83 @@ def serve(
         agreed, template = None, source.template()
     else:
         raise InputError("give --terms, or --like with a file of the tensors to expect")
-    in_use = [roster, key, Path(state or f"{key}.state", FILE_NAME), *filter(None, [terms])]
+    folder = state or Path(f"{key}.state")
+    in_use = [roster, key, folder / FILE_NAME, *filter(None, [terms])]
     in_use += source.files if source else []
     output = outputs.Output(out, template, in_use, keep_dtypes=keep_dtypes)
     if report is not None:
         outputs.check_file(report, in_use)
+        outputs.check_room(report, _REPORT_BYTES)
         if os.path.realpath(report) == os.path.realpath(out):
             raise InputError("--report and --out name the same file")
     keywords = settings.keywords(template.like)
-    with (
-        display.status_lines(),
-        sa.Server(
-            roster,
-            key,
-            listen,
-            protocol=protocol,
-            timeout=timeout,
-            state=state,
-            passphrase=options.passphrase_for(key),
-        ) as server,
-    ):
-        agreed = agreed or sa.Terms(template.like, name=name or "", **keywords)
-        print(f"listening on {server.address}", file=sys.stderr)
-        result = server.aggregate(
-            agreed, clients=_cohort(clients), require_all=require_all, share_result=share_result
-        )
-        output.write(result.value)
-    display.show_report(result.report)
-    display.show_written(out, len(result.report.included), len(result.report.dropped))
-    if report is not None:
-        about = {"name": agreed.name, "fingerprint": fingerprint(agreed), "protocol": protocol}
-        with replacing(report) as partial:
+    unwritten: list[str] = []
+    with display.status_lines(), display.holding_warnings() as held:
+        finished = written = False
+        try:
+            with sa.Server(
+                roster,
+                key,
+                listen,
+                protocol=protocol,
+                timeout=timeout,
+                gather_timeout=gather_timeout,
+                state=state,
+                passphrase=options.passphrase_for(key),
+            ) as server:
+                settled = agreed or sa.Terms(template.like, name=name or "", **keywords)
+                log.info("listening on %s", server.address)
+                result = server.aggregate(
+                    settled,
+                    clients=_cohort(clients),
+                    require_all=require_all,
+                    share_result=share_result,
+                )
+                finished = True
+                with contextlib.suppress(*rescue.FAULTS):
+                    output.write(result.value)
+                    written = True
+        except KeyboardInterrupt:
+            if not finished:  # A finished sum is written all the same.
+                raise
+        if not written:  # The members have had a clean end, and their descriptors are free.
+            with _noting(unwritten):
+                output.deliver(result.value, folder)
+                written = True
+        if report is not None:
+            about = {
+                "name": settled.name,
+                "fingerprint": fingerprint(settled),
+                "protocol": protocol,
+            }
             text = json.dumps(about | dataclasses.asdict(result.report), indent=2)
-            partial.write_text(f"{text}\n")
+            with _noting(unwritten):
+                _write_report(f"{text}\n", report, folder)
+    display.show_report(result.report, phases=phases)
+    display.show_warnings(held)
+    if written:
+        display.show_written(out, len(result.report.included), len(result.report.dropped))
+    if unwritten:
+        raise rescue.UnwrittenError("; ".join(unwritten))
+
+
+@contextlib.contextmanager
+def _noting(unwritten: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except rescue.UnwrittenError as error:
+        unwritten.append(str(error))
+
+
+def _write_report(text: str, path: Path, state: Path) -> None:
+    def write(target: Path) -> Path:
+        with replacing(target) as partial:
+            partial.write_text(text)
+        return target
+
+    rescue.write_or_keep(
+        lambda: write(path), lambda folder: write(folder / "report.json"), "the report", state
+    )
 
 
 def _load(path: Path, source: Input | None) -> tuple[sa.Terms, Template]:

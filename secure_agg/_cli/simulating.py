@@ -63,12 +63,13 @@ def sum_files(
             )
     except InputError as error:
         raise error.named(lambda client: f"{client} ({files[client]})") from None
-    output.write(result.value)
+    with display.status_lines():
+        output.deliver(result.value)
     display.show_report(result.report)
 
 
 def simulate(
-    clients: Annotated[int, Option(metavar="N")],
+    clients: Annotated[int, Option(metavar="N", help="How many clients take part.")],
     values: Annotated[int, Option(metavar="D", help="float32 values for each client.")],
     dropout: Annotated[
         float, Option(metavar="FRACTION", help="The share that leaves before uploading.")

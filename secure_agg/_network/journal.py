@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import hashlib
 import json
+import sqlite3
 from collections.abc import Iterable
 from typing import Any
 
@@ -62,7 +63,10 @@ class Journal:
     def note_upload(self, entry: int, input_hash: str | None, name: str) -> Entry | None:
         """If another round has an upload under a `name` that is given, returns that instead."""
         with self._record.transaction() as db:
-            (round_id,) = db.execute("SELECT round FROM rounds WHERE id = ?", [entry]).fetchone()
+            row = db.execute("SELECT round FROM rounds WHERE id = ?", [entry]).fetchone()
+            if row is None:
+                raise sqlite3.DatabaseError("an entry is missing")
+            (round_id,) = row
             if name and (earlier := _last_upload(db, round_id, "name", name)):
                 return earlier
             hashed = {"input_hash": input_hash} if input_hash else {}
@@ -77,7 +81,9 @@ class Journal:
         with self._record.transaction() as db:
             query = "SELECT MAX(id) FROM rounds WHERE round = ? AND role = 'client'"
             (entry,) = db.execute(query, [round_id]).fetchone()
-            return int(entry) if entry else None
+            if not isinstance(entry, int | None):
+                raise sqlite3.DatabaseError("an entry's number is malformed")
+            return entry or None
 
     def entries(self) -> list[Entry]:
         with self._record.transaction() as db:
@@ -104,11 +110,38 @@ def _select(db: Any, where: str, parameters: Iterable[Any]) -> list[Entry]:
         fields = dict(zip([*_COLUMNS, *_SHARED], row, strict=True))
         for column in _SHARED:
             if fields[column] not in parsed:
-                parsed[fields[column]] = json.loads(fields[column])
+                parsed[fields[column]] = _parse(fields[column])
             fields[column] = parsed[fields[column]]
         fields["uploaded"] = bool(fields["uploaded"])
         entries.append(Entry(**fields))
+        if not _well_formed(entries[-1]):
+            raise sqlite3.DatabaseError("an entry is malformed")
     return entries
+
+
+def _parse(text: Any) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        raise sqlite3.DatabaseError("an entry's text is malformed") from None
+
+
+def _well_formed(entry: Entry) -> bool:
+    """SQLite keeps no checksums, so a damaged page can hold anything."""
+    match entry.protocol:
+        case None | [_, _, dict()]:
+            pass
+        case _:
+            return False
+    return (
+        all(isinstance(x, str) for x in (entry.round, entry.role, entry.outcome))
+        and all(isinstance(x, str | None) for x in (entry.time, entry.name, entry.input_hash))
+        and isinstance(entry.terms, dict | None)
+        and all(
+            names is None or (isinstance(names, list) and set(map(type, names)) <= {str, int})
+            for names in (entry.cohort, entry.contributors)
+        )
+    )
 
 
 def _update(db: Any, entry: int, **fields: Any) -> None:

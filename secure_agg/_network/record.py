@@ -19,6 +19,12 @@ FILE_NAME = "rounds.sqlite"
 KEPT_ANSWER_BYTES = 2**30
 """Older answers are discarded past this total. Their rounds stay on record, and are refused."""
 _PART_BYTES = 2**24
+_DAMAGE = (
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_ERROR,
+    sqlite3.SQLITE_CONSTRAINT,
+)
 _VERSION_1 = (
     "CREATE TABLE answered (round TEXT PRIMARY KEY)",
     "CREATE TABLE released (id INTEGER PRIMARY KEY, round TEXT UNIQUE, request BLOB, size INTEGER)",
@@ -113,7 +119,10 @@ class RoundRecord:
         if request != first_request:
             raise ProtocolError("this round was already released for another set of submissions")
         parts = self._db.execute("SELECT part FROM answers WHERE id = ? ORDER BY start", [row])
-        answer = b"".join(part for (part,) in parts)
+        try:
+            answer = b"".join(part for (part,) in parts)
+        except TypeError:
+            raise sqlite3.DatabaseError("a kept answer is malformed") from None
         if len(answer) != size:
             raise ProtocolError("this round was released too long ago for its answer to be kept")
         return answer
@@ -121,6 +130,7 @@ class RoundRecord:
     def _prepare(self) -> None:
         with self._faults():
             self._db.execute("PRAGMA synchronous = EXTRA")
+            self._db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops short of the disk.
         with self.transaction():
             (version,) = self._db.execute("PRAGMA user_version").fetchone()
             if not 0 <= version <= VERSION:
@@ -140,10 +150,17 @@ class RoundRecord:
     def _faults(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, OSError) as error:
-            raise InputError(
-                f"cannot use the round record {self._path}: {error}; give a writable state folder"
-            ) from None
+        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+            raise InputError(f"cannot use the round record {self._path}: {_why(error)}") from None
+
+
+def _why(error: Exception) -> str:
+    """SQLite's own words can quote a damaged file, so they are given only for other faults."""
+    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    closed = isinstance(error, sqlite3.ProgrammingError)
+    if isinstance(error, OSError) or closed or code not in _DAMAGE:
+        return f"{error}; give a writable state folder"
+    return "it is damaged; restore it, since a new record would not refuse a repeated round"
 
 
 def _turn_id(round_id: str, turn: int) -> str:

@@ -1,4 +1,5 @@
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -53,9 +54,11 @@ def test_weights(cli, weights):
     assert json.loads(cli("sum", "1.npy", "2.npy", "4.npy", *options).out) == 2.75
 
 
-def test_keep_dtypes_never_wraps(cli):
+def test_keep_dtypes_never_wraps(cli, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     done = cli("sum", *FILES, "--float-bound", 64, "--keep-dtypes", "--out", "s.npz")
-    assert done.refuses("['count']", "int8")
+    assert done.status == 3
+    assert all(words in done.err for words in ("['count']", "int8", "is kept as"))
     assert not Path("s.npz").exists()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.identity.pasting import diagnose
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -36,8 +37,7 @@ def parse(text: str, path: StrPath, kind: str, version: int) -> dict[str, Any]:
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        line = re.search(r"line \d+", str(error))
-        raise InputError(f"{path}, {line[0] if line else 'at its end'}: not valid TOML") from None
+        raise InputError(f"{path}, {_describe_fault(text, error)}") from None
     found = table.pop("format", None)
     if found != kind:
         ours = isinstance(found, str) and re.fullmatch("secure-agg-[a-z-]{1,20}", found)
@@ -48,6 +48,15 @@ def parse(text: str, path: StrPath, kind: str, version: int) -> dict[str, Any]:
     if found != version:
         raise InputError(f"{path} is not of format version {version}; upgrade secure-agg")
     return table
+
+
+def _describe_fault(text: str, error: Exception) -> str:
+    found = re.search(r"\(at line (\d+), column \d+\)$", str(error))
+    lines = text.split("\n")
+    number = int(found[1]) if found else len(lines)
+    cause = diagnose(lines[number - 1])
+    place = f"line {number}" if found or cause else "at its end"
+    return f"{place}: not valid TOML" + (f": {cause}" if cause else "")
 
 
 def check_fields(

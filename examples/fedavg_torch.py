@@ -32,6 +32,12 @@ def new_model():
     return nn.Sequential(nn.Linear(64, 32), nn.BatchNorm1d(32), nn.Tanh(), nn.Linear(32, 10))
 
 
+def agreed_terms():
+    """Each party builds these itself, so the server cannot choose others."""
+    like = new_model().state_dict()
+    return sa.Terms(like, mean=True, float_bound=8, max_weight=1000, whole_weights=True)
+
+
 def train(model, images, labels, rate):
     optimizer = torch.optim.SGD(model.parameters(), lr=rate)
     for x, y in zip(images.split(BATCH), labels.split(BATCH), strict=True):
@@ -48,15 +54,16 @@ def take_part(folder, name, address):
         train(model, images, labels, float(broadcast["rate"]))
         return sa.Weighted(model.state_dict(), len(labels))
 
-    with sa.Client(folder / "roster.toml", folder / f"{name}.key", address) as client:
+    policy = sa.Policy(terms=[agreed_terms()])
+    with sa.Client(
+        folder / "roster.toml", folder / f"{name}.key", address, policy=policy
+    ) as client:
         client.run(one_round, rounds=len(RATES))
 
 
 def serve(server):
     model, (images, labels) = new_model().eval(), digits(HELD_OUT)
-    terms = sa.Terms(
-        model.state_dict(), mean=True, float_bound=8, max_weight=1000, whole_weights=True
-    )
+    terms = agreed_terms()
     for number, rate in enumerate(RATES, 1):
         result = server.aggregate(terms, {"model": model.state_dict(), "rate": rate})
         model.load_state_dict(sa.cast_like(result.value, model.state_dict()))

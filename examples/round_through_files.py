@@ -16,6 +16,9 @@ import secure_agg as sa
 EXAMPLES = {"east": 40, "north": 10, "south": 25, "west": 5}
 DROPOUT = "south"
 MESSAGES_BEFORE_UPLOAD = 2
+TERMS = sa.Terms(
+    {"step": np.zeros(3)}, mean=True, float_bound=8, max_weight=100, whole_weights=True
+)
 
 
 def write(path, data):
@@ -35,7 +38,8 @@ def client(folder, name):
         return sa.Weighted({"step": rows.mean(axis=0) - model["centre"]}, len(rows))
 
     saved = snapshot.read_bytes() if snapshot.exists() else None
-    party = sa.ClientRound(name, train, state=home / "state", saved=saved)
+    policy = sa.Policy(terms=[TERMS])
+    party = sa.ClientRound(name, train, policy=policy, state=home / "state", saved=saved)
     reply = party.answer((mail / f"{name}.request").read_bytes())
     write(snapshot, party.save())  # First, so that no reply leaves whose secrets could be lost.
     write(mail / f"{name}.reply", reply)
@@ -53,10 +57,7 @@ def run_clients(folder, names):
 def serve(folder, model):
     mail = folder / "mail"
     mail.mkdir()
-    terms = sa.Terms(
-        {"step": np.zeros(3)}, mean=True, float_bound=8, max_weight=100, whole_weights=True
-    )
-    server = sa.ServerRound(terms, list(EXAMPLES), broadcast=model)
+    server = sa.ServerRound(TERMS, list(EXAMPLES), broadcast=model)
     stage = 0
     while server.result is None:
         stage += 1

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-torch lint benchmark protos check-tff
+.PHONY: demo test test-torch lint soak crowd benchmark protos check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,17 @@ lint: $(VENV)/dev.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+ROUNDS ?= 2000
+SEED ?= 1
+WORLDS ?= 4
+CLIENTS ?= 1000
+
+soak: $(VENV)/core.stamp
+	$(BIN)/python -m soak --rounds $(ROUNDS) --seed $(SEED) --worlds $(WORLDS)
+
+crowd: $(VENV)/core.stamp
+	$(BIN)/python -m soak.crowd --clients $(CLIENTS)
 
 protos: $(VENV)/dev.stamp
 	cd crypto && $(abspath $(BIN))/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg_crypto/protocols/messages.proto

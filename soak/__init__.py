@@ -1,0 +1,1 @@
+"""Long runs of real processes on loopback. See docs/soak.md."""

@@ -1,7 +1,9 @@
 """Reads addresses of the form HOST:PORT."""
 
+import errno
 import ipaddress
 import re
+import socket
 from typing import NamedTuple
 
 from secure_agg_crypto.errors import InputError
@@ -45,3 +47,21 @@ def parse_address(address: object, *, any_host: bool = False) -> Address:
     if int(port) > 65535:
         raise InputError(f"expected HOST:PORT, but the port in {address!r} is above 65535")
     return Address(host, int(port))
+
+
+def check_free(address: Address) -> None:
+    """gRPC starts if it gets any one of a name's addresses, and a stranger then has the others."""
+    hosts = ["127.0.0.1", "::1"] if address.host.lower() == "localhost" else []
+    for host in [address.host.strip("[]"), *hosts] if address.port else ():
+        try:
+            found = socket.getaddrinfo(host, address.port, type=socket.SOCK_STREAM)
+        except (OSError, UnicodeError):
+            continue  # Listening will fail, and say so.
+        for family, *_, place in found:
+            try:
+                socket.create_server(place, family=family, dualstack_ipv6=place[0] == "::").close()
+            except (OSError, ValueError) as error:
+                if getattr(error, "errno", None) == errno.EADDRINUSE:
+                    raise InputError(
+                        f"cannot listen on {address}: the port is in use on {place[0]}"
+                    ) from None

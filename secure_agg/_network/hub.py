@@ -7,13 +7,14 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection, Coroutine, Generator, Mapping
+from collections.abc import Callable, Collection, Coroutine, Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import grpc
 
-from secure_agg._addresses import parse_address
+from secure_agg._addresses import check_free, parse_address
 from secure_agg._network import links
+from secure_agg._network.descriptors import make_room_for
 from secure_agg._network.member_link import Demands, LinkCall, MemberLink
 from secure_agg._network.network_pb2 import Frame
 from secure_agg._network.packets import Packet, read_frame
@@ -39,6 +40,9 @@ class Hub:
         self._clients = {client.name: party for party, client in enumerate(roster.clients)}
         self._links = {party: MemberLink() for party in roster.members if party != SERVER}
         address = parse_address(listen)
+        make_room_for(len(self._links))
+        check_free(address)
+        self._closing = False
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -53,12 +57,14 @@ class Hub:
         self,
         stage: str,
         packets: Mapping[int, Packet],
+        earlier: Mapping[int, Sequence[Packet]],
         demands: Demands,
         cancelled: Callable[[], bool],
     ) -> Generator[tuple[int, Packet | str], None, None]:
         """Yields each party's reply as it arrives, or why there is none.
 
-        One that is gone may still come back for as long as any other is awaited.
+        One that is gone may still come back for as long as any other is awaited. One that
+        has restarted is first sent its `earlier` packets again.
         """
         events: queue.SimpleQueue[tuple[int, bool, Any]] = queue.SimpleQueue()
 
@@ -66,7 +72,8 @@ class Hub:
             def excuse(reason: str | None) -> None:
                 events.put((party, False, reason))
 
-            events.put((party, True, await self._links[party].ask(packet, demands, excuse)))
+            link, replay = self._links[party], earlier.get(party, ())
+            events.put((party, True, await link.ask(packet, replay, demands, excuse)))
 
         calls = [
             asyncio.run_coroutine_threadsafe(one(*item), self._loop) for item in packets.items()
@@ -84,6 +91,8 @@ class Hub:
                     party, final, outcome = events.get(timeout=0.1)
                 except queue.Empty:
                     continue
+                if isinstance(outcome, InputError):
+                    raise outcome
                 excused.pop(party, None)
                 (waiting.add if outcome is None else waiting.discard)(party)
                 if final:
@@ -114,9 +123,10 @@ class Hub:
     def notify(self, party: int, notice: Packet) -> None:
         self._loop.call_soon_threadsafe(self._links[party].notify, notice)
 
-    def close(self) -> None:
-        if not self._loop.is_closed():
-            self._wait(self._farewell())
+    def close(self, *, failed: bool = False) -> None:
+        if not self._closing:
+            self._closing = True
+            self._wait(self._farewell(failed))
             self._stop_loop()
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
@@ -143,13 +153,13 @@ class Hub:
         await self._server.start()
         return port
 
-    async def _farewell(self) -> None:
+    async def _farewell(self, failed: bool) -> None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_RESULT_SECONDS):
                 while any(link.is_sending_result for link in self._links.values()):
                     await asyncio.sleep(0.05)
         for link in self._links.values():
-            link.notify(Packet.of(goodbye={}))
+            link.notify(Packet.of(goodbye={}, failed=failed))
         await self._server.stop(_FAREWELL_SECONDS)
         if others := asyncio.all_tasks() - {asyncio.current_task()}:
             # gRPC prints a traceback for any task of its own that is cancelled as it winds up.

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,10 @@ import grpc
 
 from secure_agg._network.packets import MAX_HEADER_BYTES, Assembly, Packet, read_frame
 from secure_agg_crypto.checks import quoted
-from secure_agg_crypto.errors import ProtocolError, SecureAggError
+from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
 
 RECONNECT_SECONDS = 10.0
+_MAX_RESTARTS = 3
 LinkCall = grpc.aio.ServicerContext[bytes, bytes]
 Excuse = Callable[[str | None], None]
 """Says why nobody need wait for a member any more, or with None that it is back."""
@@ -41,6 +42,9 @@ class _Request:
     refusal: str | None = None
     returning: bool = False
     """Whether the member that refused means to come back."""
+    may_restart: bool = False
+    restarted: bool = False
+    fault: InputError | None = None
 
 
 class MemberLink:
@@ -63,34 +67,49 @@ class MemberLink:
     def is_sending_result(self) -> bool:
         return self.connected and any(notice.parts for notice in self._untold())
 
-    async def ask(self, packet: Packet, demands: Demands, excuse: Excuse) -> Packet | str:
-        """Returns the member's reply, or why there is none. A new stream gets the request again.
+    async def ask(
+        self, packet: Packet, earlier: Sequence[Packet], demands: Demands, excuse: Excuse
+    ) -> Packet | str | InputError:
+        """Returns the member's reply, why there is none, or the server's own fault.
 
-        An excused member is still heard if it returns before the caller gives up.
+        A new stream gets the request again, and a new process the `earlier` ones before it. An
+        excused member is still heard if it returns before the caller gives up.
         """
-        request = self._request = _Request(packet.with_ticket(os.urandom(16)), demands)
-        self._signal()
-        excused = None
+        script, restarts = [packet], _MAX_RESTARTS if earlier else 0
+        request = _Request(packet, demands)
         try:
             async with asyncio.timeout(demands.timeout):
-                while request.reply is None:
-                    if request.refusal and not demands.joining:
-                        return request.refusal
-                    changed, patience = self._changed, self._patience(request)
-                    if excused and patience is None:
-                        excuse(excused := None)
-                    try:
-                        async with asyncio.timeout(None if excused else patience):
-                            await changed.wait()
-                    except TimeoutError:
-                        if not changed.is_set():
-                            excuse(excused := self._absence(request))
-                return request.reply
+                while True:
+                    request = _Request(script.pop(0).with_ticket(os.urandom(16)), demands)
+                    request.may_restart = restarts > 0
+                    await self._exchange(request, excuse)
+                    if request.restarted and restarts:
+                        script, restarts = [*earlier, packet], restarts - 1
+                    elif request.reply is None or not script:
+                        return request.reply or request.fault or self._absence(request)
         except TimeoutError:
             return self._absence(request)
         finally:
             if self._request is request:
                 self._request = None
+
+    async def _exchange(self, request: _Request, excuse: Excuse) -> None:
+        self._request, excused = request, None
+        self._signal()
+        while request.reply is None and request.fault is None:
+            if request.refusal and not request.demands.joining:
+                break
+            changed, patience = self._changed, self._patience(request)
+            if excused and patience is None:
+                excuse(excused := None)
+            try:
+                async with asyncio.timeout(None if excused else patience):
+                    await changed.wait()
+            except TimeoutError:
+                if not changed.is_set():
+                    excuse(excused := self._absence(request))
+        if excused:
+            excuse(None)
 
     def notify(self, notice: Packet) -> None:
         self._notices = [*self._notices[-1:], notice]
@@ -124,7 +143,8 @@ class MemberLink:
     def _patience(self, request: _Request) -> float | None:
         """How long to wait before the member is excused. None for as long as the stage lasts."""
         demands = request.demands
-        if (request.refusal and not request.returning) or (self._left and not demands.joining):
+        gone = self._left and not (demands.joining or request.may_restart)
+        if (request.refusal and not request.returning) or gone:
             return 0
         expected = demands.timeout is not None or demands.everyone or not self._seen
         present = self.connected and not request.refusal
@@ -176,6 +196,7 @@ class MemberLink:
                 request = None  # Late or repeated: it is read and thrown away.
             elif frame.HasField("declined"):
                 if self._stream is stream:  # Otherwise its successor has been asked, and answers.
+                    request.restarted = frame.restarted
                     self._refuse(request, f"it declined: {quoted(frame.declined)}", frame.returning)
                 continue
             elif frame.sizes[0] > MAX_HEADER_BYTES or frame.sizes[1] > request.demands.max_payload:
@@ -186,7 +207,10 @@ class MemberLink:
                         return
                     assembly.add(chunk)
                 if request is not None and request.reply is None and not request.refusal:
-                    request.reply = assembly.packet()
+                    try:
+                        request.reply = assembly.packet()
+                    except InputError as fault:
+                        request.fault = fault
                     self._signal()
             del request, assembly
 

@@ -1,5 +1,6 @@
 """Packets on a link. Parts travel in chunks, so no limit of gRPC or protobuf applies to them."""
 
+import contextlib
 import io
 import itertools
 import mmap
@@ -151,29 +152,40 @@ class Assembly:
         self.missing = sum(frame.sizes)
         self._file: IO[bytes] | None = None
         self._discard = discard
+        self._fault: OSError | None = None
 
     def add(self, chunk: bytes) -> None:
         if not 0 < len(chunk) <= self.missing:
             raise ProtocolError("a message is not of the size that its frame gives")
+        large, self.missing = self.missing > _IN_MEMORY_BYTES, self.missing - len(chunk)
         try:
             if self._file is None and not self._discard:
-                large = self.missing > _IN_MEMORY_BYTES
                 self._file = tempfile.TemporaryFile() if large else io.BytesIO()  # noqa: SIM115
             if self._file is not None:
                 self._file.write(chunk)
                 self._file.flush()
-        except OSError as error:
-            raise InputError(f"cannot hold a message in {tempfile.gettempdir()}: {error}") from None
-        self.missing -= len(chunk)
+        except OSError as error:  # The rest is read and thrown away, so that the link lives on.
+            self.close()
+            self._file, self._discard, self._fault = None, True, error
 
     def packet(self) -> Packet:
-        if self._file is None or isinstance(self._file, io.BytesIO):
-            whole = memoryview(self._file.getvalue() if self._file else b"")
-        else:
-            whole = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+        """Raises `InputError` if this machine could not hold the packet."""
+        try:
+            if self._fault is not None:
+                raise self._fault
+            if self._file is None or isinstance(self._file, io.BytesIO):
+                whole = memoryview(self._file.getvalue() if self._file else b"")
+            else:
+                whole = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
+        except OSError as error:
+            raise InputError(
+                f"this machine cannot hold a message in {tempfile.tempdir or 'TMPDIR'}: "
+                f"{error.strerror}; make room there, or set TMPDIR to another disk"
+            ) from None
         ends = itertools.pairwise(itertools.accumulate(self._frame.sizes, initial=0))
         return Packet(self._frame, [[whole[start:stop]] for start, stop in ends])
 
     def close(self) -> None:
         if self._file is not None:
-            self._file.close()
+            with contextlib.suppress(OSError):  # It tries once more to write what did not fit.
+                self._file.close()

@@ -1,12 +1,13 @@
 """The server of rounds between machines."""
 
+import contextlib
 import dataclasses
 import functools
 import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import federated_language as fl
@@ -50,6 +51,7 @@ class Server:
         protocol: A protocol, or its name. The roster's floors raise its defaults.
         timeout: Seconds for each stage, after which a silent member is a dropout. Without it the
             server waits for every member that has never connected, or is still connected.
+        gather_timeout: Seconds to wait for the members to join a round. By default, `timeout`.
         passphrase: For a key file that has one.
         state: The folder of the server's round record. By default the key file's path with
             `.state` added.
@@ -63,6 +65,7 @@ class Server:
         *,
         protocol: Protocol | str = "pairwise",
         timeout: float | None = None,
+        gather_timeout: float | None = None,
         passphrase: str | None = None,
         state: StrPath | None = None,
     ) -> None:
@@ -71,8 +74,12 @@ class Server:
         self._usual_protocol = Cohort.of_roster(own.roster).settle(self._protocol)
         self._record = ServerRecord(state, own.default_state)
         self._timeout = None if timeout is None else check_positive("timeout", timeout)
+        self._gather_timeout = self._timeout
+        if gather_timeout is not None:
+            self._gather_timeout = check_positive("gather_timeout", gather_timeout)
         self._rounds = 0
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may close the server in mid-round.
+        self._in_round = self._failed = False
         self._call = threading.local()
         self._closed = False
         self._hub = Hub(own.roster, own.identity, listen)
@@ -194,18 +201,21 @@ class Server:
         """Ends any round, and tells the members that there will be no more."""
         self._closed = True
         with self._lock:
-            self._hub.close()
+            if not self._in_round:  # Otherwise this thread's own round closes the hub as it ends.
+                self._hub.close(failed=self._failed)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._note_end(error)
         self.close()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *exception: object) -> None:
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._note_end(error)
         await in_thread(self.close, self.close)
 
     async def _in_thread(self, work: Callable[[], Result]) -> Result:
@@ -230,13 +240,39 @@ class Server:
 
     def _conduct(self, **flags: Any) -> Conduct:
         checked: dict[str, Any] = {name: check_flag(name, given) for name, given in flags.items()}
-        return Conduct(self._timeout, self._cancelled, **checked)
+        return Conduct(self._timeout, self._gather_timeout, self._cancelled, **checked)
 
     def _choose(self, clients: Clients) -> Cohort:
         self._check_open()
         return choose_cohort(
-            clients, self._own.roster, self._protocol, self._hub, self._timeout, self._cancelled
+            clients,
+            self._own.roster,
+            self._protocol,
+            self._hub,
+            self._gather_timeout,
+            self._cancelled,
         )
+
+    def _note_end(self, error: BaseException | None) -> None:
+        clean = isinstance(error, GeneratorExit) or (
+            isinstance(error, SystemExit) and not error.code
+        )
+        self._failed = error is not None and not clean
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Holds the server for one round."""
+        with self._lock:
+            if self._in_round:
+                raise InputError("a round cannot start inside another")
+            try:
+                self._in_round = True
+                self._check_open()
+                yield
+            finally:
+                self._in_round = False
+                if self._closed:
+                    self.close()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -260,8 +296,7 @@ class Server:
             protocol = cohort.settle(self._protocol, len(cohort) * conduct.require_all)
         sample = {"cohort": cohort.names} if cohort.is_sample else {}
         announcement = announce(protocol, arrays, **sample)
-        with self._lock:
-            self._check_open()
+        with self._turn():
             self._rounds += counts
             names = self._hub.task, self._rounds, os.urandom(16)
             opening = Opening(*names, announcement, computation, public)

@@ -28,6 +28,7 @@ class Conduct:
     """How the server runs one round."""
 
     timeout: float | None
+    gather_timeout: float | None
     cancelled: Callable[[], bool]
     needs: str = ""
     """What the round uses that clients of release 0.1 do not know."""
@@ -40,6 +41,8 @@ class ServerLoop:
         self._hub = hub
         self._side = side
         self._conduct = conduct
+        self._earlier: dict[int, list[Packet]] = {}
+        """What a client that restarts must be sent again. It can until it has sent a key."""
         self._members = dict(enumerate(map(hub.party_of, side.plan.cohort.names)))
         """The number in the roster of each party of the round."""
         self._members[AGGREGATOR] = AGGREGATOR
@@ -73,9 +76,17 @@ class ServerLoop:
         if stage in ("join", "compute"):
             side.meter.charge(stage, SERVER, sent=sum(x.size for x in requests.values()))
         label = f"round {side.plan.round}, {stage}"
-        replies = self._hub.ask(label, requests, self._demands(parties), self._conduct.cancelled)
+        replies = self._hub.ask(
+            label, requests, self._earlier, self._demands(parties), self._conduct.cancelled
+        )
         with contextlib.closing(replies):  # A failure withdraws the requests that are still open.
             self._receive(stage, replies)
+        if stage == "join":
+            self._earlier = {member: [packet] for member, packet in requests.items()}
+        elif stage == "compute" and self._earlier and not side.step.take:
+            self._earlier = {m: [*self._earlier[m], packet] for m, packet in requests.items()}
+        elif AGGREGATOR not in parties:
+            self._earlier = {}
 
     def _receive(self, stage: str, replies: Iterable[tuple[int, Packet | str]]) -> None:
         side, start = self._side, time.perf_counter()
@@ -103,7 +114,8 @@ class ServerLoop:
             needs.append(conduct.needs)
         joining = side.stage in ("join", "open")
         everyone = conduct.require_all and AGGREGATOR not in parties
-        return Demands(side.max_payload, conduct.timeout, joining, ", ".join(needs), everyone)
+        timeout = conduct.gather_timeout if joining else conduct.timeout
+        return Demands(side.max_payload, timeout, joining, ", ".join(needs), everyone)
 
     def _close(self, result: Result | None, cause: str) -> None:
         side, names = self._side, self._side.plan.cohort.names

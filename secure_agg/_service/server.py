@@ -13,7 +13,7 @@ import federated_language as fl
 import grpc
 
 from federating_strategies.serialization import protos
-from secure_agg._addresses import parse_address
+from secure_agg._addresses import check_free, parse_address
 from secure_agg._service import rpc
 from secure_agg._service.handlers import Handlers
 from secure_agg._service.store import Store
@@ -61,6 +61,7 @@ async def serving(
             f"{host} is not a loopback address, and callers can run any computation; "
             "listen on 127.0.0.1, or give --tls-cert, --tls-key and --tls-client-ca"
         )
+    check_free(parsed)
     try:  # gRPC would log a failure to bind by itself, and raise it without the reason.
         family, *_, bound = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         socket.create_server(bound, family=family).close()

@@ -3,6 +3,7 @@
 import logging
 
 from secure_agg._network import packets
+from secure_agg._network.dialer import ServerGone
 from secure_agg._network.member import Member
 from secure_agg._network.recording_aggregator import RecordingAggregator
 from secure_agg._network.threads import in_thread
@@ -17,10 +18,16 @@ class Aggregator(Member):
     _placement = "aggregator"
 
     def run(self) -> None:
-        """Serves rounds until the server closes. A request that fails a check is refused."""
+        """Serves rounds until the server closes. A request that fails a check is refused.
+
+        Raises `ProtocolError` if the server fails or is lost, unless the aggregator stays.
+        """
         with self._session() as record:
             side = RecordingAggregator(self._credentials, record)
-            while (request := self._dialer.receive(side.forget)) is not None:
+            while (request := self._dialer.receive()) is not None:
+                if isinstance(request, ServerGone):
+                    side.forget()
+                    continue
                 try:
                     reply = side.answer(packets.to_consultation(request, self._credentials.roster))
                 except ProtocolError as error:

@@ -12,7 +12,7 @@ from secure_agg._network.consent import Consent
 from secure_agg._network.member import Member
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.checks import check_flag, check_integer
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.client import Accept
@@ -24,7 +24,8 @@ class Client(Member):
     """Dials the server and takes part in its rounds, on one connection.
 
     A failed check of the server, or an input that does not fit, raises and closes the client.
-    Missing a deadline does neither: the client is in the next round again.
+    Missing a deadline does neither, nor does a server that restarts: the client is in the next
+    round again.
     """
 
     _placement = "clients"
@@ -41,6 +42,8 @@ class Client(Member):
         timeout: float | None = None,
         passphrase: str | None = None,
         max_bound_sets: int = DEFAULT_BOUND_SETS,
+        stay: bool = False,
+        max_skips: int = 0,
     ) -> None:
         """The other arguments are those of `Aggregator`.
 
@@ -50,25 +53,36 @@ class Client(Member):
             allow_repeats: Upload again under a round's name. Warning: two sums over different
                 members reveal their difference.
             max_bound_sets: How many different sets of bounds the server may test values against.
+            max_skips: How many rounds, in this client's life, it sits out because its callback
+                raised or its input did not fit. The next such failure raises. The server is not
+                told the cause, but it sees each refusal: that tells it one fact about the input,
+                such as that a value lies outside the bounds it chose, or that the callback fails
+                on its broadcast. A failed check of the server is never skipped.
         """
-        super().__init__(roster, key, connect, state=state, timeout=timeout, passphrase=passphrase)
+        super().__init__(
+            roster, key, connect, state=state, timeout=timeout, passphrase=passphrase, stay=stay
+        )
         self._consent = Consent(
             Policy() if policy is None else policy,
             self._credentials.input_key,
             allow_repeats=check_flag("allow_repeats", allow_repeats),
             budget=BoundBudget(max_bound_sets),
         )
-        self._loop = ClientLoop(self._credentials, self._consent)
+        max_skips = check_integer("max_skips", max_skips, least=0, most=2**63)
+        self._loop = ClientLoop(self._credentials, self._consent, max_skips)
 
     def run(self, callback: Callable[[Any], Any], *, rounds: int | None = None) -> list[Outcome]:
         """Answers the server's sums and means, for so many rounds or until the server closes.
 
         `callback` gets the round's broadcast or None, and returns a value or a `Weighted`. If it
         returns None, the client sits that round out.
+
+        If the server fails or is lost, and the client does not stay, this raises a `ProtocolError`
+        whose `outcomes` are those so far.
         """
         if not callable(callback):
             raise InputError("run takes a function from the broadcast to this client's value")
-        return self._take_part(functools.partial(CallbackWork, callback), rounds)
+        return self._take_part(functools.partial(CallbackWork, _private(callback)), rounds)
 
     def run_computations(
         self,
@@ -123,3 +137,15 @@ class Client(Member):
         rounds = None if rounds is None else check_integer("rounds", rounds, least=1, most=2**63)
         with self._session() as record:
             return self._loop.run(self._dialer, record, accept, rounds)
+
+
+def _private(callback: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A callback's own `ProtocolError` is no complaint about this server, and is not sent to it."""
+
+    def call(broadcast: Any) -> Any:
+        try:
+            return callback(broadcast)
+        except ProtocolError as error:
+            raise PrivateRefusalError(*error.parts) from error
+
+    return call

@@ -9,12 +9,12 @@ from typing import Any
 from secure_agg._network import packets
 from secure_agg._network.consent import Consent, RoundConsent, recording_bad_opening
 from secure_agg._network.credentials import Credentials
-from secure_agg._network.dialer import Dialer
+from secure_agg._network.dialer import Dialer, ServerFailedError, ServerGone
 from secure_agg._network.journal import Journal
 from secure_agg._network.packets import Packet
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.checks import quoted, reading
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.rounds.accuracy import warn_of_input
 from secure_agg_crypto.rounds.broadcasts import read_broadcast, read_form
@@ -24,6 +24,8 @@ from secure_agg_crypto.rounds.messages import Reply
 from secure_agg_crypto.rounds.plan import RoundPlan, hash_of, read_json
 from secure_agg_crypto.rounds.steps import SitOutError, Workload
 
+_MAX_REPLAYS = 3
+"""How often a round may start over. Each time runs the callback again."""
 log = logging.getLogger("secure_agg")
 
 
@@ -50,12 +52,14 @@ class _Round:
     side: ClientSide | None
     """None once the client sits out."""
     claimed: bool = False
+    replays: int = 0
 
 
 class ClientLoop:
     """Outlasts each `run`, since the opening of the next round may be what ends one."""
 
-    def __init__(self, credentials: Credentials, consent: Consent) -> None:
+    def __init__(self, credentials: Credentials, consent: Consent, max_skips: int = 0) -> None:
+        self._max_skips, self._skips = max_skips, 0
         self._own = credentials
         self._consent = consent
         self._round: _Round | None = None
@@ -67,23 +71,47 @@ class ClientLoop:
         self._dialer, self._record = dialer, record
         outcomes: list[Outcome] = []
         while len(outcomes) != rounds:
-            packet, self._deferred = self._deferred or dialer.receive(self._lost), None
+            try:
+                packet, self._deferred = self._deferred or dialer.receive(), None
+            except ProtocolError as error:
+                if self._round is not None and isinstance(error, ServerFailedError):
+                    outcome = _cut_short(self._round.plan, "the server failed")
+                    outcomes.append(self._finish(self._round, outcome))
+                error.outcomes = outcomes  # type: ignore[attr-defined]
+                raise
             if self._round is None:
                 if packet is None:
                     break
-                self._open(packet, accept)
-            elif outcome := self._continue(self._round, packet):
-                log.info("round %d: %s", outcome.round, outcome.reason or "included")
-                self._round.consent.close(_summary(outcome), outcome.contributors)
-                outcomes.append(dataclasses.replace(outcome, clipped=self._round.consent.clipped))
-                self._round = None
+                if isinstance(packet, Packet):
+                    self._open(packet, accept)
+            elif isinstance(packet, Packet) and _opens(packet, self._round.plan):
+                self._reopen(self._round, packet, accept)
+            elif ended := self._continue(self._round, packet):
+                outcomes.append(self._finish(self._round, ended))
             del packet
         return outcomes
 
-    def _open(self, packet: Packet, accept: Accept[Workload]) -> None:
+    def _finish(self, current: _Round, outcome: Outcome) -> Outcome:
+        log.info("round %d: %s", outcome.round, outcome.reason or "included")
+        self._round = None
+        current.consent.close(_summary(outcome), outcome.contributors)
+        return dataclasses.replace(outcome, clipped=current.consent.clipped)
+
+    def _reopen(self, current: _Round, packet: Packet, accept: Accept[Workload]) -> None:
+        """A round can start over until something has left, or the client has sat it out."""
+        if current.claimed or current.side is None or current.replays == _MAX_REPLAYS:
+            current.side = None
+            self._decline(packet, "it has already answered this round")
+        else:
+            current.consent.close("opened again by the server")
+            self._round = None
+            self._open(packet, accept, current.replays + 1)
+
+    def _open(self, packet: Packet, accept: Accept[Workload], replays: int = 0) -> None:
         if packet.kind != "opening":
             if packet.frame.ticket:
-                self._decline(packet, "it restarted, and waits for the next round")
+                reason = "it restarted, and waits for the next round"
+                self._dialer.reply(packet, Packet.of(declined=reason, restarted=True))
             return
         opening = packets.to_opening(packet)
         if self._record.has_answered(opening.round_id):
@@ -97,16 +125,24 @@ class ClientLoop:
                 number = plan.cohort.number_of(self._own.name)
             keys = plan.cohort.keyring(number, self._own.identity)
             consent = RoundConsent(self._consent, plan, workload, journal)
-            self._round = _Round(plan, consent, ClientSide(plan, keys, workload, consent))
-            with consent.recording_refusals():
-                consent.open(hash_of([opening.computation]))
+            side = ClientSide(plan, keys, workload, consent)
+            current = self._round = _Round(plan, consent, side, replays=replays)
+            try:
+                with consent.recording_refusals():
+                    consent.open(hash_of([opening.computation]))
+            except (InputError, PrivateRefusalError) as error:
+                if self._skip(current, packet, error):
+                    return
+                raise
             log.info("round %d: taking part", plan.round)
             self._dialer.reply(packet, packets.of_reply(Reply()))
 
     def _cohort(self, announced: Any) -> Cohort:
         return Cohort.of_roster(self._own.roster, announced.get("cohort"))
 
-    def _continue(self, current: _Round, packet: Packet | None) -> Outcome | None:
+    def _continue(self, current: _Round, packet: Packet | ServerGone | None) -> Outcome | None:
+        if isinstance(packet, ServerGone):
+            return _cut_short(current.plan, packet.reason)
         if packet is None or packet.kind == "opening":
             self._deferred = packet
             return Outcome(
@@ -125,7 +161,15 @@ class ClientLoop:
     def _answer(self, current: _Round, packet: Packet) -> None:
         if current.side is None:
             raise SitOutError
-        reply = current.side.answer(packets.to_request(packet))
+        request = packets.to_request(packet)
+        try:
+            reply = current.side.answer(request)
+        except SitOutError:
+            raise
+        except Exception as error:
+            if packet.kind == "step" and self._skip(current, packet, error):
+                return
+            raise
         warn_of_input(self._own.name, reply.wiped)
         if not current.claimed and (reply.message or len(reply.clear)):
             # On disk before anything leaves, so that not even a crash lets it be answered twice.
@@ -135,6 +179,21 @@ class ClientLoop:
         if len(reply.clear):
             current.consent.uploading()
         self._dialer.reply(packet, packets.of_reply(reply))
+
+    def _skip(self, current: _Round, request: Packet, error: Exception) -> bool:
+        """Sits the round out, if the failure is this client's own and the budget allows."""
+        deviation = isinstance(error, ProtocolError) and not isinstance(error, PrivateRefusalError)
+        if deviation or self._skips == self._max_skips:
+            return False
+        self._skips += 1
+        current.side = None
+        log.warning(
+            "round %d: sitting out (skip %d of %d) after %s: %s",
+            *(current.plan.round, self._skips, self._max_skips),
+            *(type(error).__name__, quoted(str(error))),
+        )
+        self._dialer.reply(request, packets.refusal(error))
+        return True
 
     @contextlib.contextmanager
     def _leaving_on_failure(self, request: Packet) -> Iterator[None]:
@@ -150,10 +209,16 @@ class ClientLoop:
     def _decline(self, request: Packet, reason: str) -> None:
         self._dialer.reply(request, Packet.of(declined=reason))
 
-    def _lost(self) -> None:
-        if self._round is not None:
-            number, self._round = self._round.plan.round, None
-            raise ProtocolError(f"the server restarted in the middle of round {number}")
+
+def _opens(packet: Packet, plan: RoundPlan) -> bool:
+    if packet.kind != "opening":
+        return False
+    opening = packets.to_opening(packet)
+    return (opening.round_id, opening.attempt) == (plan.round_id, plan.attempt)
+
+
+def _cut_short(plan: RoundPlan, cause: str) -> Outcome:
+    return Outcome(plan.round, False, f"{cause} in the middle of the round")
 
 
 def _read_closing(plan: RoundPlan, packet: Packet) -> Outcome | None:

@@ -1,193 +1,239 @@
 """A member's end of the link: it dials out, logs in, and redials when the connection breaks."""
 
+import collections
 import contextlib
 import logging
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
-from typing import Any
-
-import grpc
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from secure_agg._addresses import parse_address
 from secure_agg._network import links
-from secure_agg._network.packets import Assembly, Packet, read_frame
-from secure_agg_crypto.checks import quoted
+from secure_agg._network.connection import BrokenError, Connection
+from secure_agg._network.network_pb2 import Frame
+from secure_agg._network.packets import Packet
+from secure_agg._network.proxies import proxy_for
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.identities import Identity
 from secure_agg_crypto.identity.roster import Roster
 
 REDIAL_SECONDS = 15.0
-_FLUSH_SECONDS = 2.0
-_LINGER_SECONDS = 0.3
+_LOGIN_SECONDS = 30.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
 log = logging.getLogger("secure_agg")
 
 
-class _BrokenError(Exception):
-    """The connection is gone, and may come back."""
+class ServerFailedError(ProtocolError):
+    """The server said that it ends because of a failure."""
 
 
-class _DialedConnection:
-    """One connection. Writing is paced by gRPC's flow control, a chunk at a time.
+@dataclass(frozen=True)
+class ServerGone:
+    """The server of all earlier requests is no more, and the member goes on with the next."""
 
-    Packets are read on demand by a thread of its own: Ctrl-C inside gRPC's wait for a message can
-    leave its lock held for good.
-    """
-
-    def __init__(self, address: str, credentials: grpc.ChannelCredentials) -> None:
-        self._outbox: queue.SimpleQueue[Packet | None] = queue.SimpleQueue()
-        self._drained = threading.Event()
-        self._channel = grpc.secure_channel(address, credentials, links.MEMBER_OPTIONS)
-        method: Any = self._channel.stream_stream(f"/{links.SERVICE}/{links.METHOD}")
-        self.call = method(self._out())
-        self._wanted: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._inbox: queue.SimpleQueue[Packet | Exception] = queue.SimpleQueue()
-        threading.Thread(target=self._read, daemon=True).start()
-
-    def send(self, packet: Packet) -> None:
-        self._outbox.put(packet)
-
-    def receive(self) -> Packet:
-        self._wanted.put(True)
-        received = None
-        while received is None:  # A wait without end would miss a signal that came just before it.
-            with contextlib.suppress(queue.Empty):
-                received = self._inbox.get(timeout=0.2)
-        if isinstance(received, Exception):
-            raise received
-        return received
-
-    def close(self, *, flush: bool = False) -> None:
-        self._outbox.put(None)
-        if flush:
-            self._drained.wait(_FLUSH_SECONDS)
-            with contextlib.suppress(grpc.FutureTimeoutError, grpc.FutureCancelledError):
-                self.call.exception(_LINGER_SECONDS)
-        self._channel.close()
-        self._wanted.put(False)
-
-    def _read(self) -> None:
-        try:
-            while self._wanted.get():
-                self._inbox.put(self._packet())
-            raise _BrokenError
-        except Exception as error:
-            self._inbox.put(error)
-
-    def _packet(self) -> Packet:
-        with contextlib.closing(Assembly(read_frame(self._next()))) as assembly:
-            while assembly.missing:
-                assembly.add(self._next())
-            return assembly.packet()
-
-    def _out(self) -> Iterator[bytes]:
-        try:
-            while (packet := self._outbox.get()) is not None:
-                yield from packet.chunks()
-                del packet
-        finally:
-            self._drained.set()
-
-    def _next(self) -> bytes:
-        try:
-            return bytes(next(self.call))
-        except StopIteration:
-            raise _BrokenError from None
-        except grpc.RpcError:
-            code, details = self.call.code(), self.call.details() or ""
-        if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.RESOURCE_EXHAUSTED):
-            raise ProtocolError(f"the server refused this member: {quoted(details)}")
-        if code is grpc.StatusCode.UNIMPLEMENTED or "WRONG_VERSION_NUMBER" in details:
-            raise ProtocolError("the address is not that of a secure-agg server of this version")
-        if "handshake" in details.lower() and "certificate" in details.lower():
-            raise ProtocolError("the server does not hold the key that the roster pins for it")
-        raise _BrokenError
+    reason: str
 
 
 class Dialer:
+    """A thread of its own keeps the link up, also while the caller works on a request.
+
+    The inbox holds one item at most, and a new packet's parts are read only once the caller waits.
+    """
+
     def __init__(
-        self, roster: Roster, identity: Identity, address: str, timeout: float | None
+        self,
+        roster: Roster,
+        identity: Identity,
+        address: str,
+        timeout: float | None,
+        *,
+        stay: bool = False,
     ) -> None:
         self._roster = roster
         self._identity = identity
-        self._address = str(parse_address(address))
+        self._address = parse_address(address)
+        self._proxy = proxy_for(self._address)
         self._timeout = timeout
+        self._stay = stay
         self._credentials = links.member_credentials(roster.server)
-        self._stream: _DialedConnection | None = None
-        self._task = b""
-        self._last_reply: Packet | None = None
+        self._thread: threading.Thread | None = None
+        self._inbox: queue.SimpleQueue[Packet | ServerGone | Exception] = queue.SimpleQueue()
+        self._wanted = threading.Event()
+        self._running = threading.Event()
         self._closed = threading.Event()
+        self._task = b""
+        self._down_since: float | None = time.monotonic()
+        self._cause = ""
+        self._notices: collections.deque[Frame] = collections.deque(maxlen=4)
+        """The latest ones. The server sends them again to each new stream."""
+        self._lock = threading.RLock()
+        """Guards the fields below. A signal handler may call `close` while it is held."""
+        self._stream: Connection | None = None
+        self._ticket = b""
+        """That of the request which the caller got last."""
+        self._asked_on: Connection | None = None
+        self._last_reply: Packet | None = None
 
-    def receive(self, on_restart: Callable[[], None]) -> Packet | None:
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The member dials only inside this block. A live connection outlasts it."""
+        self._running.set()
+        try:
+            yield
+        finally:
+            self._running.clear()
+
+    def receive(self) -> Packet | ServerGone | None:
         """Returns the next new request or notice, or None once either end has said goodbye."""
+        start = time.monotonic()
+        self._wanted.set()
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._keep_link, daemon=True)
+            self._thread.start()
         while not self._closed.is_set():
-            try:
-                stream = self._stream or self._connect(on_restart)
-                packet = stream.receive()
-            except _BrokenError:
-                self._disconnect()
+            try:  # A wait without end would miss a signal that came just before it.
+                item = self._inbox.get(timeout=0.1)
+            except queue.Empty:
+                self._check_patience(start)
                 continue
-            if packet.kind == "goodbye":
-                self.close()
-            elif self._last_reply and packet.frame.ticket == self._last_reply.frame.ticket != b"":
-                stream.send(self._last_reply)  # The stored bytes: nothing is masked twice.
-            else:
-                if packet.frame.ticket:  # A notice may be an old one, sent again to a new stream.
-                    self._last_reply = None
-                return packet
+            if isinstance(item, Exception):
+                raise item
+            if isinstance(item, ServerGone) or item.kind != "goodbye":
+                return item
+            self.close()
+            if item.frame.failed:
+                raise ServerFailedError("the server failed, and has stopped; its own log says why")
         return None
 
     def reply(self, request: Packet, reply: Packet) -> None:
-        self._last_reply = reply.with_ticket(request.frame.ticket)
-        if stream := self._stream:
-            stream.send(self._last_reply)
+        """If the connection has broken, the reply waits for the server to ask again."""
+        with self._lock:
+            if request.frame.ticket == self._ticket and not self._closed.is_set():
+                self._last_reply = reply.with_ticket(self._ticket)
+                if self._asked_on is not None:
+                    self._asked_on.send(self._last_reply)
 
     def close(self) -> None:
         """Says goodbye. Another thread may call this to stop `receive`."""
-        self._closed.set()
-        stream, self._stream, self._last_reply = self._stream, None, None
+        with self._lock:
+            self._closed.set()
+            stream, self._stream = self._stream, None
+            self._asked_on = self._last_reply = None
         if stream is not None:
             stream.send(Packet.of(goodbye={}))
             stream.close(flush=True)
 
+    def _check_patience(self, waiting_since: float) -> None:
+        patience, down_since = self._timeout, self._down_since
+        if self._task:
+            patience = None if self._stay else patience or REDIAL_SECONDS
+        if patience is None or down_since is None or self._closed.is_set():
+            return
+        if time.monotonic() - max(waiting_since, down_since) >= patience:
+            what = "lost, and could not reach again," if self._task else "could not reach"
+            raise ProtocolError(
+                f"{what} the server at {self._address} in {patience:g} s{self._cause}"
+            )
+
+    def _keep_link(self) -> None:
+        try:
+            while not self._closed.is_set():
+                with contextlib.suppress(BrokenError):
+                    goodbye = self._read(self._connect())
+                    if not self._stay:
+                        self._deliver(Packet(goodbye))
+                        return
+                    self._disconnect()
+                    self._part("the server failed" if goodbye.failed else "the server closed")
+                    self._closed.wait(_LONGEST_PAUSE)  # It may still be listening.
+                self._down_since = time.monotonic()
+                self._disconnect()
+        except Exception as error:
+            self._inbox.put(error)
+
+    def _read(self, stream: Connection) -> Frame:
+        """Passes on what is new, up to the server's goodbye."""
+        while not (frame := stream.frame()).HasField("goodbye"):
+            if frame.ticket == self._ticket != b"":
+                stream.rest(frame, discard=True)
+                with self._lock:
+                    self._asked_on = stream
+                    if self._last_reply is not None:
+                        stream.send(self._last_reply)  # The stored bytes: nothing is masked twice.
+            elif frame in self._notices:
+                stream.rest(frame, discard=True)
+            else:
+                self._wait_for(self._wanted)
+                packet = stream.rest(frame)
+                if frame.ticket:
+                    self._expect_reply(frame.ticket, stream)
+                else:
+                    self._notices.append(frame)
+                self._deliver(packet)
+                del packet
+        return frame
+
+    def _expect_reply(self, ticket: bytes, stream: Connection | None) -> None:
+        with self._lock:
+            self._ticket, self._asked_on, self._last_reply = ticket, stream, None
+
+    def _part(self, reason: str) -> None:
+        """Forgets a server."""
+        log.info("%s; staying for the next one", reason)
+        self._expect_reply(b"", None)
+        self._deliver(ServerGone(reason))
+
+    def _deliver(self, item: Packet | ServerGone) -> None:
+        self._wait_for(self._wanted)
+        self._wanted.clear()
+        self._inbox.put(item)
+
+    def _wait_for(self, event: threading.Event) -> None:
+        while not self._closed.is_set():
+            if event.wait(_LONGEST_PAUSE):
+                return
+        raise BrokenError
+
     def _disconnect(self) -> None:
-        stream, self._stream = self._stream, None
+        with self._lock:
+            stream, self._stream, self._asked_on = self._stream, None, None
         if stream is not None:
             stream.close()
 
-    def _connect(self, on_restart: Callable[[], None]) -> _DialedConnection:
-        patience = REDIAL_SECONDS if self._task and self._timeout is None else self._timeout
-        start, pause = time.monotonic(), 0.05
-        while not self._closed.is_set():
-            left = None if patience is None else patience - (time.monotonic() - start)
-            if left is not None and left <= 0:
-                what = "lost, and could not reach again," if self._task else "could not reach"
-                raise ProtocolError(f"{what} the server at {self._address} in {patience:g} s")
+    def _connect(self) -> Connection:
+        pause = _FIRST_PAUSE
+        while True:
+            self._wait_for(self._running)
             try:
-                stream, task = self._login(left)
-            except _BrokenError:
+                stream, task = self._login()
+                break
+            except BrokenError as error:
                 self._disconnect()
-                if pause == 0.05:
-                    log.info("waiting for the server at %s", self._address)
-                self._closed.wait(pause)
-                pause = min(2 * pause, 0.5)
-                continue
-            log.info("connected to %s at %s", self._roster.server.name, self._address)
-            previous, self._task = self._task, task
-            if previous not in (b"", task):
-                on_restart()
-            return stream
-        raise _BrokenError
+                before, self._cause = self._cause, f": {error}" if str(error) else ""
+            if (pause == _FIRST_PAUSE or before != self._cause) and not self._closed.is_set():
+                log.info("waiting for the server at %s%s", self._address, self._cause)
+            self._closed.wait(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        log.info("connected to %s at %s", self._roster.server.name, self._address)
+        previous, self._task, self._down_since, self._cause = self._task, task, None, ""
+        if previous not in (b"", task):
+            self._expect_reply(b"", None)
+            self._deliver(ServerGone("the server restarted"))
+        return stream
 
-    def _login(self, timeout: float | None) -> tuple[_DialedConnection, bytes]:
-        stream = self._stream = _DialedConnection(self._address, self._credentials)
-        watchdog = threading.Timer(min(timeout or 30.0, 30.0), stream.call.cancel)
+    def _login(self) -> tuple[Connection, bytes]:
+        with self._lock:
+            if self._closed.is_set():
+                raise BrokenError
+            stream = self._stream = Connection(str(self._address), self._credentials, self._proxy)
+        watchdog = threading.Timer(_LOGIN_SECONDS, stream.call.cancel)
         watchdog.start()
         try:
-            challenge = stream.receive().frame.challenge
+            challenge = stream.frame().challenge
             stream.send(Packet.of(hello=links.hello(self._identity, self._roster, challenge)))
-            task = stream.receive().frame.welcome
+            task = stream.frame().welcome
         finally:
             watchdog.cancel()
         if not task:

@@ -8,7 +8,7 @@ from secure_agg._network.credentials import Credentials
 from secure_agg._network.dialer import Dialer
 from secure_agg._network.record import RoundRecord
 from secure_agg._network.threads import in_thread
-from secure_agg_crypto.checks import check_positive
+from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.files import StrPath
 
 
@@ -24,6 +24,7 @@ class Member:
         state: StrPath | None = None,
         timeout: float | None = None,
         passphrase: str | None = None,
+        stay: bool = False,
     ) -> None:
         """
         Args:
@@ -35,10 +36,13 @@ class Member:
             timeout: Seconds to wait for the server. By default without end for one that is not up
                 yet, and 15 for one that was lost.
             passphrase: For a key file that has one.
+            stay: Wait without end for the next server when one closes, fails or is lost. `timeout`
+                then holds only for the first.
         """
         own = self._credentials = Credentials.load(self._placement, roster, key, passphrase)
         timeout = None if timeout is None else check_positive("timeout", timeout)
-        self._dialer = Dialer(own.roster, own.identity, connect, timeout)
+        stay = check_flag("stay", stay)
+        self._dialer = Dialer(own.roster, own.identity, connect, timeout, stay=stay)
         self._state = own.default_state if state is None else state
         RoundRecord(self._state).close()
 
@@ -62,7 +66,7 @@ class Member:
     def _session(self) -> Iterator[RoundRecord]:
         """After any failure the member leaves, and so answers nothing more."""
         try:
-            with contextlib.closing(RoundRecord(self._state)) as record:
+            with contextlib.closing(RoundRecord(self._state)) as record, self._dialer.running():
                 yield record
         except BaseException:
             self.close()

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -23,8 +24,15 @@ async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
 
 async def _own_thread(work: Callable[[], T]) -> T:
     # Parties wait for one another, so a shared pool that filled up would never drain.
-    pool = ThreadPoolExecutor(1)
-    try:
-        return await asyncio.get_running_loop().run_in_executor(pool, work)
-    finally:
-        pool.shutdown(wait=False)
+    # Nor can any pool be used once the main thread has ended.
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=False).start()
+    return await asyncio.wrap_future(future)

@@ -40,7 +40,10 @@ class Script:
     def __init__(self, packets):
         self.packets, self.replies = list(packets), []
 
-    def receive(self, on_restart):
+    def running(self):
+        return contextlib.nullcontext()
+
+    def receive(self):
         packet = self.packets.pop(0) if self.packets else None
         return packet(self) if callable(packet) else packet
 
@@ -51,8 +54,8 @@ class Script:
         self.packets.clear()
 
 
-def play(deployment, *packets, name="ann"):
-    client = sa.Client(deployment.roster, deployment.key(name), deployment.address)
+def play(deployment, *packets, name="ann", **options):
+    client = sa.Client(deployment.roster, deployment.key(name), deployment.address, **options)
     script = client._dialer = Script(packets)
     script.client = client
     client.run(lambda model: {"x": model})
@@ -152,9 +155,28 @@ def test_a_replayed_round_is_declined_also_after_a_restart(deployment):
         [STEP, start, start],
     ],
 )
-def test_requests_out_of_turn_end_the_client(deployment, packets):
+@pytest.mark.parametrize("max_skips", [0, 5])
+def test_requests_out_of_turn_end_the_client(deployment, packets, max_skips):
     with pytest.raises(sa.ProtocolError, match=r"out of turn|expected 'key_list'"):
-        play(deployment, opening(), *packets)
+        play(deployment, opening(), *packets, max_skips=max_skips)
+
+
+def test_a_request_of_an_unopened_round_asks_for_the_opening(deployment):
+    declined, *replies = play(deployment, STEP, opening(), STEP, start)
+    assert (declined.kind, declined.frame.restarted) == ("declined", True)
+    assert [reply.kind for reply in replies] == ["reply"] * 3
+
+
+def test_a_replayed_opening_gives_one_outcome(deployment):
+    closing = Packet.of(closing={"attempt": b"attempt", "included": True})
+    client = deployment.client("ann")
+    client._dialer = Script([opening(), STEP, opening(), STEP, closing])
+    assert [outcome.included for outcome in client.run(lambda x: {"x": x})] == [True]
+
+
+def test_a_round_starts_over_only_a_few_times(deployment):
+    replies = play(deployment, *[opening(), STEP] * 5)
+    assert [reply.kind for reply in replies] == ["reply"] * 8 + ["declined"] * 2
 
 
 @st.composite

@@ -1,0 +1,174 @@
+"""Members outlast cut links, servers and their own bad rounds, and dial through proxies."""
+
+import contextlib
+import os
+import socket
+import sys
+import threading
+
+import numpy as np
+import pytest
+
+import secure_agg as sa
+from deployment import CLIENTS
+
+
+def join_others(deployment):
+    for name in CLIENTS[1:]:
+        deployment.join(name, 1)
+
+
+def test_a_client_redials_while_its_callback_runs(deployment):
+    server, client, calls = deployment.server(timeout=60), deployment.client("ann"), []
+
+    def train(_):
+        calls.append(None)
+        for count in range(2, 5):
+            client._dialer._disconnect()
+            deployment.log.wait_for("ann joined", count)
+        return 10
+
+    deployment.threads.submit(client.run, train)
+    join_others(deployment)
+    assert (server.sum(like=0).value, len(calls)) == (13, 1)
+
+
+def test_a_failed_server_is_told_from_one_that_closed(deployment):
+    server = deployment.server()
+    run = deployment.join("ann", 1)
+    join_others(deployment)
+    with contextlib.suppress(KeyError), server:
+        server.sum(like=0)
+        raise KeyError
+    with pytest.raises(sa.ProtocolError, match="the server failed") as caught:
+        run.result(60)
+    assert [outcome.included for outcome in caught.value.outcomes] == [True]
+
+
+def test_members_stay_for_the_next_server(deployment):
+    identity = deployment.roster, deployment.key("agg"), deployment.address
+    aggregator = deployment.enter_context(sa.Aggregator(*identity, stay=True))
+    serving = deployment.threads.submit(aggregator.run)
+    clients = [deployment.client(name, stay=True) for name in CLIENTS]
+    runs = [deployment.threads.submit(client.run, lambda _: 2, rounds=3) for client in clients]
+    for fails in (False, True, False):
+        with contextlib.suppress(KeyError), deployment.server(protocol="two-server") as server:
+            assert server.sum(like=0).value == 8
+            if fails:
+                raise KeyError
+    assert [[x.included for x in run.result(60)] for run in runs] == [[True] * 3] * 4
+    assert not serving.done()
+    aggregator.close()
+    serving.result(60)
+
+
+def test_skips_are_counted_and_their_cause_stays_local(deployment):
+    values = iter([KeyError("private"), sa.ProtocolError("private"), np.zeros(3), 5, KeyError()])
+
+    def callback(_):
+        if isinstance(value := next(values), Exception):
+            raise value
+        return value
+
+    server = deployment.server()
+    run = deployment.threads.submit(deployment.client("ann", max_skips=3).run, callback)
+    join_others(deployment)
+    results = [server.sum(like=0) for _ in range(5)]
+    assert [result.value for result in results] == [3, 3, 3, 8, 3]
+    (reason,) = {result.report.reasons["ann"] for result in results if result.value == 3}
+    assert "it failed, or its input does not fit" in reason
+    with pytest.raises(KeyError):
+        run.result(60)
+
+
+def test_first_use_after_the_main_thread_has_ended(deployment):
+    program = """
+import asyncio, sys, threading
+import secure_agg as sa
+def late():
+    threading.main_thread().join()
+    with sa.Server(sys.argv[1], "hub.key", sys.argv[2]) as server:
+        for name in ("ann", "bob", "cat", "dan"):
+            run = sa.Client(sys.argv[1], name + ".key", sys.argv[2]).run_async(lambda _: 2)
+            threading.Thread(target=asyncio.run, args=[run]).start()
+        print(server.sum(like=0).value)
+threading.Thread(target=late).start()
+"""
+    process = deployment.spawn(sys.executable, "-c", program, deployment.roster, deployment.address)
+    output, errors = process.communicate(timeout=60)
+    assert output == "8\n", errors
+
+
+class MockProxy:
+    """Answers with a status. With 200 it tunnels to the test's own server, whatever is asked."""
+
+    def __init__(self, deployment, status):
+        self.requests, self._status = [], status
+        self._target = "127.0.0.1", int(deployment.address.split(":")[1])
+        self._listener = deployment.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.place = f"127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self):
+        with contextlib.suppress(OSError), self._listener.accept()[0] as near:
+            self.requests.append(near.recv(4096))
+            near.sendall(b"HTTP/1.0 %d Status\r\n\r\n" % self._status)
+            if self._status == 200:
+                with socket.create_connection(self._target) as far:
+                    threading.Thread(target=self._copy, args=(far, near), daemon=True).start()
+                    self._copy(near, far)
+
+    def _copy(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                sink.sendall(data)
+
+
+@pytest.fixture
+def environment(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    return monkeypatch
+
+
+def behind_proxy(deployment, **options):
+    client = sa.Client(deployment.roster, deployment.key("ann"), "hub.invalid:443", **options)
+    return deployment.enter_context(client)
+
+
+def test_only_a_distant_server_is_dialled_through_the_proxy(deployment, environment):
+    server, proxy = deployment.server(timeout=30), MockProxy(deployment, 200)
+    environment.setenv("HTTPS_PROXY", f"http://{proxy.place}")
+    deployment.threads.submit(behind_proxy(deployment).run, lambda _: 10)
+    environment.setenv("https_proxy", f"http://{proxy.place}")
+    join_others(deployment)
+    assert server.sum(like=0).value == 13
+    assert [request.split()[:2] for request in proxy.requests] == [[b"CONNECT", b"hub.invalid:443"]]
+
+
+@pytest.mark.parametrize("status", [403, 407])
+def test_a_proxys_refusal_is_named(deployment, environment, status, capfd):
+    proxy = MockProxy(deployment, status)
+    environment.setenv("HTTPS_PROXY", f"http://me:hunter2@{proxy.place}")
+    with pytest.raises(sa.ProtocolError, match=f"{proxy.place} answered {status}") as caught:
+        behind_proxy(deployment, timeout=10).run(lambda _: 1)
+    assert b"bWU6aHVudGVyMg==" in proxy.requests[0]
+    assert "hunter2" not in str(caught.value) + capfd.readouterr().err
+
+
+def test_a_proxy_that_is_down_is_named(deployment, environment):
+    environment.setenv("HTTPS_PROXY", f"http://me:hunter2@{deployment.address}")
+    client = behind_proxy(deployment)
+    deployment.threads.submit(client.run, lambda _: 1)
+    deployment.log.wait_for(f"the proxy at {deployment.address} cannot be reached")
+    assert "hunter2" not in "".join(deployment.log.lines)
+
+
+@pytest.mark.parametrize("url", ["socks5://me:hunter2@127.0.0.1:1", "http://me:hunter2/@127.0.0.1"])
+def test_an_unusable_proxy_is_refused_unless_the_server_is_exempt(deployment, environment, url):
+    environment.setenv("HTTPS_PROXY", url)
+    with pytest.raises(sa.InputError, match="must have the form") as caught:
+        behind_proxy(deployment)
+    assert "hunter2" not in str(caught.value)
+    environment.setenv("NO_PROXY", ".invalid")
+    assert behind_proxy(deployment)._dialer._proxy is None

@@ -137,16 +137,23 @@ def test_a_server_stopped_mid_round_leaves_no_file_and_no_waiting_client(deploym
     assert (entry.outcome, entry.contributors) == (outcome, None)
 
 
-def test_a_client_refuses_a_server_that_restarted_mid_round(deployment):
+def test_a_client_joins_the_next_round_of_a_server_that_restarted(deployment):
     np.save(deployment.folder / "x.npy", [1])
     first = deployment.command("serve", "hub", "--like", "x.npy", "--out", "sum.npy")
     run = deployment.join("ann", np.array([1]))
     deployment.log.wait_for("taking part")
     first.kill()
     first.wait()
-    deployment.server()
-    with pytest.raises(sa.ProtocolError, match="restarted in the middle of round 1"):
-        run.result()
+    with deployment.server() as server:
+        for name in CLIENTS[1:]:
+            deployment.join(name, np.array([VALUES[name]]))
+        assert server.sum(like=np.array([0])).value.tolist() == [15]
+    assert [outcome.included for outcome in run.result(60)] == [False, True]
+    record = deployment.enter_context(closing(RoundRecord(deployment.folder / "ann.key.state")))
+    assert {entry.outcome for entry in Journal(record).entries()} == {
+        "not included: the server restarted in the middle of the round",
+        "included",
+    }
 
 
 def test_ctrl_c_at_a_client(deployment):

@@ -15,11 +15,16 @@ def aggregator(
     connect: options.Connect,
     state: Annotated[Path, Option(metavar="DIR", help="For the record of released rounds.")],
     timeout: options.Patience = None,
+    stay: Annotated[
+        bool, Option("--stay", help="When a server closes, wait for the next one.")
+    ] = False,
 ) -> None:
-    """Be the aggregator, until the server closes."""
+    """Be the aggregator, until the server closes or, with --stay, for one server after another."""
     secret = options.passphrase_for(key)
     with (
         display.status_lines(),
-        sa.Aggregator(roster, key, connect, state=state, timeout=timeout, passphrase=secret) as own,
+        sa.Aggregator(
+            roster, key, connect, state=state, timeout=timeout, passphrase=secret, stay=stay
+        ) as own,
     ):
         own.run()

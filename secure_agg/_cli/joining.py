@@ -1,11 +1,12 @@
 """The `join` command."""
 
 import contextlib
+import logging
 import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -13,12 +14,16 @@ import secure_agg as sa
 from secure_agg._cli import display, options
 from secure_agg._cli.fitting import Fit, try_input
 from secure_agg._cli.outputs import Output
+from secure_agg._cli.rescue import UnwrittenError
 from secure_agg._cli.tensor_files import Input, first_mismatch
 from secure_agg._cli.terms_summary import summary
+from secure_agg._network.client_loop import Outcome
 from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.errors import InputError, PrivateRefusalError
 from secure_agg_crypto.files import StrPath
+
+log = logging.getLogger("secure_agg")
 
 
 def join(
@@ -46,22 +51,43 @@ def join(
     keep_dtypes: options.KeepDtypes = False,
     state: options.State = None,
     timeout: options.Patience = None,
+    stay: Annotated[
+        bool,
+        Option("--stay", help="Take part in every round of every server, reading PATH for each."),
+    ] = False,
+    max_skips: Annotated[
+        int,
+        Option(metavar="N", help="How many rounds to sit out for an unfit input, before leaving."),
+    ] = 0,
 ) -> None:
-    """Be a client in one round."""
+    """Be a client in one round, or with --stay in every round."""
     policy = sa.Policy(terms=[sa.Terms.load(terms)] if terms else None, min_bound=min_bound)
-    source = Input(file, configs=out is not None)
-    if out is not None:
-        template = source.template()
-        output = Output(out, template, source.files, keep_dtypes=keep_dtypes)
-    value = source.load()
-
-    def fit(offered: sa.Terms) -> Fit:
-        with warnings.catch_warnings(action="ignore"):  # The round itself gives them.
-            return try_input(offered, file, value, weight)
-
+    own = _Contribution(file, weight, out, keep_dtypes=keep_dtypes)
+    if stay and own.output and own.output.is_folder:
+        raise InputError("--stay writes --out again each round, so give a file and not a folder")
     for agreed in policy.terms or ():
-        fit(agreed)
-    given = value if weight is None else sa.Weighted(value, weight)
+        own.fit(agreed)
+    ask = _preview(own.fit, interactive=min_bound is None and _at_terminal())
+
+    def preview(offered: sa.Terms, clips: bool) -> bool:
+        own.fault = None
+        try:
+            if stay:
+                own.read()
+            return ask(offered, clips)
+        except InputError as error:
+            if not max_skips:
+                raise
+            own.fault = error  # Raised from the callback, it counts against --max-skips.
+            return False
+
+    def give(_: object) -> Any:
+        if own.fault is not None:
+            raise own.fault
+        if stay and policy.terms is not None:  # Otherwise, what was previewed is what is sent.
+            own.read()
+        return own.value if weight is None else sa.Weighted(own.value, weight)
+
     with (
         display.status_lines(),
         sa.Client(
@@ -73,32 +99,76 @@ def join(
             state=state,
             timeout=timeout,
             passphrase=options.passphrase_for(key),
+            stay=stay,
+            max_skips=max_skips,
         ) as client,
     ):
         if policy.terms is None:
-            client._consent.preview = _preview(
-                fit, interactive=min_bound is None and _at_terminal()
-            )
-        outcomes = client.run(lambda _: given, rounds=1)
+            client._consent.preview = preview
+        outcomes = client.run(give, rounds=1)
+        while stay and outcomes:
+            try:
+                _conclude(outcomes[0], own, client._state)
+            except (sa.ProtocolError, UnwrittenError) as error:
+                log.warning("%s", error)
+            outcomes = client.run(give, rounds=1)
+    if stay:
+        return
     if not outcomes:
         raise sa.ProtocolError("the server closed before this client took part in a round")
-    (outcome,) = outcomes
+    with display.status_lines():
+        _conclude(outcomes[0], own, client._state)
+
+
+class _Contribution:
+    """A member's file as it was last read, and the output that it is the template of."""
+
+    def __init__(
+        self, file: Path, weight: float | None, out: Path | None, *, keep_dtypes: bool
+    ) -> None:
+        self._file, self._weight, self._keep_dtypes = file, weight, keep_dtypes
+        self.out = out
+        self.output: Output | None = None
+        self.fault: InputError | None = None
+        self.read()
+
+    def read(self) -> None:
+        self.value: Any = None  # A model is never held twice.
+        source = Input(self._file, configs=self.out is not None)
+        if self.out is not None:
+            template = source.template()
+            self.like = template.like
+            self.output = Output(self.out, template, source.files, keep_dtypes=self._keep_dtypes)
+        self.value = source.load()
+
+    def fit(self, offered: sa.Terms) -> Fit:
+        with warnings.catch_warnings(action="ignore"):  # The round itself gives them.
+            return try_input(offered, self._file, self.value, self._weight)
+
+
+def _conclude(outcome: Outcome, own: _Contribution, state: StrPath) -> None:
     if not outcome.included:
         raise sa.ProtocolError(f"this client is not in the result: {outcome.reason}")
     included = outcome.contributors or ()
-    absent = _absent(client._state, included)
-    display.show_contributors(included, absent)
-    if out is None:
+    try:
+        absent = _absent(state, included)
+    except InputError as error:  # A fault in the record must not cost the result.
+        log.warning("cannot tell who is absent: %s", error)
+        absent = None
+    with contextlib.suppress(OSError):
+        display.show_contributors(included, absent or ())
+    if own.out is None or own.output is None:
         return
     if outcome.value is None:
         raise sa.ProtocolError(
-            f"this client is in the result, but the server shared none, so {out} is not written; "
-            "ask its operator for the result, and for --share-result next time"
+            f"this client is in the result, but the server shared none, so {own.out} is not "
+            "written; ask its operator for the result, and for --share-result next time"
         )
-    if mismatch := first_mismatch(outcome.value, template.like):
+    if mismatch := first_mismatch(outcome.value, own.like):
         raise sa.ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
-    output.write(outcome.value)
-    display.show_written(out, len(included), len(absent))
+    own.output.deliver(outcome.value, state)
+    if absent is not None:
+        display.show_written(own.out, len(included), len(absent))
 
 
 def _at_terminal() -> bool:

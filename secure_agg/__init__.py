@@ -33,6 +33,7 @@ from secure_agg._network.aggregator_round import AggregatorRound
 from secure_agg._network.client_round import ClientRound
 from secure_agg._network.server_round import ServerRound
 from secure_agg._ray.backend import Ray
+from secure_agg_crypto.encoding.privacy import Privacy
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
@@ -63,6 +64,7 @@ __all__ = [
     "Pairwise",
     "PlaintextChannel",
     "Policy",
+    "Privacy",
     "ProtocolError",
     "Ray",
     "RemoteExecutor",

@@ -11,7 +11,8 @@ from federating_strategies.simulation.inputs import ClientInputs, ReadOnce
 from federating_strategies.simulation.loop import Scenario, simulate
 from secure_agg._client_lists import read_values, read_weights
 from secure_agg._scenario import scenario
-from secure_agg_crypto.checks import check_positive
+from secure_agg_crypto.checks import check_flag, check_positive
+from secure_agg_crypto.encoding.privacy import Privacy
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.encoding.terms import Terms, require_max_weight
@@ -38,6 +39,9 @@ def secure_sum(
     *,
     like: Any = None,
     precision_bits: int | None = None,
+    bits: int | None = None,
+    l2_bound: float | None = None,
+    privacy: Privacy | None = None,
     num_clients: int | None = None,
     backend: Backend | str = "local",
     channels: ChannelGrid | None = None,
@@ -61,6 +65,7 @@ def secure_sum(
         like: A value with the containers, shapes, dtypes and labels to expect. By default the
             first client's. With labels, a client's absent one counts as zero.
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
+        bits: As in `Terms`, and so are `l2_bound` and `privacy`.
         num_clients: Lets `values` be an iterator that is read as the round goes.
         backend: Where the clients run: "local", "ray" or a `Ray`.
         channels: The grid whose keys the parties use.
@@ -68,6 +73,7 @@ def secure_sum(
     """
     options = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
     options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
+    options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
     setting = scenario(protocol, dropouts, backend, channels, observer)
     return _simulate(setting, values, num_clients, like, options, None)
 
@@ -83,6 +89,11 @@ def secure_mean(
     *,
     like: Any = None,
     precision_bits: int | None = None,
+    bits: int | None = None,
+    l2_bound: float | None = None,
+    privacy: Privacy | None = None,
+    updates: bool = False,
+    broadcast: Any = None,
     num_clients: int | None = None,
     backend: Backend | str = "local",
     channels: ChannelGrid | None = None,
@@ -93,16 +104,25 @@ def secure_mean(
     Args:
         weights: A number for each client, in a list or by index. Only their total is revealed.
         max_weight: A public limit on each weight. Weights need one.
+        updates: Clients send their difference from `broadcast`, to which the bounds then apply.
+        broadcast: The model that the clients started from. By default, `like`.
     """
     options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
+    if options.setdefault("updates", check_flag("updates", updates)):
+        broadcast = like if broadcast is None else broadcast
+    elif broadcast is not None:
+        raise InputError("in a simulation, broadcast is for updates=True")
     given = None if weights is None else read_weights(weights, values)
     if given is not None:
         require_max_weight(max_weight)
         options |= {"max_weight": max_weight, "whole_weights": not is_float(given.dtype)}
     elif max_weight is not None:
         check_positive("max_weight", max_weight)
+    options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
     setting = scenario(protocol, dropouts, backend, channels, observer)
-    return _simulate(setting, values, num_clients, like, {"mean": True, **options}, given)
+    return _simulate(
+        setting, values, num_clients, like, {"mean": True, **options}, given, broadcast
+    )
 
 
 class _LoadedWork(ArrayWork):
@@ -130,6 +150,7 @@ def _simulate(
     like: Any,
     options: Mapping[str, Any],
     weights: Array | None,
+    broadcast: Any = None,
 ) -> Result:
     source = read_values(values, num_clients, setting.never_uploads())
     inputs = ClientInputs(source)
@@ -144,10 +165,12 @@ def _simulate(
     loaded: dict[int, Any] = {}
     if like is None:
         uploading = [client for client in range(first, clients) if client not in silent]
-        floats = options["float_bound"] is not None
+        floats = options["float_bound"] is not None or options["l2_bound"] is not None
         like = _infer_like(setting.backend, inputs, uploading, loaded, floats=floats)
-    program = ArrayProgram(Terms(like, **options), clients)
+    program = ArrayProgram(Terms(like, **options), clients, broadcast)
+    plan = setting.plan(clients, least=program.least_clients) if program.least_clients else plan
     work = _LoadedWork(program.terms, program.encoding, plan.cohort)
+    work.baseline = program.baseline
     work.inputs, work.loaded, work.weights = inputs, loaded, weights
     result = simulate(setting, plan, program, work)
     if isinstance(source, ReadOnce):

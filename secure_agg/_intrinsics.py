@@ -1,14 +1,23 @@
 """The secure intrinsics that federated-language lacks."""
 
+from collections.abc import Callable
 from typing import Any
 
 import federated_language as fl
 import numpy as np
 
 from federating_strategies import values
-from federating_strategies.staged.sums import MEAN, MODULAR_SUM, WEIGHTED_MEAN
+from federating_strategies.staged.sums import (
+    MEAN,
+    MODULAR_SUM,
+    QUANTISED_MEAN,
+    QUANTISED_OPTIONS,
+    QUANTISED_WEIGHTED_MEAN,
+    WEIGHTED_MEAN,
+)
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
-from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, require_max_weight
+from secure_agg_crypto.encoding.privacy import Privacy
+from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, require_max_weight
 from secure_agg_crypto.errors import InputError, InputTypeError
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
 
@@ -35,37 +44,81 @@ def federated_secure_mean(
     *,
     clip: bool = False,
     precision_bits: int | None = None,
+    bits: int | None = None,
+    l2_bound: Any = None,
+    privacy: Privacy | None = None,
+    updates: bool = False,
+    broadcast: Any = None,
 ) -> fl.Value:
-    """Averages floats at the clients, with hidden weights. The bounds are as in `secure_mean`."""
+    """Averages floats at the clients, with hidden weights. The options are as in `secure_mean`.
+
+    With `updates`, `broadcast` is the value at the server from which the clients' values differ.
+    """
     value = fl.framework.ensure_federated_value(fl.to_value(value, None), fl.CLIENTS, "value")
     member = value.type_signature.member
     if not all(_is_real(t, "fV") for _, _, t in values.leaves(None, member)):
         raise InputTypeError(f"{MEAN} takes floats, found {member}")
-    if float_bound is None:
-        raise InputError(f"{MEAN} needs float_bound, a public limit on the values' size")
-    bound = _bound(
-        float_bound, member, lambda x: np.float64(check_positive("float_bound", x)), "bound"
-    )
+    if float_bound is None and l2_bound is None:
+        raise InputError(
+            f"{MEAN} needs float_bound or l2_bound, a public limit on the values' size"
+        )
+    if check_flag("updates", updates) != (broadcast is not None):
+        raise InputError("updates=True and broadcast, the server's value, go together")
+    if broadcast is not None:
+        broadcast = fl.framework.ensure_federated_value(broadcast, fl.SERVER, "broadcast")
+        value = value - fl.federated_broadcast(broadcast)
     if not isinstance(max_weight, fl.Value | None):
         max_weight = check_positive("max_weight", max_weight)
-    if precision_bits is None:
-        precision_bits = DEFAULT_PRECISION
-    setting = [
-        bound,
-        check_flag("clip", clip),
-        check_integer("precision_bits", precision_bits, least=2, most=52),
-    ]
-    if weight is None:
-        return _call(MEAN, value, setting, member)
+    if weight is not None:
+        value = fl.federated_zip([value, _checked_weight(weight)])
+        require_max_weight(max_weight)
+    scalar = fl.TensorType(np.float64)
+    given = {"float_bound": float_bound, "l2_bound": l2_bound}
+    given["max_weight"] = None if weight is None else max_weight
+    limits = {
+        name: _bound(x, member if name == "float_bound" else scalar, _positive(name), name)
+        for name, x in given.items()
+        if x is not None
+    }
+    # The limits may be known only when the computation runs, so ones stand in for them here.
+    chosen: dict[str, Any] = {
+        "clip": clip,
+        "precision_bits": precision_bits,
+        "bits": bits,
+        "privacy": privacy,
+    }
+    chosen.update(dict.fromkeys(limits, 1.0))
+    terms = Terms(0.0, mean=True, **chosen)
+    if terms.bits or terms.l2_bound:
+        uri = QUANTISED_MEAN if weight is None else QUANTISED_WEIGHTED_MEAN
+        setting = _quantised_setting(terms, limits)
+    else:
+        uri = MEAN if weight is None else WEIGHTED_MEAN
+        setting = [limits.pop("float_bound"), terms.clip, terms.precision_bits or DEFAULT_PRECISION]
+        setting += limits.values()
+    mean = _call(uri, value, setting, member)
+    return mean if broadcast is None else broadcast + mean
+
+
+def _quantised_setting(terms: Terms, limits: dict[str, Any]) -> list[Any]:
+    options = {"clip": terms.clip, **limits} | ({"bits": terms.bits} if terms.bits else {})
+    if asked := terms.privacy:
+        shares = np.float64(asked.max_dropout), np.float64(asked.max_corrupt)
+        loss = np.float64(asked.epsilon), np.float64(asked.delta)
+        options["privacy"] = [*loss, np.int64(asked.rounds), *shares]
+    return [options.get(name, ()) for name in QUANTISED_OPTIONS]
+
+
+def _checked_weight(weight: Any) -> fl.Value:
     weight = fl.framework.ensure_federated_value(fl.to_value(weight, None), fl.CLIENTS, "weight")
     weight_type = weight.type_signature.member
     if not _is_real(weight_type, "iufV") or weight_type.shape != ():
         raise InputTypeError(f"a weight is one real number, found {weight_type}")
-    require_max_weight(max_weight)
-    setting.append(
-        _bound(max_weight, weight_type, lambda x: np.float64(check_positive("max_weight", x)), "")
-    )
-    return _call(WEIGHTED_MEAN, fl.federated_zip([value, weight]), setting, member)
+    return weight
+
+
+def _positive(name: str) -> Callable[[object], np.float64]:
+    return lambda number: np.float64(check_positive(name, number))
 
 
 def _is_real(type_spec: fl.Type, kinds: str) -> bool:
@@ -103,9 +156,9 @@ def _register() -> None:
     weighted = fl.FunctionType(
         [fl.FederatedType([value, result], fl.CLIENTS), setting], signature.result
     )
-    for uri in (MODULAR_SUM, MEAN, WEIGHTED_MEAN):
+    for uri in (MODULAR_SUM, MEAN, WEIGHTED_MEAN, QUANTISED_MEAN, QUANTISED_WEIGHTED_MEAN):
         kind = fl.framework.AggregationKind.SECURE
-        abstract = weighted if uri == WEIGHTED_MEAN else signature
+        abstract = weighted if uri in (WEIGHTED_MEAN, QUANTISED_WEIGHTED_MEAN) else signature
         fl.framework.IntrinsicDef(uri.upper(), uri, abstract, aggregation_kind=kind)
 
 

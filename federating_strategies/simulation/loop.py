@@ -18,7 +18,7 @@ from federating_strategies.simulation.hosts import (
 from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
-from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.protocols.interface import Protocol, at_least
 from secure_agg_crypto.rounds.aggregator import AggregatorSide, MemoryLedger
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Request
@@ -59,12 +59,12 @@ class Scenario:
     def never_uploads(self) -> set[int]:
         return {client for client, moment in self.dropouts.items() if moment != "after_upload"}
 
-    def plan(self, clients: int, *, secure: bool = True) -> RoundPlan:
+    def plan(self, clients: int, *, secure: bool = True, least: int = 0) -> RoundPlan:
         """The plan that all parties share. With no `secure` sum, any number of clients will do."""
         if absent := [client for client in self.dropouts if client >= clients]:
             raise InputError(f"dropouts names client {absent[0]}, but there are {clients} clients")
         cohort = Cohort(range(clients), self.grid.keys.roster_digest)
-        protocol = self.protocol.settle(clients) if secure else self.protocol
+        protocol = at_least(self.protocol, least).settle(clients) if secure else self.protocol
         return RoundPlan(cohort, protocol, os.urandom(16), 0, os.urandom(16))
 
 

@@ -17,7 +17,7 @@ from federating_strategies.staged.sums import SecureSum, StepEncoding
 from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.errors import InputError, Party, ProtocolError
 from secure_agg_crypto.parties import ClientId
-from secure_agg_crypto.rounds.steps import Contribution, Workload
+from secure_agg_crypto.rounds.steps import CoinsFor, Contribution, Workload
 from secure_agg_crypto.vectors.packing import Buffer
 
 
@@ -52,6 +52,7 @@ class ClientProgram(Workload):
         numbers = {node: number for number, node in enumerate(nodes)}
         self.steps = len(plan.steps)
         self.derived = derived
+        self.discloses = bool(plan.disclosures)
         self._members = members
         aggregated = _aggregated(plan)
         self._scripts = [_script(step, numbers, aggregated) for step in plan.steps]
@@ -74,7 +75,9 @@ class ClientProgram(Workload):
         program._inputs = {n: inputs.shard(clients) for n, inputs in self._inputs.items()}
         return program
 
-    def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
+    def step(
+        self, client: int, index: int, broadcast: Buffer, personal: Buffer, coins: CoinsFor
+    ) -> Contribution:
         script, who = self._scripts[index], Party(self._members[client])
         slots = self._kept.pop(client, {})
         slots |= _receive(script.shared, broadcast) | _receive(script.personal, personal)
@@ -99,7 +102,9 @@ class ClientProgram(Workload):
         encoding = self._encoding(index, slots)
         operands = [slots[numbers[0]] for _, numbers in script.sums]
         inputs = values.flatten(tuple(operands))
-        return Contribution(clear, encoding.spec, encoding.encode(operands, who), inputs)
+        return Contribution(
+            clear, encoding.spec, encoding.encode(operands, who, coins(encoding.spec)), inputs
+        )
 
     def _encoding(self, index: int, slots: dict[int, Any]) -> StepEncoding:
         sums = []

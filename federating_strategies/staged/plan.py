@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import federated_language as fl
 
 from federating_strategies.staged.nodes import Kind, Node, postorder
+from federating_strategies.staged.sums import SecureSum
 
 
 @dataclass
@@ -51,6 +52,14 @@ class Plan:
             needed = [d for node in (*step.clear, *step.secure) for d in node.dependencies]
             step.at_clients = postorder(needed, done, lambda node: node.kind is Kind.LOCAL)
             done.update(step.at_clients)
+
+    @property
+    def sums(self) -> list[SecureSum]:
+        return [node.operation for step in self.steps for node in step.secure]
+
+    def least_clients(self, clients: int) -> int:
+        """The protocol must unmask no smaller sum."""
+        return max((secure.least_clients(clients) for secure in self.sums), default=0)
 
     @property
     def disclosures(self) -> list[Node]:

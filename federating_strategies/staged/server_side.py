@@ -66,7 +66,7 @@ class ServerProgram:
         broadcast = b""
         if shared:
             broadcast = serialization.to_bytes(self._sources(shared), joint_type(shared))
-        total, included = yield Step(
+        total, included, context = yield Step(
             step.aggregates,
             encoding.spec if step.secure else None,
             broadcast,
@@ -76,7 +76,9 @@ class ServerProgram:
         )
         for position, node in enumerate(step.clear):
             self._values[node] = {client: received[client][position] for client in included}
-        sums, parts = encoding.decode(total, len(included), [node.type for node in step.secure])
+        sums, parts = encoding.decode(
+            total, len(included), context, [node.type for node in step.secure]
+        )
         self._values.update(zip(step.secure, sums, strict=True))
         self._decoded += parts
 

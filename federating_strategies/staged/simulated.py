@@ -56,7 +56,7 @@ class SimulatedStrategy(StagedStrategy):
                 "allow_plain_aggregation is False; use a secure sum or mean"
             )
         scenario = self._scenario if plan.steps else Scenario(self._scenario.protocol)
-        shared = scenario.plan(clients, secure=any(step.secure for step in plan.steps))
+        shared = scenario.plan(clients, secure=bool(plan.sums), least=plan.least_clients(clients))
         sides = ServerProgram(plan, clients), ClientProgram(plan, range(clients))
         result = simulate(scenario, shared, *sides)
         results: list[Any] = result.value

@@ -12,9 +12,11 @@ from federating_strategies import values
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.bounds import Bound, check_bound, spread, suits
 from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Encoding
+from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.containers import map_members
 from secure_agg_crypto.encoding.integers import integer_rule
 from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, child_path
+from secure_agg_crypto.encoding.privacy import Privacy, least_survivors
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms
@@ -38,17 +40,37 @@ def _integers(option: str, numbers: Any, operand: Structure, clients: int, coars
 
 
 def _mean(
-    weighted: bool, setting: Any, operand: Structure, clients: int, coarse: bool
+    read: Callable[[Any], dict[str, Any]],
+    setting: Any,
+    operand: Structure,
+    clients: int,
+    coarse: bool,
 ) -> ArrayEncoding:
-    float_bound, clip, precision_bits, *more = _plain(setting)
-    if precision_bits == DEFAULT_PRECISION:  # How a computation, whose bytes must stay, says None.
-        precision_bits = None
-    options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
-    if weighted and isinstance(operand.root, Branch):
-        whole = operand.leaves[-1].dtype.kind in "iu"
-        options |= {"max_weight": more[0], "whole_weights": whole}
+    options = read(setting)
+    if "max_weight" in options and isinstance(operand.root, Branch):
+        options["whole_weights"] = operand.leaves[-1].dtype.kind in "iu"
         operand = Structure(operand.root.children[0])
     return ArrayEncoding(Terms(operand, mean=True, **options), clients, coarse=coarse)
+
+
+def _fixed_point_options(setting: Any) -> dict[str, Any]:
+    names = "float_bound", "clip", "precision_bits", "max_weight"
+    options = dict(zip(names, _plain(setting), strict=False))
+    if options["precision_bits"] == DEFAULT_PRECISION:
+        del options["precision_bits"]  # It is how a computation, whose bytes must stay, says None.
+    return options
+
+
+QUANTISED_OPTIONS = ("float_bound", "clip", "max_weight", "bits", "l2_bound", "privacy")
+"""The argument of a quantised mean, in order. An empty struct stands for an absent option."""
+
+
+def _quantised_options(setting: Any) -> dict[str, Any]:
+    options = {k: v for k, v in zip(QUANTISED_OPTIONS, _plain(setting), strict=True) if v != ()}
+    if "privacy" in options:
+        names = "epsilon", "delta", "rounds", "max_dropout", "max_corrupt"
+        options["privacy"] = Privacy(**dict(zip(names, options["privacy"], strict=True)))
+    return options
 
 
 def _plain(setting: Any) -> Any:
@@ -59,12 +81,17 @@ def _plain(setting: Any) -> Any:
 MODULAR_SUM = "federated_secure_modular_sum"
 MEAN = "federated_secure_mean"
 WEIGHTED_MEAN = "federated_secure_weighted_mean"
+QUANTISED_MEAN = "federated_secure_quantized_mean"
+QUANTISED_WEIGHTED_MEAN = "federated_secure_quantized_weighted_mean"
+"""These have URIs of their own, so that release 0.1 cannot run them without their noise."""
 SECURE_INTRINSICS: dict[str, Encoder] = {
     "federated_secure_sum": functools.partial(_integers, "max_input"),
     "federated_secure_sum_bitwidth": functools.partial(_integers, "bitwidth"),
     MODULAR_SUM: functools.partial(_integers, "modulus"),
-    MEAN: functools.partial(_mean, False),
-    WEIGHTED_MEAN: functools.partial(_mean, True),
+    MEAN: functools.partial(_mean, _fixed_point_options),
+    WEIGHTED_MEAN: functools.partial(_mean, _fixed_point_options),
+    QUANTISED_MEAN: functools.partial(_mean, _quantised_options),
+    QUANTISED_WEIGHTED_MEAN: functools.partial(_mean, _quantised_options),
 }
 
 
@@ -88,6 +115,15 @@ class SecureSum:
     setting: Any
     operand: fl.Type
 
+    @property
+    def is_quantised(self) -> bool:
+        return self.uri in (QUANTISED_MEAN, QUANTISED_WEIGHTED_MEAN)
+
+    def least_clients(self, clients: int) -> int:
+        """The protocol must unmask no smaller sum."""
+        privacy = _quantised_options(self.setting).get("privacy") if self.is_quantised else None
+        return least_survivors(privacy, clients)
+
     def encoding(
         self, shapes: Sequence[Array] | None, clients: int, coarse: bool
     ) -> tuple[Encoding, int]:
@@ -109,21 +145,24 @@ class StepEncoding:
         self.fine = any(isinstance(part, ArrayEncoding) and part.fine for part, _ in sums)
         self.spec = SumSpec.of(*(part for part, _ in self._parts))
 
-    def encode(self, operands: Sequence[Any], who: Party) -> Encoded:
+    def encode(self, operands: Sequence[Any], who: Party, coins: Coins) -> Encoded:
         arrays = (array for index in self._order for array in values.flatten(operands[index]))
-        parts = [part.encode(list(itertools.islice(arrays, n)), who) for part, n in self._parts]
+        parts = [
+            part.encode(list(itertools.islice(arrays, n)), who, coins) for part, n in self._parts
+        ]
         joined = Encoded(itertools.chain(*parts), (path for part in parts for path in part.wiped))
         joined.clipped = sum(part.clipped for part in parts)
         joined.floats = sum(part.floats for part in parts)
+        joined.mostly_clipped = any(part.mostly_clipped for part in parts)
         return joined
 
     def decode(
-        self, total: Vector, count: int, types: Sequence[fl.Type]
+        self, total: Vector, count: int, context: bytes, types: Sequence[fl.Type]
     ) -> tuple[list[Any], list[Decoded]]:
         """Returns each sum's value, and the decoded parts for the report."""
         lanes = iter(total)
         parts = [
-            part.decode(list(itertools.islice(lanes, len(part.layout))), count)
+            part.decode(list(itertools.islice(lanes, len(part.layout))), count, context)
             for part, _ in self._parts
         ]
         arrays = (array for part in parts for array in part.arrays)

@@ -100,6 +100,8 @@ class ClientRound(Secret):
             strict=True,
             allow_repeats=check_flag("allow_repeats", allow_repeats),
         )
+        if self._consent.policy.epsilon is not None and self._state is None:
+            raise InputError("a privacy budget is kept in the state folder; give state=")
         self._progress: _Progress | None = None
         self._failed = False
         if saved is not None:

@@ -2,12 +2,16 @@
 
 | When | What is checked | Depends on a private value |
 |---|---|---|
-| At the opening | The terms, a repeated name, the number of bounds tried, and all clipping | No |
-| Before a secure sum | Its clipping, and the number of bounds tried | No |
+| At the opening | The terms, the privacy budget, a repeated name, the number of bounds tried, and all clipping | No |
+| Before a secure sum | Its clipping and noise, and the number of bounds tried | No |
 | After the callback | That clipping which no policy allows leaves most of the input | Yes, so the server is not told why |
-| Before the upload | The name once more, as it goes on record: rounds may overlap | No |
+| Before the upload | The name and the budget once more, as they go on record: rounds may overlap | No |
 """  # noqa: E501
 
+import functools
+from collections.abc import Mapping
+from secure_agg_crypto.encoding.privacy import Noise
+from secure_agg_crypto.rounds.budget import check_budget, costs_of
 import contextlib
 import hashlib
 import hmac
@@ -26,7 +30,6 @@ from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import BoundBudget, Policy, allows_clipping, check_terms
 from secure_agg_crypto.rounds.steps import Contribution, SitOutError, SumSpec, Workload
 
-_FLOATS_TO_JUDGE = 100
 _REMEDY = (
     "agree on the terms and give Policy(terms=[...]) or --terms, or give Policy(min_bound=...)"
 )
@@ -65,6 +68,9 @@ class RoundConsent(Guard):
         self._consent = consent
         self._plan = plan
         self._least_clip = workload.least_clip
+        self._discloses = workload.discloses
+        self._costs: list[Noise] = []
+        self._check_spent: Callable[[Mapping[Noise, int]], None] = lambda _: None
         self._work = workload if isinstance(workload, CallbackWork) else None
         self._approved = (
             consent.policy.terms is not None if self._work else workload.has_fixed_bounds
@@ -84,10 +90,15 @@ class RoundConsent(Guard):
             self.entry = self.journal.begin(
                 "client", plan.round_id, plan.protocol, plan.cohort, about
             )
+        if self._discloses and consent.policy.epsilon is not None:
+            raise ProtocolError(
+                "the computation sends values in the clear, and this member has a privacy budget"
+            )
         if work is not None:
             check_terms(consent.policy, work.readings)
             if self.journal and (name := self._single_use_name):
                 _refuse_repeat(self.journal.last_upload(plan.round_id, name=name))
+            self._account(work.secure)
             self._spend(work.secure)  # The preview may try the input against the bounds.
             unvouched = self._is_unvouched(self._least_clip)
             if consent.preview is not None:
@@ -113,15 +124,16 @@ class RoundConsent(Guard):
 
     def check_sum(self, secure: SumSpec) -> None:
         self._check_clipping(secure.least_clip)
+        self._account(secure)
         self._spend(secure)
 
     def check_input(self, contribution: Contribution) -> None:
         clipped, floats = contribution.vector.clipped, contribution.vector.floats
         self.clipped += clipped
-        if self._unvouched and floats >= _FLOATS_TO_JUDGE and 2 * clipped > floats:
+        if self._unvouched and contribution.vector.mostly_clipped:
             raise PrivateRefusalError(
                 "the server's bound would clip more than half of this input, and so reveal its "
-                f"signs in place of its sum; if that is meant, {_REMEDY}"
+                f"signs or direction alone; if that is meant, {_REMEDY}"
             )
         if clipped:
             log.warning(
@@ -140,7 +152,10 @@ class RoundConsent(Guard):
         repeating = self._work is not None and self._work.blank  # The record has the real answer.
         if self.journal and self.entry is not None and not repeating:
             name = self._single_use_name
-            _refuse_repeat(self.journal.note_upload(self.entry, self._input_hash, name))
+            spending = self._costs, self._check_spent
+            _refuse_repeat(self.journal.note_upload(self.entry, self._input_hash, name, *spending))
+        elif self._costs and self._consent.policy.epsilon is not None and not repeating:
+            raise InputError("this round is not in the record, so its cost cannot be counted")
 
     def close(self, outcome: str, contributors: Sequence[str] | None = None) -> None:
         self._note(outcome=outcome, contributors=contributors and list(contributors))
@@ -168,6 +183,14 @@ class RoundConsent(Guard):
                 bound,
                 _REMEDY,
             )
+
+    def _account(self, secure: SumSpec) -> None:
+        """Works out the cost of a sum, which goes on record with the upload."""
+        policy = self._consent.policy
+        costs = self._costs = costs_of(self._plan, secure, approved=self._approved)
+        self._check_spent = functools.partial(check_budget, policy, secure, costs)
+        if policy.epsilon is not None:
+            self._check_spent(self.journal.spent() if self.journal else {})
 
     def _spend(self, secure: SumSpec) -> None:
         if not self._approved:

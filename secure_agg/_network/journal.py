@@ -1,5 +1,7 @@
 """The part of the round record that people read: an entry for every round. It holds no value."""
 
+from collections.abc import Callable, Mapping, Sequence
+from secure_agg_crypto.encoding.privacy import Noise
 import dataclasses
 import datetime
 import hashlib
@@ -60,8 +62,18 @@ class Journal:
             _update(db, entry, **fields)
             return entry
 
-    def note_upload(self, entry: int, input_hash: str | None, name: str) -> Entry | None:
-        """If another round has an upload under a `name` that is given, returns that instead."""
+    def note_upload(
+        self,
+        entry: int,
+        input_hash: str | None,
+        name: str,
+        costs: Sequence[Noise],
+        check_spent: Callable[[Mapping[Noise, int]], None],
+    ) -> Entry | None:
+        """If another round has an upload under a `name` that is given, returns that instead.
+
+        `check_spent` may refuse the `costs`, and nothing can be spent between its look and them.
+        """
         with self._record.transaction() as db:
             row = db.execute("SELECT round FROM rounds WHERE id = ?", [entry]).fetchone()
             if row is None:
@@ -69,9 +81,18 @@ class Journal:
             (round_id,) = row
             if name and (earlier := _last_upload(db, round_id, "name", name)):
                 return earlier
+            if costs:
+                check_spent(_spent(db))
+                rows = [(entry, json.dumps(dataclasses.asdict(cost))) for cost in costs]
+                db.executemany("INSERT INTO spending VALUES (?, ?)", rows)
             hashed = {"input_hash": input_hash} if input_hash else {}
             _update(db, entry, uploaded=True, outcome="uploaded", **hashed)
             return None
+
+    def spent(self) -> dict[Noise, int]:
+        """How often this member has uploaded with each noise. A round that then failed counts."""
+        with self._record.transaction() as db:
+            return _spent(db)
 
     def update(self, entry: int, **fields: Any) -> None:
         with self._record.transaction() as db:
@@ -94,6 +115,11 @@ class Journal:
         ((column, value),) = equal.items()
         with self._record.transaction() as db:
             return _last_upload(db, other_than, column, value)
+
+
+def _spent(db: Any) -> dict[Noise, int]:
+    rows = db.execute("SELECT noise, COUNT(*) FROM spending GROUP BY noise")
+    return {Noise(**json.loads(noise)): count for noise, count in rows}
 
 
 def _last_upload(db: Any, other_than: str, column: str, value: str) -> Entry | None:

@@ -39,6 +39,7 @@ _VERSION_2 = (
         f"CREATE INDEX by_{column} ON rounds ({column})"
         for column in ("round", "name", "input_hash")
     ),
+    "CREATE TABLE spending (entry INTEGER, noise TEXT)",
     "INSERT INTO rounds (round, role, outcome) "
     "SELECT round, 'client', 'answered' FROM answered ORDER BY rowid",
     "INSERT INTO rounds (round, role, outcome) "

@@ -8,6 +8,7 @@ import pytest
 
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.vectors import packing, rings
 from wire_vectors import each_case
 
@@ -32,7 +33,9 @@ def carry(given):
     total = rings.zeros(layout)
     for client, value in enumerate(values):
         weight = [np.array(given["weights"][client])] if "weights" in given else []
-        packed.append(packing.pack(layout, encoding.encode([*value.values(), *weight], "client")))
+        packed.append(
+            packing.pack(layout, encoding.encode([*value.values(), *weight], "client", Coins()))
+        )
         packing.accumulate(layout, total, packed[-1])
     decoded = encoding.decode(packing.unpack(layout, packing.pack(layout, total)), len(values))
     return {

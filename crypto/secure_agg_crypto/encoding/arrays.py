@@ -11,11 +11,16 @@ import numpy as np
 
 from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule
+from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.fixed_point import fixed_point, weighted_integers
 from secure_agg_crypto.encoding.integers import integer_rule, ring_for
 from secure_agg_crypto.encoding.nodes import Leaf
+from secure_agg_crypto.encoding.noisy_counts import noise_for_counts, noisy_rule
+from secure_agg_crypto.encoding.quantising import quantised
+from secure_agg_crypto.encoding.rotated import DEFAULT_BITS, RotatedFloats
 from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, bounds_of
+from secure_agg_crypto.encoding.updates import difference_leaf
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.vectors.rings import MAX_BITS, Segment, Vector
@@ -25,6 +30,7 @@ _WEIGHT_BITS = 20
 _TOTAL_WEIGHT_BITS = 32
 """Further bits of the weight itself, whose error would otherwise add to every value's."""
 _TOLERATED_LOSS = 16
+_FLOATS_TO_JUDGE = 100
 _FLOAT64 = np.dtype(np.float64)
 _FINE_PRECISION = 50
 """The most that the fast way of rounding takes."""
@@ -48,10 +54,12 @@ class ArrayEncoding:
     """
 
     def __init__(self, terms: Terms, clients: int, *, coarse: bool = False) -> None:
-        leaves = terms.like.leaves
+        leaves = (
+            list(map(difference_leaf, terms.like.leaves)) if terms.updates else terms.like.leaves
+        )
         self._terms = terms
         self._precision = terms.precision_bits or DEFAULT_PRECISION
-        self.fine = not (coarse or terms.precision_bits) and any(
+        self.fine = not (coarse or terms.precision_bits or terms.bits or terms.l2_bound) and any(
             leaf.dtype == _FLOAT64 for leaf in leaves
         )
         self._weighted = terms.max_weight is not None
@@ -63,31 +71,53 @@ class ArrayEncoding:
             self._unit = 2.0 ** (min(0, math.ceil(math.log2(self._max_weight))) - _WEIGHT_BITS)
             self._fine_unit = self._unit * 2.0**-_TOTAL_WEIGHT_BITS
             self._heaviest *= 1 + 2**-7  # Room for max_weight as the shortest float rounds it.
+        self._joined = [i for i, x in enumerate(leaves) if terms.l2_bound and is_float(x.dtype)]
+        self._separate = sorted(set(range(len(leaves))).difference(self._joined))
+        """Tensors are either joined under `l2_bound`, or each follows its own rule."""
+        self._rotated, self.noise = None, None
+        if terms.l2_bound:
+            floats, bits = [leaves[i] for i in self._joined], terms.bits or DEFAULT_BITS
+            self._rotated = RotatedFloats(floats, clients, terms.l2_bound, bits, terms.privacy)
+            self.noise = self._rotated.noise
+        elif terms.privacy:
+            self.noise = noise_for_counts(leaves, clients, terms.privacy)
         self._limits: dict[int, float] = {}
+        self._codec = self._separate_codec(leaves, clients)
+        self.float_limits = np.array([self._limits.get(i, 0.0) for i in range(len(leaves))])
+        self.float_limits[self._joined] = terms.l2_bound
+        self._floats = sum(math.prod(leaves[i].shape) for i in self._limits)
+        self._counts_clipping = not self.noise and (terms.clip or self._rotated is not None)
+        counters = [math.ceil(self._heaviest / self._fine_unit)] * self._weighted
+        counters += [1 if self._rotated else self._floats] * self._counts_clipping
+        self._counters = tuple(Segment(ring_for(clients, most), 1, most) for most in counters)
+        rotated = (self._rotated.segment,) if self._rotated else ()
+        self.layout = self._codec.layout + rotated + self._counters
+        float_bounds = (bound.value for bound in bounds_of(terms) if bound.option == "float_bound")
+        self.least_clip = terms.l2_bound or (
+            min(float_bounds, default=None) if terms.clip else None
+        )
+        self.refusal_bounds = self._codec.refusal_bounds | (
+            {("weight", self._max_weight)} if self._weighted else set()
+        )
+        settings = f"({terms.mean}, {self._weighted}, {self._max_weight}, {self._fine_unit})"
+        newer = [self._rotated.digest] if self._rotated else []
+        newer += [b"updates"] * terms.updates
+        self.digest = digest(Label.CONTENT, self._codec.digest, settings, *newer)
+
+    def _separate_codec(self, leaves: Sequence[Leaf], clients: int) -> Codec:
         known: dict[Any, Rule] = {}
-        rules = []
-        for index, (leaf, bound) in enumerate(zip(leaves, bounds_of(terms), strict=True)):
+        rules, bounds, like = [], bounds_of(self._terms), self._terms.like
+        for index in self._separate:
+            leaf, bound = leaves[index], bounds[index]
             if (key := (leaf.dtype, bound)) not in known:
                 known[key] = self._rule(leaf, clients, bound)
             if is_float(leaf.dtype):
                 self._limits[index] = _limit(leaf.dtype, bound.value)
             rules.append(known[key])
-        self._float_limits = np.array([self._limits.get(i, 0.0) for i in range(len(leaves))])
-        self._codec = Codec(leaves, rules, terms.like.tensors() if terms.like.has_lists else None)
-        counters = [math.ceil(self._heaviest / self._fine_unit)] * self._weighted
-        self._floats = sum(math.prod(leaves[i].shape) for i in self._limits)
-        counters += [self._floats] * terms.clip
-        float_bounds = (bound.value for bound in bounds_of(terms) if bound.option == "float_bound")
-        self.least_clip = min(float_bounds, default=None) if terms.clip else None
-        self._counters = tuple(Segment(ring_for(clients, most), 1, most) for most in counters)
-        self.layout = self._codec.layout + self._counters
-        settings = f"({terms.mean}, {self._weighted}, {self._max_weight}, {self._fine_unit})"
-        self.refusal_bounds = self._codec.refusal_bounds | (
-            {("weight", self._max_weight)} if self._weighted else set()
-        )
-        self.digest = digest(Label.CONTENT, self._codec.digest, settings)
+        own = [leaves[index] for index in self._separate]
+        return Codec(own, rules, like.tensors() if like.has_lists else None)
 
-    def encode(self, arrays: Sequence[Array], who: Party) -> Encoded:
+    def encode(self, arrays: Sequence[Array], who: Party, coins: Coins) -> Encoded:
         weight, counts = 1.0, []
         if self._weighted:
             *arrays, given = arrays
@@ -103,17 +133,24 @@ class ArrayEncoding:
             if self._terms.whole_weights and not weight.is_integer():
                 raise InputError(who, ": its weight is not a whole number, as the terms demand")
             counts.append(round(weight / self._fine_unit))
-        vector = self._codec.encode(arrays, who, weight)
-        if self._terms.clip:
+        vector = self._codec.encode([arrays[i] for i in self._separate], who, coins, weight)
+        if self._rotated:
+            floats = [arrays[index] for index in self._joined]
+            rotated = self._rotated.encode(floats, who, weight / self._heaviest, coins)
+            rotated[:0], vector = vector, rotated
+            counts += [bool(vector.clipped)] * self._counts_clipping
+        elif self._counts_clipping:
             beyond = (np.abs(arrays[i]) > np.float64(limit) for i, limit in self._limits.items())
             vector.clipped, vector.floats = int(sum(map(np.count_nonzero, beyond))), self._floats
+            vector.mostly_clipped = 2 * vector.clipped > vector.floats
             counts.append(vector.clipped)
+        vector.mostly_clipped &= vector.floats >= _FLOATS_TO_JUDGE
         vector += [s.ring.from_ints([n]) for s, n in zip(self._counters, counts, strict=True)]
         return vector
 
-    def decode(self, total: Vector, count: int) -> Decoded:
+    def decode(self, total: Vector, count: int, context: bytes) -> Decoded:
         split = len(self._codec.layout)
-        pairs = zip(self._counters, total[split:], strict=True)
+        pairs = zip(self._counters, total[len(total) - len(self._counters) :], strict=True)
         counts = [segment.ring.to_ints(lanes)[0] for segment, lanes in pairs]
         terms = 1 if self._terms.mean else count
         exact = counts[0] * Fraction(self._fine_unit) if self._weighted else Fraction(count, terms)
@@ -122,21 +159,46 @@ class ArrayEncoding:
             raise InputError("the mean is undefined: all weights are zero; give one some weight")
         if self._unit != 1 and divisor < count * self._unit / _TOLERATED_LOSS:
             raise InputError("the weights are too small to give an accurate mean; scale them up")
-        decoded = self._codec.decode(total[:split], count, exact)
+        decoded = self._codec.decode(total[:split], count, context, exact)
+        if self._rotated:
+            shares = exact / Fraction(self._heaviest)
+            decoded = self._merged(
+                decoded, self._rotated.decode(total[split], count, shares, context)
+            )
+        elif self.noise:
+            deviation = math.sqrt(count * self.noise.variance) / divisor
+            decoded = dataclasses.replace(decoded, noise_std=deviation)
         # Each client's own float64 arithmetic.
-        errors = decoded.error_bounds + terms * self._float_limits * 2.0**-51
+        errors = decoded.error_bounds + terms * self.float_limits * 2.0**-51
         if self._fine_unit != 1:  # The rounding of the weights.
             errors += 2 * (decoded.peaks + errors) * count * self._fine_unit / divisor
-        clipped = counts[-1] if self._terms.clip else 0
-        return dataclasses.replace(decoded, error_bounds=errors, clipped=clipped)
+        if self.noise:
+            errors[:] = math.inf
+        clipped = counts[-1] if self._counts_clipping else 0
+        return dataclasses.replace(decoded, error_bounds=errors, clipped=clipped, noise=self.noise)
+
+    def _merged(self, separate: Decoded, joined: Decoded) -> Decoded:
+        order = np.argsort(self._separate + self._joined)
+        arrays, paths = separate.arrays + joined.arrays, separate.paths + joined.paths
+        return Decoded(
+            arrays=[arrays[index] for index in order],
+            paths=[paths[index] for index in order],
+            peaks=np.concatenate([separate.peaks, joined.peaks])[order],
+            error_bounds=np.concatenate([separate.error_bounds, joined.error_bounds])[order],
+            noise_std=joined.noise_std,
+        )
 
     def _rule(self, leaf: Leaf, clients: int, bound: Bound) -> Rule:
         if is_float(leaf.dtype):
             limit = _limit(leaf.dtype, bound.value)
+            if bits := self._terms.bits:
+                return quantised(leaf.dtype, clients, limit, self._heaviest, bits, self._terms.clip)
             step = limit * 2.0 ** (1 - self._precision) * self._unit
             if self.fine and leaf.dtype == _FLOAT64:
                 step = min(step, self._fine_step(limit, clients))
             return fixed_point(leaf.dtype, clients, limit, step, self._heaviest, self._terms.clip)
+        if self.noise:
+            return noisy_rule(leaf, clients, bound, self.noise, mean=self._terms.mean)
         if self._weighted:
             least = -round(math.log2(self._unit))
             bits = least + _TOTAL_WEIGHT_BITS

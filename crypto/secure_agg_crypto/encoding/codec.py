@@ -17,7 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.nodes import Leaf
+from secure_agg_crypto.encoding.privacy import Noise
 from secure_agg_crypto.encoding.structure import Tensors
 from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.errors import InputError, Party
@@ -40,13 +42,15 @@ class Encoded(list[Lanes]):
         super().__init__(vector)
         self.wiped = list(wiped)
         self.clipped = 0
+        self.mostly_clipped = False
+        """Whether clipping leaves more of the input's signs or direction than of its values."""
         self.floats = 0
         """How many floats are subject to clipping."""
 
 
 @dataclass(frozen=True)
 class Decoded:
-    """Each field but the last has an entry for each tensor."""
+    """The first four fields have an entry for each tensor."""
 
     arrays: list[Array]
     paths: list[str]
@@ -54,6 +58,8 @@ class Decoded:
     """The size of the largest entry. It is left at zero where the result is of integers."""
     error_bounds: Array
     clipped: int = 0
+    noise_std: float = 0.0
+    noise: Noise | None = None
 
 
 @dataclass(frozen=True)
@@ -72,7 +78,7 @@ class Rule(abc.ABC):
         return f"{tag}(ring=Ring(modulus={self.ring.modulus}), largest={self.largest}, {settings})"
 
     @abc.abstractmethod
-    def encode(self, values: Array, weight: float) -> Lanes:
+    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
         """Returns fresh lanes for a flat array that is not empty, or raises `UnfitError`."""
 
     @abc.abstractmethod
@@ -103,13 +109,15 @@ class Encoding(typing.Protocol):
     layout: Layout
     digest: bytes
     refusal_bounds: RefusalBounds
+    noise: Noise | None
     least_clip: float | None
     """The lowest bound at which a value is clipped, if any is."""
 
-    def encode(self, arrays: Sequence[Array], who: Party) -> Encoded:
+    def encode(self, arrays: Sequence[Array], who: Party, coins: Coins) -> Encoded:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""
 
-    def decode(self, total: Vector, count: int) -> Decoded: ...
+    def decode(self, total: Vector, count: int, context: bytes) -> Decoded:
+        """`context` is the hash that the clients' coins shared."""
 
 
 def _listed(numbers: Sequence[int]) -> str:
@@ -176,6 +184,7 @@ class Codec:
     """The encoding in which each tensor follows its own rule."""
 
     least_clip: float | None = None
+    noise: Noise | None = None
 
     def __init__(
         self, leaves: Sequence[Leaf], rules: Sequence[Rule], tensors: Tensors | None = None
@@ -207,7 +216,9 @@ class Codec:
         )
         self.digest = digest_texts(Label.CONTENT, itertools.chain(named, grouped))
 
-    def encode(self, arrays: Sequence[Array], who: Party, weight: float = 1) -> Encoded:
+    def encode(
+        self, arrays: Sequence[Array], who: Party, coins: Coins, weight: float = 1
+    ) -> Encoded:
         vector = Encoded()
         for group in self._groups:
             rule, flat = group.rule, _joined([arrays[index] for index in group.members])
@@ -215,7 +226,7 @@ class Codec:
                 vector.append(rule.ring.zeros(0))
                 continue
             try:
-                vector.append(rule.encode(flat, weight))
+                vector.append(rule.encode(flat, weight, coins))
             except UnfitError:
                 self._explain(rule, group.members, arrays, who, weight)
                 raise
@@ -224,7 +235,9 @@ class Codec:
             vector.wiped += [self.leaves[index].path for index in group.wiped(flat, arrays, weight)]
         return vector
 
-    def decode(self, total: Vector, count: int, divisor: Fraction = Fraction(1)) -> Decoded:
+    def decode(
+        self, total: Vector, count: int, context: bytes = b"", divisor: Fraction = Fraction(1)
+    ) -> Decoded:
         arrays: dict[int, Array] = {}
         peaks, error_bounds = np.zeros((2, len(self.leaves)))
         for group, lanes in zip(self._groups, total, strict=True):
@@ -254,7 +267,7 @@ class Codec:
             if not values.size:
                 continue
             try:
-                rule.encode(values, weight)
+                rule.encode(values, weight, Coins())
             except UnfitError as error:
                 raise InputError(who, f"{where}: {error}") from None
             if warning := rule.warning(values):

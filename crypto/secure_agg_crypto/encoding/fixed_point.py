@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
+from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.integers import dtype_range, make_whole, ring_for, to_float
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
@@ -24,7 +25,7 @@ def fixed_point(
 ) -> Rule:
     """Rounds `value * weight` to a multiple of `step`, for values within `bound`."""
     reach = math.ceil(bound * max_weight / step)
-    return _FixedPoint(ring_for(clients, 2 * reach), 2 * reach, dtype, bound, step, clip)
+    return FixedPoint(ring_for(clients, 2 * reach), 2 * reach, dtype, bound, step, clip)
 
 
 def weighted_integers(
@@ -41,14 +42,14 @@ def weighted_integers(
     return _WeightedIntegers(ring_for(clients, largest), largest, bits, grain)
 
 
-def _rounding(dtype: np.dtype[Any], peaks: Array) -> Array:
+def cast_error(dtype: np.dtype[Any], peaks: Array) -> Array:
     """How far the cast to the result's dtype, and float64's few steps before it, may move it."""
     limits = ml_dtypes.finfo(dtype)
     return peaks * (float(limits.eps) / 2 + 2.0**-50) + float(limits.smallest_subnormal)
 
 
 @dataclass(frozen=True)
-class _FixedPoint(Rule):
+class FixedPoint(Rule):
     dtype: np.dtype[Any]
     bound: float
     step: float
@@ -65,7 +66,7 @@ class _FixedPoint(Rule):
     def limit(self) -> float | None:
         return None if self.clip else self.bound
 
-    def encode(self, values: Array, weight: float) -> Lanes:
+    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
         reach, scale = self.largest // 2, weight / self.step
         lanes = self.ring.empty(len(values))
         # Scaling by a power of two is exact in float32 too, which is twice as fast.
@@ -76,7 +77,7 @@ class _FixedPoint(Rule):
         for start in range(0, len(values), _BLOCK):
             block, out = values[start : start + _BLOCK], lanes[start : start + _BLOCK]
             scaled = scratch[: len(block)]
-            if not self._check(block):
+            if not self.check(block):
                 block = np.clip(block.astype(work), -self.bound, self.bound)
             np.multiply(block, scale, out=scaled, dtype=work)
             if reach < _EXACT_BELOW and not self.ring.wide:
@@ -88,7 +89,8 @@ class _FixedPoint(Rule):
                 self._encode_large(scaled.clip(-float(reach), float(reach), out=scaled), out)
         return lanes
 
-    def _check(self, values: Array) -> bool:
+    def check(self, values: Array) -> bool:
+        """Whether all values are within the bound. Raises if they must be."""
         with np.errstate(invalid="ignore"):
             low, high = float(values.min()), float(values.max())
         if not (math.isfinite(low) and math.isfinite(high)):
@@ -132,7 +134,7 @@ class _FixedPoint(Rule):
         return result
 
     def error_bounds(self, peaks: Array, count: int, divisor: float) -> Array:
-        return count * self.step / 2 / divisor + _rounding(self.dtype, peaks)
+        return count * self.step / 2 / divisor + cast_error(self.dtype, peaks)
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class _WeightedIntegers(Rule):
     def description(self) -> str:
         return self._describe("_WeightedIntegers", f"fraction_bits={self.fraction_bits}")
 
-    def encode(self, values: Array, weight: float) -> Lanes:
+    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
         top, bottom = (Fraction(weight) * 2**self.fraction_bits).as_integer_ratio()
         start = self.largest // 2 * bottom + bottom // 2
         return self.ring.from_ints((value * top + start) // bottom for value in values.tolist())
@@ -162,5 +164,5 @@ class _WeightedIntegers(Rule):
     def error_bounds(self, peaks: Array, count: int, divisor: float) -> Array:
         """The products' rounding, and the move to a whole number. Whole weights need neither."""
         moved: Array = count * (2.0**-self.fraction_bits + (peaks + 2) * self.grain / 2) / divisor
-        rounding = _rounding(np.dtype(np.float64), peaks)
+        rounding = cast_error(np.dtype(np.float64), peaks)
         return np.asarray(moved + rounding) if self.grain else rounding

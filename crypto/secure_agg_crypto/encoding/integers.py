@@ -8,6 +8,7 @@ import numpy as np
 
 from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
+from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.vectors.rings import Lanes, Ring
@@ -26,7 +27,7 @@ def integer_rule(leaf: Leaf, clients: int, result: np.dtype[Any], bound: Bound) 
     low, high = dtype_range(leaf.dtype)
     if bound.option == "max_input":
         low, high = 0, min(high, bound.value)
-    return _Exact(ring_for(clients, high - low), high - low, result.name, low)
+    return Exact(ring_for(clients, high - low), high - low, result.name, low)
 
 
 def dtype_range(dtype: np.dtype[Any]) -> tuple[int, int]:
@@ -87,7 +88,7 @@ class _Integers(Rule):
         lanes[:, 0] = values.astype(np.uint64)
         return lanes
 
-    def _decode(self, lanes: Lanes, offset: int, divisor: Fraction) -> Array:
+    def decode_less(self, lanes: Lanes, offset: int, divisor: Fraction) -> Array:
         dtype = np.dtype(self.result)
         if not len(lanes):
             return np.empty(0, dtype)
@@ -112,7 +113,7 @@ class _Integers(Rule):
 
 
 @dataclass(frozen=True)
-class _Exact(_Integers):
+class Exact(_Integers):
     """Shifts the range to start at zero, in a ring too large for the sum to wrap."""
 
     low: int
@@ -125,7 +126,7 @@ class _Exact(_Integers):
     def limit(self) -> float | None:
         return None if self.low else self.largest
 
-    def encode(self, values: Array, weight: float) -> Lanes:
+    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
         high = self.low + self.largest
         if dtype_range(values.dtype) != (self.low, high) and (
             int(values.min()) < self.low or int(values.max()) > high
@@ -138,7 +139,7 @@ class _Exact(_Integers):
         return lanes
 
     def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
-        return self._decode(lanes, -self.low * count, divisor)
+        return self.decode_less(lanes, -self.low * count, divisor)
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ class _Modular(_Integers):
     def description(self) -> str:
         return self._describe("_Modular", f"result='{self.result}', bitwidth={self.bitwidth}")
 
-    def encode(self, values: Array, weight: float) -> Lanes:
+    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
         if not self.ring.binary:
             kind = np.int64 if values.dtype.kind == "i" else np.uint64
             values = values.astype(kind, copy=False) % kind(self.ring.modulus)
@@ -159,7 +160,7 @@ class _Modular(_Integers):
         return lanes
 
     def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
-        return self._decode(lanes, 0, divisor)
+        return self.decode_less(lanes, 0, divisor)
 
     def warning(self, values: Array) -> str | None:
         if self.bitwidth and (int(values.min()) < 0 or int(values.max()) >> self.bitwidth):

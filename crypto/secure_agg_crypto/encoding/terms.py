@@ -9,6 +9,7 @@ from typing import Any, Self
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
 from secure_agg_crypto.encoding import bounds, descriptions, terms_files
 from secure_agg_crypto.encoding.bounds import Bound, ByPath
+from secure_agg_crypto.encoding.privacy import Privacy, check_privacy
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tables import Column, Table
 from secure_agg_crypto.encoding.tensors import is_float
@@ -54,6 +55,12 @@ class Terms:
             a value.
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`. By default 22,
             and for float64 up to 50.
+        bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
+        l2_bound: In place of `float_bound`, a limit on the norm of all of a client's floats. A
+            longer value is scaled down.
+        updates: Clients send their floats' difference from the broadcast, to which the bounds then
+            apply. The result is the broadcast plus the mean difference.
+        privacy: The differential privacy that the clients' noise gives.
     """
 
     like: Any
@@ -68,6 +75,10 @@ class Terms:
     max_weight: float | None = _option(None, check_positive)
     whole_weights: bool = _option(False, check_flag, new=True)
     precision_bits: int | None = _option(None, functools.partial(check_integer, least=2, most=52))
+    bits: int | None = _option(None, functools.partial(check_integer, least=2, most=64), new=True)
+    l2_bound: float | None = _option(None, check_positive, new=True)
+    updates: bool = _option(False, check_flag, new=True)
+    privacy: Privacy | None = _option(None, check_privacy, new=True)  # noqa: RUF009
 
     def __post_init__(self) -> None:
         settle = functools.partial(object.__setattr__, self)
@@ -79,7 +90,8 @@ class Terms:
         if isinstance(self.float_bound, str | bytes | bool):  # Even if no tensor needs it.
             check_positive("float_bound", self.float_bound)
         limits = {option: getattr(self, option) for option in bounds.OPTIONS}
-        if any(bounds.reaches_into_lists(self.like.root, given) for given in limits.values()):
+        apart = self.l2_bound or self.updates  # These tell a list's floats from its integers.
+        if apart or any(bounds.reaches_into_lists(self.like.root, x) for x in limits.values()):
             settle("like", self.like.unfolded())
         matched = bounds.match_bounds(self.like, limits)
         settle("_bounds", tuple(matched))
@@ -127,6 +139,8 @@ class Terms:
         paths, _, owners = self.like.tensors()
         pairs = list(zip(paths, map(bounds_of(self).__getitem__, owners), strict=True))
         settings = self._settings()
+        if self.privacy:
+            settings["privacy"] = _privacy_fields(self.privacy)
         for option in [name for name, given in settings.items() if isinstance(given, ByPath)]:
             settings[option] = ByPath((p, b.value) for p, b in pairs if b.option == option)
         return self.like.unfolded(), settings
@@ -146,8 +160,9 @@ class Terms:
         return own or None
 
     def _check_together(self) -> None:
+        self._check_privacy()
         for leaf, bound in zip(self.like.leaves, bounds_of(self), strict=True):
-            if is_float(leaf.dtype) and bound.option is None:
+            if is_float(leaf.dtype) and bound.option is None and self.l2_bound is None:
                 raise InputError(
                     f"{leaf.path}: floats need float_bound, a public limit on their size; choose "
                     "it without looking at the data"
@@ -160,9 +175,48 @@ class Terms:
             raise InputError("bitwidth and modulus are for sums: a sum that wraps has no mean")
         if self.max_weight is not None and self.max_input is not None:
             raise InputError("max_input cannot go with weights; integers need no bound")
+        floats = any(is_float(leaf.dtype) for leaf in self.like.leaves)
+        for option in ("bits", "l2_bound"):
+            if getattr(self, option) and not floats:
+                raise InputError(f"{option} is for floats, and there are none")
+            if getattr(self, option) and self.precision_bits:
+                raise InputError(f"precision_bits cannot go with {option}; give bits alone")
+        if self.l2_bound and self.float_bound is not None:
+            raise InputError("l2_bound takes the place of float_bound; give one of them")
+        if self.updates and not self.mean:
+            raise InputError("updates is for a mean; give mean=True")
+
+    def _check_privacy(self) -> None:
+        """Every number that is released must be noised."""
+        if self.privacy is None:
+            return
+        if (self.l2_bound is None) == (self.privacy.sensitivity is None):
+            raise InputError(
+                "privacy needs either l2_bound, for floats, or its sensitivity, for integers"
+            )
+        for leaf in self.like.leaves:
+            if self.l2_bound and not is_float(leaf.dtype):
+                raise InputError(
+                    f"{leaf.path}: under privacy with l2_bound, an integer tensor would get no "
+                    "noise; leave it out, or make it a float"
+                )
+            if is_float(leaf.dtype) and not self.l2_bound:
+                raise InputError(
+                    f"{leaf.path}: sensitivity is for integers, so this float would get no noise; "
+                    "count it in whole units, or use l2_bound"
+                )
+        for option in ("max_weight", "bitwidth", "modulus"):
+            if getattr(self, option) is not None:
+                raise InputError(
+                    f"{option} cannot go with privacy, which has no weights and no wrap"
+                )
 
 
 _OPTIONS = {field.name: field for field in dataclasses.fields(Terms) if field.metadata}
+
+
+def _privacy_fields(privacy: Privacy) -> dict[str, Any]:
+    return {name: x for name, x in dataclasses.asdict(privacy).items() if x is not None}
 
 
 def bounds_of(terms: Terms) -> tuple[Bound, ...]:
@@ -197,6 +251,8 @@ def describe_terms(terms: Terms) -> dict[str, Any]:
     options = {name: getattr(terms, name) for name in ("mean", "max_weight", "clip")}
     options |= {name: getattr(terms, name) for name in new_options(terms)}
     each = list(map(bounds_of(terms).__getitem__, terms.like.tensors().owners))
+    if terms.privacy:
+        options["privacy"] = _privacy_fields(terms.privacy)
     precision = terms.precision_bits or DEFAULT_PRECISION
     return {
         "like": descriptions.describe(terms.like),

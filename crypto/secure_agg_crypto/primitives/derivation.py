@@ -24,6 +24,7 @@ class Label(bytes, enum.Enum):
     LETTER = b"secure-agg/1/letter"
     RATCHET = b"secure-agg/1/ratchet"
     RECORD = b"secure-agg/1/record"
+    ROTATION = b"secure-agg/1/rotation"
     GRAPH = b"secure-agg/1/pairwise/graph"
     ADVERTISE = b"secure-agg/1/pairwise/advertise"
     SHARES = b"secure-agg/1/pairwise/shares"

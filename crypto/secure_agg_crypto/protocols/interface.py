@@ -103,6 +103,13 @@ def added_settings(protocol: Protocol, built_in: type[Protocol]) -> dict[str, An
     return {name: x for name, x in dataclasses.asdict(protocol).items() if name not in own}
 
 
+def at_least(protocol: Protocol, clients: int) -> Protocol:
+    """The same protocol, unmasking no sum of fewer clients than these."""
+    if clients <= protocol.min_clients:
+        return protocol
+    return dataclasses.replace(protocol, min_clients=clients)  # type: ignore[call-arg]
+
+
 def resolve(protocol: Protocol | str) -> Protocol:
     """Returns the protocol itself, or the one of that name with its default settings."""
     if isinstance(protocol, Protocol):

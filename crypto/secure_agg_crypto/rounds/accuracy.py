@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import logging
+import math
 import traceback
 import warnings
 from collections import Counter
@@ -25,7 +26,11 @@ def warn_of_result(decoded: Sequence[Decoded], wiped: Sequence[str]) -> None:
     faults = []
     if wiped:
         faults.append(f"rounding wipes out a client's {_listed(wiped)}")
-    rough = [name for name, error, peak in _tensors(decoded) if 0 < peak * _TOLERATED_ERROR < error]
+    rough = [
+        name
+        for name, error, peak in _tensors(decoded)
+        if 0 < peak * _TOLERATED_ERROR < error < math.inf
+    ]
     if rough:
         faults.append(f"the error bound of {_listed(rough)} is over 1% of its result")
     if faults:
@@ -54,7 +59,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def _warn(fault: str) -> None:
     """Never raises: a sum would be lost, or a client's failure tell the server of its value."""
-    text = f"{fault}; give such a tensor a tighter float_bound of its own, or raise precision_bits"
+    text = f"{fault}; give such a tensor a tighter float_bound, or raise precision_bits or bits"
     frames = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     own = itertools.takewhile(lambda module: module.startswith(_PACKAGES), modules)

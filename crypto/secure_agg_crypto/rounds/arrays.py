@@ -10,6 +10,7 @@ from secure_agg_crypto.checks import reading
 from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
+from secure_agg_crypto.encoding.privacy import least_survivors
 from secure_agg_crypto.encoding.tensors import as_array
 from secure_agg_crypto.encoding.terms import (
     DEFAULT_PRECISION,
@@ -18,11 +19,18 @@ from secure_agg_crypto.encoding.terms import (
     new_options,
     read_terms,
 )
+from secure_agg_crypto.encoding.updates import Baseline
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
-from secure_agg_crypto.rounds.broadcasts import read_broadcast, read_form, write_broadcast
+from secure_agg_crypto.rounds.broadcasts import (
+    baseline_of,
+    read_broadcast,
+    read_form,
+    write_broadcast,
+)
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.steps import (
+    CoinsFor,
     Contribution,
     Finished,
     Reject,
@@ -59,6 +67,9 @@ class ArrayProgram:
         self._step_broadcast = b""
         if with_step:
             self._step_broadcast, self.public = b"".join(self.public), []
+        self.baseline = baseline_of(terms, self._form, self.public or [self._step_broadcast])
+        self.least_clients = least_survivors(terms.privacy, clients)
+        """The protocol must unmask no smaller sum."""
 
     @property
     def needs(self) -> str:
@@ -78,8 +89,12 @@ class ArrayProgram:
     def __call__(self, reject: Reject) -> Generator[Step, Summed, Finished]:
         fall_back = self._fall_back if self.encoding.fine else None
         secure = SumSpec.of(self.encoding)
-        total, included = yield Step(True, secure, self._step_broadcast, fall_back=fall_back)
-        decoded = self.encoding.decode(total, len(included))
+        total, included, context = yield Step(
+            True, secure, self._step_broadcast, fall_back=fall_back
+        )
+        decoded = self.encoding.decode(total, len(included), context)
+        if self.baseline:
+            decoded = self.baseline.add(decoded, self.encoding.float_limits)
         like = self.terms.like
         labelled = functools.partial(like.unflatten, decoded.arrays, labelled=True)
         return Finished(
@@ -95,6 +110,7 @@ class ArrayWork(Workload):
     """The clients' part. A subclass says where their values come from."""
 
     steps = 1
+    baseline: Baseline | None = None
     blank = False
     """Gives zeros without asking for a value, for an upload that will be thrown away."""
 
@@ -114,7 +130,9 @@ class ArrayWork(Workload):
             self._encoding = ArrayEncoding(self.terms, len(self._names), coarse=True)
             self.secure = SumSpec.of(self._encoding)
 
-    def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
+    def step(
+        self, client: int, index: int, broadcast: Buffer, personal: Buffer, coins: CoinsFor
+    ) -> Contribution:
         if len(personal):
             raise ProtocolError("a round of arrays takes no further values")
         if self.blank:
@@ -129,7 +147,9 @@ class ArrayWork(Workload):
             arrays = self.terms.like.flatten(value.value if weighted else value)
             if weighted:
                 arrays.append(as_array(value.weight, "its weight"))
-        return Contribution(b"", self.secure, self._encoding.encode(arrays, who), arrays)
+        sent = self.baseline.subtract(arrays) if self.baseline else arrays
+        vector = self._encoding.encode(sent, who, coins(self.secure))
+        return Contribution(b"", self.secure, vector, arrays)
 
 
 class CallbackWork(ArrayWork):
@@ -155,7 +175,10 @@ class CallbackWork(ArrayWork):
         if self._public and len(broadcast):
             raise ProtocolError("a round of arrays takes no further values")
         with reading("the server's broadcast"):
-            model = read_broadcast(self._form, self._public.pop() if self._public else broadcast)
+            data = self._public.pop() if self._public else broadcast
+            model = read_broadcast(self._form, data)
+            self.baseline = baseline_of(self.terms, self._form, [data])
+            del data
         if (value := self._callback(model)) is None:
             raise SitOutError
         return value

@@ -10,9 +10,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from secure_agg_crypto.checks import reading
+from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, SecureAggError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives.keys import Secret
+from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.protocols.roles import Responder
 from secure_agg_crypto.rounds.cohort import Cohort
@@ -123,9 +125,21 @@ class ClientSide(Secret):
         self._role, self._vector = None, []
         self._broadcasts = chain(self._broadcasts, broadcast_hash)
 
+    def _context(self, secure: SumSpec) -> Context:
+        return self.plan.context(self._next_step - 1, secure, self._broadcasts)
+
+    def _coins(self, secure: SumSpec) -> Coins:
+        return Coins(self._context(secure).digest, self._keys.random)
+
     def _start(self, secure: SumSpec) -> Responder:
+        least = self.plan.protocol.min_clients
+        if needed := [noise.survivors for noise in secure.noises if noise.survivors > least]:
+            raise ProtocolError(
+                f"the server would unmask a sum of {least} clients, but the noise is sized for at "
+                f"least {max(needed)}"
+            )
         self._guard.check_sum(secure)
-        context = self.plan.context(self._next_step - 1, secure, self._broadcasts)
+        context = self._context(secure)
         self._role = self.plan.protocol.client(
             context, self._keys, _taking(self._vector, self._guard)
         )
@@ -141,7 +155,9 @@ class ClientSide(Secret):
         if values.coarse:
             self._workload.fall_back()
         me = self._keys.party
-        contribution = self._workload.step(me, values.step, values.broadcast, values.personal)
+        contribution = self._workload.step(
+            me, values.step, values.broadcast, values.personal, self._coins
+        )
         secure = contribution.secure
         if preview is not None and (secure is None or secure.tensors != preview.secure.tensors):
             raise ProtocolError(Party(me), " and the server disagree on what is summed")

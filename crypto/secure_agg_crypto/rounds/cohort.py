@@ -15,7 +15,7 @@ from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import ClientId
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.primitives.randomness import Random
-from secure_agg_crypto.protocols.interface import Protocol, protocol_class
+from secure_agg_crypto.protocols.interface import Protocol, at_least, protocol_class
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 
@@ -88,8 +88,7 @@ class Cohort:
 
         No sum of fewer than `least` clients can then be unmasked.
         """
-        if least > protocol.min_clients:
-            protocol = dataclasses.replace(protocol, min_clients=least)  # type: ignore[call-arg]
+        protocol = at_least(protocol, least)
         try:
             return self.accept(protocol.settle(len(self), self.floors).description)
         except ProtocolError as error:

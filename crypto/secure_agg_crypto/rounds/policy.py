@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from secure_agg_crypto.checks import check_integer, check_positive, quoted
+from secure_agg_crypto.encoding.privacy import check_delta
 from secure_agg_crypto.encoding.terms import Terms, first_difference
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.rounds.steps import SumSpec
@@ -20,10 +21,15 @@ class Policy:
         terms: The approved `Terms`. Any others are refused.
         min_bound: Clipping is refused below this bound, and accepted from it upwards. Choose it
             above your values, and without looking at them. It leaves the rounding to the server.
+        epsilon: The most privacy loss over all rounds in this member's record. A round without
+            noise, or one that would pass it, is refused.
+        delta: The chance of a greater loss. It goes with `epsilon`.
     """
 
     terms: Sequence[Terms] | None = None
     min_bound: float | None = None
+    epsilon: float | None = None
+    delta: float | None = None
 
     def __post_init__(self) -> None:
         given: object = [self.terms] if isinstance(self.terms, Terms) else self.terms
@@ -36,6 +42,11 @@ class Policy:
             object.__setattr__(self, "terms", listed)
         if self.min_bound is not None:
             object.__setattr__(self, "min_bound", check_positive("min_bound", self.min_bound))
+        if (self.epsilon is None) != (self.delta is None):
+            raise InputError("a privacy budget needs both epsilon and delta")
+        if self.epsilon is not None:
+            object.__setattr__(self, "epsilon", check_positive("epsilon", self.epsilon))
+            object.__setattr__(self, "delta", check_delta(self.delta))
 
 
 def check_terms(policy: Policy, offered: Sequence[Terms]) -> None:
@@ -48,12 +59,15 @@ def check_terms(policy: Policy, offered: Sequence[Terms]) -> None:
 
 
 def allows_clipping(policy: Policy, bound: float, *, approved: bool) -> bool:
-    """Whether the policy itself allows clipping at a bound. Raises if it forbids it."""
+    """Whether the policy itself allows clipping at a bound. Raises if it forbids it.
+
+    A privacy budget does, since it bounds what any encoding reveals.
+    """
     if policy.min_bound is not None and bound < policy.min_bound:
         raise ProtocolError(
             f"the server asks for clipping at {bound:g}, below this member's min_bound"
         )
-    return approved or policy.min_bound is not None
+    return approved or policy.min_bound is not None or policy.epsilon is not None
 
 
 class BoundBudget:

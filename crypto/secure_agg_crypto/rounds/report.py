@@ -2,13 +2,16 @@
 
 import contextlib
 import functools
+import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.encoding.codec import Decoded
+from secure_agg_crypto.encoding.privacy import Noise, epsilon_of
 from secure_agg_crypto.parties import SERVER, ClientId, placement_of
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.rounds import accuracy
@@ -43,11 +46,26 @@ class Report:
     """The most that any one client sent."""
     seconds: float
     error_bound: float
-    """No float that a secure sum or mean gave is further than this from the exact one."""
+    """No float that a secure sum or mean gave is further than this from the exact one.
+
+    Under privacy it is infinite, since noise has no bound.
+    """
     clipped: int
     phases: tuple[Phase, ...]
     error_bounds: Mapping[str, float] = field(default_factory=dict)
     """Each tensor's own error bound, by its path."""
+    noise_std: float = 0.0
+    """The standard deviation of the noise in each number of the result, under privacy."""
+    noises: tuple[Noise, ...] = field(default=(), repr=False)
+    """What `epsilon_after` accounts for. Empty if anything was released without noise."""
+
+    def epsilon_after(self, rounds: int) -> float:
+        """The privacy loss of so many rounds like this one, at the terms' delta."""
+        rounds = check_integer("rounds", rounds, least=0, most=2**63)
+        if not self.noises:
+            return math.inf
+        delta = min(noise.delta for noise in self.noises)
+        return epsilon_of([(noise, rounds) for noise in self.noises], delta)
 
 
 def describe_partial(report: Report) -> str:
@@ -113,6 +131,8 @@ class Meter:
         self.aggregations: list[tuple[int, ...]] = []
         self.protocol_runs = 0
         self.asked = 0
+        self.disclosed = False
+        """Whether clients sent anything in the clear."""
         self._names = names
         self._observer = observer
         self._on_drop = on_drop
@@ -157,6 +177,7 @@ class Meter:
         everyone = range(len(self._names))
         included = set(self.aggregations[-1] if self.aggregations else everyone)
         dropped = [client for client in everyone if client not in included]
+        exact = self.disclosed or any(part.arrays and not part.noise for part in decoded)
         error_bounds = accuracy.error_bounds(decoded)
         return Report(
             included=tuple(map(self.name, sorted(included))),
@@ -170,4 +191,6 @@ class Meter:
             clipped=sum(part.clipped for part in decoded),
             phases=tuple(Phase(*key, *cost) for key, cost in self._costs.items()),
             error_bounds=error_bounds,
+            noise_std=max((part.noise_std for part in decoded), default=0.0),
+            noises=() if exact else tuple(part.noise for part in decoded if part.noise),
         )

@@ -208,6 +208,7 @@ class ServerSide:
 
     def _run_step(self, step: Step) -> Generator[None, None, Summed]:
         self.step, self._index = step, self._index + 1
+        self.meter.disclosed |= step.take is not None
         broadcast_hash = hash_of([step.broadcast])
         self._broadcasts = chain(self._broadcasts, broadcast_hash)
         if self._compute_first:
@@ -246,7 +247,7 @@ class ServerSide:
             self.meter.charge(closing or role.stage, SERVER, self.meter.clock() - start)
             if role.total is not None:
                 self._role = None
-                return Summed(role.total, role.included)
+                return Summed(role.total, role.included, context.digest)
             self._open(role.stage, role.waiting)
             yield
 

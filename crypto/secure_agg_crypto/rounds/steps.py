@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from secure_agg_crypto.encoding.codec import Decoded, Encoded, Encoding, RefusalBounds
+from secure_agg_crypto.encoding.coins import Coins
+from secure_agg_crypto.encoding.privacy import Noise
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.vectors.packing import Buffer
@@ -25,13 +27,20 @@ class SumSpec:
     """A hash of the names, shapes, dtypes and rules behind the layout."""
     refusal_bounds: tuple[RefusalBounds, ...] = ()
     least_clip: float | None = None
+    noises: tuple[Noise, ...] = ()
+    exact: bool = True
+    """Whether any of it is released without noise."""
 
     @classmethod
     def of(cls, *parts: Encoding) -> Self:
         layout = tuple(segment for part in parts for segment in part.layout)
         tensors = digest(Label.CONTENT, *(part.digest for part in parts))
         clip = min((x.least_clip for x in parts if x.least_clip is not None), default=None)
-        return cls(layout, tensors, tuple(part.refusal_bounds for part in parts), clip)
+        noises = tuple(part.noise for part in parts if part.noise)
+        exact = any(part.layout and not part.noise for part in parts)
+        return cls(
+            layout, tensors, tuple(part.refusal_bounds for part in parts), clip, noises, exact
+        )
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ class Summed(NamedTuple):
     total: Vector
     """Empty if the step has no secure sum."""
     included: tuple[int, ...]
+    context: bytes = b""
 
 
 class Finished(NamedTuple):
@@ -82,10 +92,16 @@ class SitOutError(Exception):
     """The client gives nothing in this round, and is ready for the next."""
 
 
+CoinsFor = Callable[[SumSpec], Coins]
+"""A client's randomness for encoding its part in a sum."""
+
+
 class Workload(abc.ABC):
     """What clients compute."""
 
     steps: int
+    discloses = False
+    """Whether clients send anything in the clear."""
     has_fixed_bounds = False
     """Whether it is an approved computation to which the server can pass no bound."""
     least_clip: float | None = None
@@ -94,7 +110,9 @@ class Workload(abc.ABC):
     """A hash of the values that every party must have computed alike, for the context."""
 
     @abc.abstractmethod
-    def step(self, client: int, index: int, broadcast: Buffer, personal: Buffer) -> Contribution:
+    def step(
+        self, client: int, index: int, broadcast: Buffer, personal: Buffer, coins: CoinsFor
+    ) -> Contribution:
         """Does a client's part in one step. Different clients may be in it at the same time."""
 
     def fall_back(self) -> None:  # noqa: B027

@@ -1,0 +1,147 @@
+"""Chooses the scale and the noise of a round, from public settings alone.
+
+Every party runs this for itself. Results are cut to 24 bits, so that the last digit of a machine's
+logarithm cannot make two parties disagree.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from secure_agg_crypto.encoding.privacy import Noise, Privacy, epsilon_of, least_survivors
+from secure_agg_crypto.encoding.skellam import MAX_TABLE_DEVIATION
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.protocols.pairwise.parameters import Allowance
+
+MAX_BITS = 64
+_EXACT_BITS = 50
+"""Scales are chosen as for a ring no wider than this, which float64 counts exactly."""
+_STEPS_TO_DOUBLE = 4096
+_MULTIPLIER_RANGE = -24, 40
+"""The noise multipliers that are tried, as powers of two."""
+
+
+@dataclass(frozen=True)
+class Scaling:
+    scale: float
+    """Steps of the ring to one unit of a value."""
+    noise: Noise | None
+
+
+def deviations(values: int) -> float:
+    """The standard deviations that any of so many values passes with a chance of 2**-30."""
+    return math.sqrt(2 * math.log(2 * values * 2**30))
+
+
+def scale_for(clients: int, values: int, bound: float, bits: int, sigma: float, k: float) -> float:
+    """Fits `k` standard deviations of the sum in half the ring, even if all clients agree."""
+    room = 4.0**bits - clients * k**2
+    spread = math.sqrt((bound * clients) ** 2 / values + clients * sigma**2)
+    return math.sqrt(max(room, 0)) / (2 * k * spread)
+
+
+def rounded_norms(norm: float, values: int) -> tuple[float, float]:
+    """The L1 and L2 norms that conditional rounding keeps a vector of this L2 norm within."""
+    root = math.sqrt(values)
+    l2 = min(norm + root, math.sqrt(norm**2 + values / 4 + norm + root / 2))
+    return l2 * min(root, l2), l2
+
+
+@functools.lru_cache(maxsize=32)
+def for_floats(
+    clients: int, values: int, bound: float, bits: int, privacy: Privacy | None
+) -> Scaling:
+    if (found := _try_floats(clients, values, bound, bits, privacy)) is not None:
+        return found
+    wider = range(bits + 1, MAX_BITS + 1)
+    least = next((b for b in wider if _try_floats(clients, values, bound, b, privacy)), None)
+    if least is None:
+        raise InputError(
+            "no noise that can be drawn reaches this epsilon; raise it, or lower rounds"
+        )
+    aim = " at this epsilon" if privacy else ""
+    raise InputError(f"bits={bits} is too few for {clients} clients{aim}; the least is {least}")
+
+
+@functools.lru_cache(maxsize=32)
+def for_counts(clients: int, values: int, privacy: Privacy) -> Noise:
+    l2 = privacy.sensitivity or 1.0
+    honest = _honest(clients, privacy)
+
+    def scaling(multiplier: float) -> Scaling:
+        variance = (multiplier * l2) ** 2 / honest
+        return Scaling(1, _noise(clients, privacy, variance, l2 * min(math.sqrt(values), l2), l2))
+
+    found = _least_noise(scaling, privacy)
+    if found is None or found.noise is None:
+        raise InputError(
+            "no noise that can be drawn reaches this epsilon; raise it, or lower rounds"
+        )
+    return found.noise
+
+
+def _try_floats(
+    clients: int, values: int, bound: float, bits: int, privacy: Privacy | None
+) -> Scaling | None:
+    k, bits = deviations(values), min(bits, _EXACT_BITS)
+    if not scale_for(clients, values, 1, bits, 0, k):
+        return None
+    if privacy is None:
+        return Scaling(_shortened(scale_for(clients, values, 1, bits, 0, k)) / bound, None)
+    honest = _honest(clients, privacy)
+
+    def scaling(multiplier: float) -> Scaling:
+        sigma = multiplier / math.sqrt(honest)  # Like the norm below, for a bound of 1.
+        # More steps than this would cost draws of noise, and gain nothing over the rounding.
+        enough = min(
+            max(MAX_TABLE_DEVIATION, 8 * math.sqrt(values) * sigma), 4 * MAX_TABLE_DEVIATION
+        )
+        fits = scale_for(clients, values, 1, bits, sigma, k)
+        norm = _shortened(min(fits, 0.999 * enough / sigma, 2.0**30))
+        l1, l2 = (_shortened(x, math.ceil) for x in rounded_norms(norm, values))
+        return Scaling(norm / bound, _noise(clients, privacy, (norm * sigma) ** 2, l1, l2))
+
+    return _least_noise(scaling, privacy)
+
+
+def _honest(clients: int, privacy: Privacy) -> int:
+    corrupt = Allowance.of(clients, privacy.max_corrupt, 0).corrupt
+    return least_survivors(privacy, clients) - corrupt
+
+
+def _noise(clients: int, privacy: Privacy, variance: float, l1: float, l2: float) -> Noise:
+    survivors = least_survivors(privacy, clients)
+    return Noise(
+        variance=_shortened(variance, math.ceil),
+        l1=l1,
+        l2=l2,
+        survivors=survivors,
+        corrupt=survivors - _honest(clients, privacy),
+        delta=privacy.delta,
+        enforced=privacy.sensitivity is None,
+    )
+
+
+def _least_noise(scaling: Callable[[float], Scaling], privacy: Privacy) -> Scaling | None:
+    """Bisects over a fixed grid of noise multipliers. What it returns has been checked."""
+
+    def meeting(step: int) -> Scaling | None:
+        found = scaling(2.0 ** (step / _STEPS_TO_DOUBLE))
+        uses = [(found.noise, privacy.rounds)] if found.noise else []
+        return found if epsilon_of(uses, privacy.delta) <= privacy.epsilon else None
+
+    low, high = (power * _STEPS_TO_DOUBLE for power in _MULTIPLIER_RANGE)
+    best = meeting(high)
+    while best is not None and high - low > 1:
+        middle = (low + high) // 2
+        if (found := meeting(middle)) is None:
+            low = middle
+        else:
+            best, high = found, middle
+    return best
+
+
+def _shortened(number: float, rounding: Callable[[float], int] = math.floor) -> float:
+    fraction, exponent = math.frexp(number)
+    return math.ldexp(rounding(fraction * 2**24), exponent - 24)

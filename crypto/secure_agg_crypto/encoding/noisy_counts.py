@@ -1,0 +1,67 @@
+"""Integers with noise, in a ring that has room for it."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from secure_agg_crypto.encoding import calibration, skellam
+from secure_agg_crypto.encoding.bounds import Bound
+from secure_agg_crypto.encoding.codec import Rule
+from secure_agg_crypto.encoding.coins import Coins
+from secure_agg_crypto.encoding.integers import Exact, integer_rule
+from secure_agg_crypto.encoding.nodes import Leaf
+from secure_agg_crypto.encoding.privacy import Noise, Privacy
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.vectors.rings import Lanes, Ring
+
+_WRAP_BITS = 100
+"""A value's noise passes the room that is left for it with a chance below 2 to minus this."""
+
+
+def noise_for_counts(leaves: Sequence[Leaf], clients: int, privacy: Privacy) -> Noise:
+    values = max(sum(math.prod(leaf.shape) for leaf in leaves), 1)
+    noise = calibration.for_counts(clients, values, privacy)
+    skellam.draws_for(noise.variance, values)
+    return noise
+
+
+def noisy_rule(leaf: Leaf, clients: int, bound: Bound, noise: Noise, *, mean: bool) -> Rule:
+    """Noise can be negative, so the result is signed."""
+    exact = integer_rule(leaf, clients, np.dtype(np.float64 if mean else np.int64), bound)
+    if not isinstance(exact, Exact):
+        raise TypeError("noise goes with exact sums only")
+    room = skellam.reach(clients * noise.variance, _WRAP_BITS)
+    ring = Ring(2 ** (clients * exact.largest + 2 * room).bit_length())
+    return _Noisy(ring, ring.modulus - 1, dataclasses.replace(exact, ring=ring), noise, room)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Noisy(Rule):
+    exact: Exact
+    noise: Noise
+    room: int
+
+    @property
+    def description(self) -> str:
+        noise = self.noise
+        return f"{self.exact.description} with noise {noise.variance.hex()} {noise.survivors}"
+
+    @property
+    def limit(self) -> float | None:
+        return self.exact.limit
+
+    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+        lanes = self.exact.encode(values, weight, coins)
+        noise = skellam.sample(self.noise.variance, len(values), coins)
+        signed = np.stack([noise, noise >> 63], axis=1) if self.ring.wide else noise
+        self.ring.add(lanes, signed.astype(self.ring.lane))
+        return lanes
+
+    def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
+        raised = lanes.copy()
+        self.ring.add(raised, self.ring.from_ints([self.room]))
+        self.ring.reduce(raised)
+        return self.exact.decode_less(raised, self.room - self.exact.low * count, divisor)

@@ -1,0 +1,127 @@
+"""Differential privacy as the caller asks for it, and the accounting of the noise that gives it.
+
+The mechanism is Skellam noise added by each client (Agarwal, Kairouz and Liu, 2021), accounted in
+Rényi divergences at whole orders.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from secure_agg_crypto.checks import check_fraction, check_integer, check_positive
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.protocols.pairwise.parameters import Allowance
+
+ORDERS = np.concatenate([np.arange(2, 257), np.rint(2 ** (np.arange(129, 385) / 16))])
+"""Every order up to 256, then 16 to each doubling, which a small epsilon needs."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Privacy:
+    """Noise that the clients add, so that the server never sees an exact sum.
+
+    With `l2_bound` it protects a client's whole value. With `sensitivity` it protects one person in
+    a client's integer counts.
+
+    Args:
+        epsilon: The privacy loss over all `rounds`.
+        delta: The chance that the loss is greater.
+        rounds: How many rounds share `epsilon`.
+        sensitivity: The most that one person can change a client's integers, as an L2 norm over all
+            of them. Warning: nothing checks this promise.
+        max_dropout: The share of the cohort that may drop out. Past it, nothing is released.
+        max_corrupt: The share whose noise does not count, as they may tell it to the server.
+    """
+
+    epsilon: float
+    delta: float
+    _: dataclasses.KW_ONLY
+    rounds: int = 1
+    sensitivity: float | None = None
+    max_dropout: float = 0.1
+    max_corrupt: float = 0.2
+
+    def __post_init__(self) -> None:
+        checked: dict[str, Any] = {
+            "epsilon": check_positive("epsilon", self.epsilon),
+            "delta": check_delta(self.delta),
+            "rounds": check_integer("rounds", self.rounds, least=1, most=2**40),
+            "max_dropout": check_fraction("max_dropout", self.max_dropout),
+            "max_corrupt": check_fraction("max_corrupt", self.max_corrupt),
+        }
+        if self.sensitivity is not None:
+            checked["sensitivity"] = check_positive("sensitivity", self.sensitivity)
+            if checked["sensitivity"] < 1:
+                raise InputError("sensitivity must be at least 1, the least change of an integer")
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+        if self.max_dropout + self.max_corrupt >= 1:
+            raise InputError("max_dropout and max_corrupt must add up to less than 1")
+
+
+def check_delta(delta: object) -> float:
+    if (checked := check_positive("delta", delta)) >= 1:
+        raise InputError(f"delta must be below 1, and is usually 1e-5 or less; found {delta!r}")
+    return checked
+
+
+def check_privacy(option: str, given: object) -> Privacy:
+    """Takes a `Privacy`, or its fields from a file or a peer."""
+    names = [field.name for field in dataclasses.fields(Privacy)]
+    if isinstance(given, Mapping):
+        if not {"epsilon", "delta"} <= given.keys() <= set(names):
+            raise InputError(
+                f"{option} needs epsilon and delta, and may have {', '.join(names[2:])}"
+            )
+        return Privacy(**given)
+    if not isinstance(given, Privacy):
+        raise InputError(
+            f"{option} must be a Privacy(epsilon, delta), found {type(given).__name__}"
+        )
+    return given
+
+
+def least_survivors(privacy: Privacy | None, clients: int) -> int:
+    return clients - Allowance.of(clients, 0, privacy.max_dropout).dropped if privacy else 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Noise:
+    """The noise in one secure sum, in the integers of its ring."""
+
+    variance: float
+    """Of what one client adds to each value."""
+    l1: float
+    l2: float
+    """The most that one client's vector changes between neighbouring inputs, in each norm."""
+    survivors: int
+    """The fewest clients in a sum that can be released."""
+    corrupt: int
+    delta: float
+    enforced: bool
+    """Whether the clients' clipping holds the norms, and not just the caller's promise."""
+
+    def divergences(self, orders: Array = ORDERS) -> Array:
+        """One round's Rényi divergence at each order."""
+        if self.survivors <= self.corrupt:
+            return np.full(len(orders), math.inf)
+        counted = (self.survivors - self.corrupt) * self.variance
+        gaussian = orders * self.l2**2 / (2 * counted)
+        discrete = ((2 * orders - 1) * self.l2**2 + 6 * self.l1) / (4 * counted**2)
+        return np.asarray(gaussian + np.minimum(discrete, 3 * self.l1 / (2 * counted)))
+
+
+def epsilon_of(
+    uses: Iterable[tuple[Noise, int]], delta: float, orders: Array | Sequence[int] = ORDERS
+) -> float:
+    """The loss of some noises together, each used so many times."""
+    alphas = np.asarray(orders, np.float64)
+    parts = [times * noise.divergences(alphas) for noise, times in uses if times]
+    if not parts:
+        return 0.0
+    losses = sum(parts) + np.log1p(-1 / alphas) - np.log(delta * alphas) / (alphas - 1)
+    return max(float(np.min(losses)), 0.0)

@@ -1,0 +1,60 @@
+"""Floats in a ring of a chosen width, rounded up or down at random so that no bias is left."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from secure_agg_crypto.encoding.codec import Rule
+from secure_agg_crypto.encoding.coins import Coins, words
+from secure_agg_crypto.encoding.fixed_point import FixedPoint
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.vectors.rings import Lanes, Ring
+
+_BLOCK = 1 << 15
+_MAX_REACH = 2**50
+
+
+def quantised(
+    dtype: np.dtype[Any], clients: int, bound: float, max_weight: float, bits: int, clip: bool
+) -> Rule:
+    """Shares the ring among the clients, so that even the largest sum cannot wrap."""
+    reach = min((2**bits - 1) // (2 * clients), _MAX_REACH)
+    if not reach:
+        least = (2 * clients).bit_length()
+        raise InputError(f"bits={bits} is too few for {clients} clients; the least is {least}")
+    return _Quantised(Ring(2**bits), 2 * reach, dtype, bound, bound * max_weight / reach, clip)
+
+
+def round_randomly(values: Array, scale: float, key: bytes, reach: int, out: Array) -> None:
+    """`floor(value * scale + word / 2**32)` in float64, kept within `reach`, to int64."""
+    dither = words(key, len(values))
+    scaled, fraction = np.empty((2, min(_BLOCK, len(values))))
+    for start in range(0, len(values), _BLOCK):
+        span = slice(start, start + _BLOCK)
+        block, part = scaled[: len(out[span])], fraction[: len(out[span])]
+        np.multiply(values[span], scale, out=block, dtype=np.float64)
+        block += np.multiply(dither[span], 2.0**-32, out=part)
+        out[span] = np.clip(np.floor(block, out=block), -reach, reach, out=block)
+
+
+@dataclass(frozen=True)
+class _Quantised(FixedPoint):
+    @property
+    def description(self) -> str:
+        return f"random rounding of {super().description}"
+
+    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+        reach = self.largest // 2
+        if not self.check(values):
+            values = np.clip(values.astype(np.float64), -self.bound, self.bound)
+        rounded = np.empty(len(values), np.int64)
+        round_randomly(values, weight / self.step, coins.key(), reach, rounded)
+        return np.add(rounded, reach, out=self.ring.empty(len(values)), casting="unsafe")
+
+    def vanishing(self, weight: float) -> float:
+        return 0.0  # On average nothing is lost.
+
+    def error_bounds(self, peaks: Array, count: int, divisor: float) -> Array:
+        return super().error_bounds(peaks, count, divisor) + count * self.step / 2 / divisor

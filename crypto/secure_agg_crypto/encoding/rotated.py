@@ -1,0 +1,123 @@
+"""All of a client's floats under one L2 bound: clip, rotate, scale, round, and add noise.
+
+After Kairouz, Liu and Steinke (2021). The sum is modular, and is scaled so that the chance of any
+wrap in a round is near 2**-30.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from secure_agg_crypto.encoding import calibration, rotation, skellam
+from secure_agg_crypto.encoding.codec import Decoded, Encoded
+from secure_agg_crypto.encoding.coins import Coins
+from secure_agg_crypto.encoding.fixed_point import cast_error
+from secure_agg_crypto.encoding.nodes import Leaf
+from secure_agg_crypto.encoding.privacy import Privacy
+from secure_agg_crypto.encoding.quantising import round_randomly
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.errors import InputError, Party
+from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.vectors.rings import Lanes, Ring, Segment
+
+DEFAULT_BITS = 32
+_MAX_REDRAWS = 1000
+"""Each succeeds more often than one time in three."""
+
+
+class RotatedFloats:
+    """`share` is a client's weight over the heaviest, or 1."""
+
+    def __init__(
+        self, leaves: Sequence[Leaf], clients: int, bound: float, bits: int, privacy: Privacy | None
+    ) -> None:
+        self._leaves = leaves
+        self._bound = bound
+        self._ends = list(itertools.accumulate((math.prod(x.shape) for x in leaves), initial=0))
+        self._factors = rotation.factors_for(max(self._ends[-1], 1))
+        self._length = math.prod(self._factors)
+        scaling = calibration.for_floats(clients, self._length, bound, bits, privacy)
+        self._scale, self.noise = scaling.scale, scaling.noise
+        if self.noise:
+            skellam.draws_for(self.noise.variance, self._length)
+        self._whole_norm = 2.0 ** (52 - (self._length.bit_length() + 1) // 2)
+        """What the bound is scaled to for the rotation, whose sums then stay exact."""
+        self.segment = Segment(Ring(2**bits), self._length, 2**bits - 1)
+        numbers = [bound, self._scale]
+        if noise := self.noise:
+            numbers += [noise.variance, noise.l2, noise.survivors]
+        self.digest = digest(
+            Label.CONTENT,
+            *(f"{leaf.path} {list(leaf.shape)} {leaf.dtype.name}" for leaf in leaves),
+            *self._factors,
+            *(float(number).hex() for number in numbers),
+        )
+
+    def encode(self, arrays: Sequence[Array], who: Party, share: float, coins: Coins) -> Encoded:
+        vector = np.zeros(self._length)
+        for array, (start, stop) in zip(arrays, itertools.pairwise(self._ends), strict=True):
+            vector[start:stop] = array.reshape(-1)
+        norm = self._norm(vector, who)
+        vector *= self._whole_norm / max(norm, self._bound)
+        np.rint(vector, out=vector)
+        vector *= rotation.signs(coins.shared, self._length)
+        vector = rotation.transform(vector, self._factors)
+        scale = share * self._scale * self._bound / self._whole_norm / math.sqrt(self._length)
+        rounded = self._round(vector, scale, coins)
+        if self.noise:
+            rounded += skellam.sample(self.noise.variance, self._length, coins)
+        encoded = Encoded([rounded.astype(self.segment.ring.lane)])
+        encoded.floats = self._ends[-1]
+        # A value that its owner scaled to the bound may pass it by its dtype's rounding.
+        encoded.clipped = encoded.floats * (norm > self._bound * (1 + 2**-20))
+        # Under noise a refusal that depends on the value would be the one thing not noised.
+        encoded.mostly_clipped = norm > 2 * self._bound and not self.noise
+        return encoded
+
+    def decode(self, lanes: Lanes, count: int, divisor: Fraction, context: bytes) -> Decoded:
+        """`divisor` is in shares."""
+        spare = 64 - self.segment.ring.bits
+        centred = (lanes.astype(np.uint64) << np.uint64(spare)).view(np.int64) >> spare
+        vector = rotation.transform(centred.astype(np.float64), self._factors, back=True)
+        step = 1 / self._scale / float(divisor)
+        vector *= rotation.signs(context, self._length)
+        vector *= step / math.sqrt(self._length)
+        arrays, peaks, errors = [], [], []
+        # Hoeffding's bound on the random rounding, and the rounding before the rotation.
+        rounding = calibration.deviations(self._length) * math.sqrt(count) / 2 * step
+        rounding += count * self._bound / self._whole_norm / float(divisor)
+        for leaf, (start, stop) in zip(self._leaves, itertools.pairwise(self._ends), strict=True):
+            with np.errstate(over="ignore"):
+                arrays.append(vector[start:stop].astype(leaf.dtype).reshape(leaf.shape))
+            peaks.append(float(np.abs(arrays[-1]).max(initial=0)))
+            if not math.isfinite(peaks[-1]):
+                raise InputError(
+                    f"{leaf.path}: the sum does not fit {leaf.dtype.name}; use a wider dtype"
+                )
+            errors.append(rounding + cast_error(leaf.dtype, np.array(peaks[-1])))
+        deviation = math.sqrt(count * self.noise.variance) * step if self.noise else 0.0
+        paths = [leaf.path for leaf in self._leaves]
+        return Decoded(arrays, paths, np.array(peaks), np.array(errors), noise_std=deviation)
+
+    def _norm(self, vector: Array, who: Party) -> float:
+        with np.errstate(over="ignore", invalid="ignore"):
+            norm = math.sqrt(np.einsum("i,i", vector, vector))
+        if math.isfinite(norm):
+            return norm
+        if (bad := np.flatnonzero(~np.isfinite(vector))).size:
+            leaf = self._leaves[int(np.searchsorted(self._ends, bad[0], "right")) - 1]
+            raise InputError(who, f", {leaf.path}: a value is NaN or infinite; remove it")
+        vector *= 1e130 / np.abs(vector).max()  # Still far past any bound, and its square fits.
+        return self._norm(vector, who)
+
+    def _round(self, vector: Array, scale: float, coins: Coins) -> Array:
+        """Under noise, the norm that the accounting assumes is checked in integers."""
+        rounded = np.empty(self._length, np.int64)
+        for _ in range(_MAX_REDRAWS):
+            round_randomly(vector, scale, coins.key(), 2**62, rounded)
+            if not self.noise or int(rounded @ rounded) <= Fraction(self.noise.l2) ** 2:
+                return rounded
+        raise InputError("rounding could not keep this value within l2_bound")

@@ -1,0 +1,77 @@
+"""Spreads every coordinate of a vector evenly over all of them, by a Hadamard matrix.
+
+The matrix is a Kronecker product of small ones, so that lengths between the powers of two need
+little padding. Its entries are all 1 or -1. On whole numbers that stay below 2**53 the product is
+therefore exact, and every way of computing it gives the same bytes.
+"""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+
+from secure_agg_crypto.encoding.coins import words
+from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.primitives.derivation import Label, digest
+
+_PRIMES = [n for n in range(3, 384) if all(n % divisor for divisor in range(2, n))]
+_PALEY = {p + 1 if p % 4 == 3 else 2 * p + 2 for p in _PRIMES}
+_ODD_ORDERS = sorted(order for order in _PALEY if order <= 384 and order % 8 and order > 4)
+"""Four times an odd number, by Paley's two constructions from a prime."""
+_SMALL = 84
+_LARGEST_POWER = 5
+
+
+@functools.lru_cache(maxsize=32)
+def factors_for(values: int) -> tuple[int, ...]:
+    """The cheapest orders whose product is within 1% above `values`, or else the nearest."""
+    choices = []
+    for count in range(4):
+        orders = [order for order in _ODD_ORDERS if count < 3 or order <= _SMALL]
+        for odd in itertools.combinations_with_replacement(orders, count):
+            doublings = (-(-values // math.prod(odd)) - 1).bit_length()
+            size = math.prod(odd) << doublings
+            choices.append(
+                (0 if 100 * size < 101 * values else size, sum(odd), size, odd, doublings)
+            )
+    *_, odd, doublings = min(choices)
+    parts = -(-doublings // _LARGEST_POWER)
+    return *odd, *(2 ** ((doublings + part) // parts) for part in range(parts))
+
+
+@functools.cache
+def hadamard(order: int) -> Array:
+    two = np.array([[1.0, 1.0], [1.0, -1.0]])
+    if order & (order - 1) == 0:
+        return np.ones((1, 1)) if order == 1 else np.kron(two, hadamard(order // 2))
+    is_prime = order - 1 in _PRIMES
+    prime = order - 1 if is_prime else order // 2 - 1
+    character = np.full(prime, -1.0)
+    character[np.arange(prime) ** 2 % prime], character[0] = 1, 0
+    core = np.zeros((prime + 1, prime + 1))
+    core[0, 1:], core[1:, 0] = 1, -1 if is_prime else 1
+    core[1:, 1:] = character[np.subtract.outer(np.arange(prime), np.arange(prime)) % prime]
+    identity = np.eye(prime + 1)
+    if is_prime:
+        return np.asarray(core + identity)
+    return np.asarray(np.kron(core, two) + np.kron(identity, [[1.0, -1.0], [-1.0, -1.0]]))
+
+
+def signs(context: bytes, count: int) -> Array:
+    """The round's public signs, as 1 and -1."""
+    drawn = words(digest(Label.ROTATION, context), -(-count // 32))
+    return 1 - 2 * np.unpackbits(drawn.view(np.uint8), count=count, bitorder="little").view(np.int8)
+
+
+def transform(vector: Array, factors: tuple[int, ...], *, back: bool = False) -> Array:
+    """Multiplies by the matrix, or by its transpose. Either scales norms by `sqrt(len(vector))`.
+
+    It overwrites `vector`.
+    """
+    spare = np.empty_like(vector)
+    for order in factors:  # Each product moves the first axis to the end.
+        matrix = hadamard(order) if back else hadamard(order).T
+        np.matmul(vector.reshape(order, -1).T, matrix, out=spare.reshape(-1, order))
+        vector, spare = spare, vector
+    return vector

@@ -1,0 +1,61 @@
+"""Rounds in which clients send how their floats differ from the broadcast's."""
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from secure_agg_crypto.encoding.codec import Decoded
+from secure_agg_crypto.encoding.fixed_point import cast_error
+from secure_agg_crypto.encoding.nodes import Leaf
+from secure_agg_crypto.encoding.tensors import Array, is_float
+from secure_agg_crypto.errors import InputError
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+def difference_leaf(leaf: Leaf) -> Leaf:
+    """Short floats differ in float32, so that a small mean difference is not rounded twice."""
+    short = is_float(leaf.dtype) and leaf.dtype.itemsize < 4
+    return dataclasses.replace(leaf, dtype=_FLOAT32) if short else leaf
+
+
+class Baseline:
+    """The broadcast's tensor at each float tensor's path. It may hold other things besides."""
+
+    def __init__(self, leaves: Sequence[Leaf], broadcast: Mapping[str, Array]) -> None:
+        self._leaves = leaves
+        self._arrays = {i: broadcast.get(x.path) for i, x in enumerate(leaves) if is_float(x.dtype)}
+        for index, array in self._arrays.items():
+            if array is None or array.shape != leaves[index].shape:
+                raise InputError(
+                    f"updates=True needs a broadcast with {leaves[index].path} in the shape "
+                    f"{leaves[index].shape}"
+                )
+
+    def subtract(self, arrays: Sequence[Array]) -> list[Array]:
+        differences = list(arrays)
+        with np.errstate(over="ignore", invalid="ignore"):  # The encoding names such a tensor.
+            for index, base in self._arrays.items():
+                dtype = difference_leaf(self._leaves[index]).dtype
+                differences[index] = np.asarray(
+                    arrays[index].astype(dtype, copy=False) - np.asarray(base, dtype)
+                )
+        return differences
+
+    def add(self, decoded: Decoded, bounds: Array) -> Decoded:
+        """`bounds` holds the most that each tensor's differences can be."""
+        arrays, errors = list(decoded.arrays), decoded.error_bounds.copy()
+        for index, base in self._arrays.items():
+            leaf, dtype = self._leaves[index], arrays[index].dtype
+            with np.errstate(over="ignore"):
+                arrays[index] = np.asarray(np.asarray(base, dtype) + arrays[index], leaf.dtype)
+            peak = float(np.abs(arrays[index]).max(initial=0))
+            if not math.isfinite(peak):
+                raise InputError(f"{leaf.path}: the result does not fit {leaf.dtype.name}")
+            errors[index] += cast_error(dtype, bounds[index] + peak) + cast_error(
+                leaf.dtype, np.array(peak)
+            )
+        # Accuracy is judged against the update, so `peaks` stay those of the differences.
+        return dataclasses.replace(decoded, arrays=arrays, error_bounds=errors)

@@ -8,6 +8,7 @@ import numpy as np
 
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.errors import InputError, Party, concerning
 
 SMALLEST_COHORT = 2
@@ -44,5 +45,5 @@ def try_input(terms: sa.Terms, path: Path, value: Any, weight: float | None) -> 
         arrays = terms.like.flatten(value)
     if weight is not None:
         arrays.append(np.asarray(weight))
-    vector = ArrayEncoding(terms, SMALLEST_COHORT).encode(arrays, who)
+    vector = ArrayEncoding(terms, SMALLEST_COHORT).encode(arrays, who, Coins())
     return Fit(vector.clipped, vector.floats, vector.wiped)

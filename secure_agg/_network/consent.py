@@ -8,23 +8,22 @@
 | Before the upload | The name and the budget once more, as they go on record: rounds may overlap | No |
 """  # noqa: E501
 
-import functools
-from collections.abc import Mapping
-from secure_agg_crypto.encoding.privacy import Noise
-from secure_agg_crypto.rounds.budget import check_budget, costs_of
 import contextlib
+import functools
 import hashlib
 import hmac
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from secure_agg._network.journal import Entry, Journal
+from secure_agg_crypto.encoding.privacy import Noise
 from secure_agg_crypto.encoding.terms import Terms, describe_terms
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
 from secure_agg_crypto.rounds.arrays import CallbackWork
+from secure_agg_crypto.rounds.budget import check_budget, costs_of
 from secure_agg_crypto.rounds.client import Guard
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import BoundBudget, Policy, allows_clipping, check_terms

@@ -1,16 +1,15 @@
 """The part of the round record that people read: an entry for every round. It holds no value."""
 
-from collections.abc import Callable, Mapping, Sequence
-from secure_agg_crypto.encoding.privacy import Noise
 import dataclasses
 import datetime
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from secure_agg._network.record import RoundRecord
+from secure_agg_crypto.encoding.privacy import Noise
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.cohort import Cohort
 

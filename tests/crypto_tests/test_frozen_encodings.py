@@ -37,7 +37,7 @@ def carry(given):
             packing.pack(layout, encoding.encode([*value.values(), *weight], "client", Coins()))
         )
         packing.accumulate(layout, total, packed[-1])
-    decoded = encoding.decode(packing.unpack(layout, packing.pack(layout, total)), len(values))
+    decoded = encoding.decode(packing.unpack(layout, packing.pack(layout, total)), len(values), b"")
     return {
         "layout": [
             {"modulus": s.ring.modulus, "length": s.length, "largest": s.largest} for s in layout

@@ -23,7 +23,7 @@ from secure_agg_crypto.encoding.privacy import Noise
 from secure_agg_crypto.encoding.terms import Terms, describe_terms
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
 from secure_agg_crypto.rounds.arrays import CallbackWork
-from secure_agg_crypto.rounds.budget import check_budget, costs_of
+from secure_agg_crypto.rounds.budget import check_budget, check_floor, costs_of
 from secure_agg_crypto.rounds.client import Guard
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import BoundBudget, Policy, allows_clipping, check_terms
@@ -186,6 +186,7 @@ class RoundConsent(Guard):
     def _account(self, secure: SumSpec) -> None:
         """Works out the cost of a sum, which goes on record with the upload."""
         policy = self._consent.policy
+        check_floor(self._plan, secure)
         costs = self._costs = costs_of(self._plan, secure, approved=self._approved)
         self._check_spent = functools.partial(check_budget, policy, secure, costs)
         if policy.epsilon is not None:

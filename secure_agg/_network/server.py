@@ -110,7 +110,8 @@ class Server:
         cohort = self._choose(clients)
         program = ArrayProgram(terms, len(cohort), broadcast)
         conduct = dataclasses.replace(conduct, needs=program.needs)
-        return self._round(cohort, conduct, program, program.describe(), b"", program.public)
+        described = program.describe(), b"", program.public
+        return self._round(cohort, conduct, program, *described, least=program.least_clients)
 
     def sum(
         self,
@@ -173,8 +174,16 @@ class Server:
         def run_plan(plan: Plan, public: bytes, derived: bytes) -> tuple[list[Any], Report]:
             program = ServerProgram(plan, len(cohort))
             described = None, compiled.canonical_bytes(computation), [public]
+            quantised = any(secure.is_quantised for secure in plan.sums)
+            needs = "a mean with bits, l2_bound or privacy" if quantised else ""
             result = self._round(
-                cohort, conduct, program, *described, derived=derived, counts=bool(plan.steps)
+                cohort,
+                dataclasses.replace(conduct, needs=needs),
+                program,
+                *described,
+                least=plan.least_clients(len(cohort)),
+                derived=derived,
+                counts=bool(plan.steps),
             )
             return result.value, result.report
 
@@ -287,13 +296,18 @@ class Server:
         computation: bytes,
         public: Sequence[Buffer],
         *,
+        least: int,
         derived: bytes = b"",
         counts: bool = True,
     ) -> Result:
-        """A computation in which clients have no part `counts` as no round."""
+        """No sum of fewer than `least` clients can be unmasked.
+
+        A computation in which clients have no part `counts` as no round.
+        """
         protocol = self._usual_protocol
-        if cohort.is_sample or conduct.require_all:
-            protocol = cohort.settle(self._protocol, len(cohort) * conduct.require_all)
+        least = len(cohort) if conduct.require_all else least
+        if cohort.is_sample or least:
+            protocol = cohort.settle(self._protocol, least)
         sample = {"cohort": cohort.names} if cohort.is_sample else {}
         announcement = announce(protocol, arrays, **sample)
         with self._turn():

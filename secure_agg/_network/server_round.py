@@ -73,10 +73,9 @@ class ServerRound(Secret):
         if self._roster and self._roster.aggregator:
             self._names[AGGREGATOR] = self._roster.aggregator.name
         self._parties = {name: party for party, name in self._names.items()}
-        settled = cohort.settle(
-            resolve(protocol), len(cohort) * check_flag("require_all", require_all)
-        )
         program = ArrayProgram(terms, len(cohort), broadcast, with_step=True)
+        least = len(cohort) if check_flag("require_all", require_all) else program.least_clients
+        settled = cohort.settle(resolve(protocol), least)
         described = program.describe()
         announcement = announce(settled, described, cohort=cohort.names)
         opening = Opening(os.urandom(16), 1, os.urandom(16), announcement)

@@ -30,6 +30,16 @@ def costs_of(plan: RoundPlan, secure: SumSpec, *, approved: bool) -> list[Noise]
     ]
 
 
+def check_floor(plan: RoundPlan, secure: SumSpec) -> None:
+    """A smaller sum than the noise was sized for would hold less of it than the terms promise."""
+    needed = max((noise.survivors for noise in secure.noises), default=0)
+    if plan.protocol.min_clients < needed:
+        raise ProtocolError(
+            f"the floor of survivors is too low: the noise is sized for {needed}, and the server's "
+            f"protocol would unmask a sum of {plan.protocol.min_clients}"
+        )
+
+
 def check_budget(
     policy: Policy, secure: SumSpec, costs: Sequence[Noise], spent: Mapping[Noise, int]
 ) -> None:

@@ -1,4 +1,4 @@
-"""Runs the named sections, or all, and rewrites docs/performance.md. Linux only."""
+"""Runs the named sections, or all, and rewrites their pages in docs/. Linux only."""
 
 import importlib
 import json
@@ -11,8 +11,25 @@ RESULTS = ROOT / "build/benchmarks"
 
 
 def main(names):
-    if unknown := set(names) - set(SECTIONS):
-        sys.exit(f"unknown sections {sorted(unknown)}; choose from {SECTIONS}")
+    known = [*SECTIONS, "privacy"]
+    if unknown := set(names) - set(known):
+        sys.exit(f"unknown sections {sorted(unknown)}; choose from {known}")
+    if not names or "privacy" in names:
+        write_privacy()
+    if set(names) != {"privacy"}:
+        write_performance(names)
+
+
+def write_privacy():
+    from benchmarks import privacy
+
+    print("privacy ...", flush=True)
+    found = isolated(privacy.run)
+    print(json.dumps(found), flush=True)
+    privacy.write(found)
+
+
+def write_performance(names):
     RESULTS.mkdir(parents=True, exist_ok=True)
     paths = {name: RESULTS / f"{name}.json" for name in SECTIONS}
     for name, path in paths.items():

@@ -11,10 +11,9 @@ from typer import Option
 import secure_agg as sa
 from secure_agg._cli import display, fitting, options, reading
 from secure_agg._cli.tensor_files import Input
-from secure_agg._cli.terms_options import TermsOptions, takes_terms
+from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._cli.terms_summary import summary
-from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import replacing
 
 
@@ -39,7 +38,7 @@ def terms(
         made = sa.Terms(template, name=name or "", **settings.keywords(template))
     else:
         raise InputError("give --like with a file of the tensors to expect, or --from")
-    ArrayEncoding(made, fitting.SMALLEST_COHORT)  # Refuses bounds that no round could hold.
+    fitting.trial_encoding(made)  # Refuses bounds that no round could hold.
     if out is not None:
         _keep_earlier(out, made)
         made.save(out)
@@ -52,16 +51,29 @@ def check(
     file: options.OwnFile,
     terms: Annotated[Path, Option(metavar="FILE", help="The agreed terms.")],
     weight: options.Weight = None,
+    like: Annotated[
+        Path | None,
+        Option(metavar="PATH", help="For terms with updates: the model this client started from."),
+    ] = None,
 ) -> None:
     """Say whether a file fits the terms, and how many values would be clipped. Nothing is sent."""
     agreed = sa.Terms.load(terms)
     unweighed = weight is None and agreed.max_weight is not None
     if weight is None and agreed.max_weight is not None:
         weight = agreed.max_weight // 1 if agreed.whole_weights else agreed.max_weight
-    fit = fitting.try_input(agreed, file, Input(file).load(), weight)
+    start = None
+    if like is not None:
+        if not agreed.updates:
+            raise InputError(f"--like is for terms with updates, and {terms} has none")
+        start = starting_model(Input(like))
+        with concerning(str(like)):
+            agreed.like.flatten(start)
+    fit = fitting.try_input(agreed, file, Input(file).load(), weight, start)
     display.show_lines([*summary(agreed), f"{file} fits the terms; {fit}"])
     if unweighed:
         print("no weight was checked: join needs --weight, and check takes it", file=sys.stderr)
+    if not fit.measured:
+        print("no float's bound was checked: give the starting model as --like", file=sys.stderr)
     if fit.wiped:
         more = f" and {len(fit.wiped) - 1} more" if len(fit.wiped) > 1 else ""
         print(f"warning: {fit.wiped[0]}{more} would round to all zeros", file=sys.stderr)

@@ -2,18 +2,22 @@
 
 import collections
 import contextlib
+import dataclasses
 import logging
+import math
 import sys
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 
+from secure_agg_crypto.encoding.privacy import Privacy
 from secure_agg_crypto.rounds.report import Observer, Report, Transfer, describe_partial
 
 _QUIET_SECONDS = 0.5
@@ -117,7 +121,34 @@ def show_written(path: Path, included: int, absent: int) -> None:
     print(f"wrote {path}, from {share} clients", file=sys.stderr)
 
 
-def show_report(report: Report, *, stderr: bool = True, phases: bool = True) -> None:
+def finite(number: float) -> float | None:
+    """JSON has no infinity."""
+    return number if math.isfinite(number) else None
+
+
+def report_fields(report: Report, privacy: Privacy | None) -> dict[str, Any]:
+    """For JSON. What has no bound, or was not counted, is None."""
+    fields = dataclasses.asdict(report)
+    del fields["noises"]
+    return fields | {
+        "error_bound": finite(report.error_bound),
+        "error_bounds": {path: finite(bound) for path, bound in report.error_bounds.items()},
+        "clipped": None if privacy else report.clipped,
+        "epsilon": finite(report.epsilon_after(1)),
+        "delta": privacy and privacy.delta,
+        "rounds": privacy and privacy.rounds,
+        "total_epsilon": privacy and finite(report.epsilon_after(privacy.rounds)),
+    }
+
+
+def show_report(
+    report: Report,
+    privacy: Privacy | None,
+    l2_bound: float | None,
+    *,
+    stderr: bool = True,
+    phases: bool = True,
+) -> None:
     console = Console(stderr=stderr, markup=False, highlight=False, soft_wrap=True)
     table = Table("phase", "role", "seconds", "sent", box=None)
     for column in table.columns[2:]:
@@ -134,5 +165,14 @@ def show_report(report: Report, *, stderr: bool = True, phases: bool = True) -> 
     for label, members in (("included", report.included), ("dropped", report.dropped)):
         if members and (isinstance(members[0], str) or len(members) <= _MEMBERS_SHOWN):
             console.print(f"{label}: {', '.join(map(str, members))}")
-    if report.error_bound:
-        console.print(f"error at most {report.error_bound:.3g}; {report.clipped} values clipped")
+    if privacy:
+        console.print(f"noise in each value has a standard deviation of {report.noise_std:.3g}")
+        loss = f"epsilon {report.epsilon_after(1):.4g} for this round"
+        if privacy.rounds > 1:
+            loss += (
+                f", and {report.epsilon_after(privacy.rounds):.4g} for {privacy.rounds:,} rounds"
+            )
+        console.print(f"{loss}, at delta {privacy.delta:g}")
+    elif report.error_bound:
+        what = f"of {len(report.included)} clients" if l2_bound else "values"
+        console.print(f"error at most {report.error_bound:.3g}; {report.clipped} {what} clipped")

@@ -9,10 +9,11 @@ import numpy as np
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.coins import Coins
+from secure_agg_crypto.encoding.updates import Baseline
 from secure_agg_crypto.errors import InputError, Party, concerning
 
-SMALLEST_COHORT = 2
-"""What this cohort cannot encode, none can."""
+_SMALLEST_COHORT = 2
+"""Without noise, what this cohort cannot encode, none can."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,8 +23,18 @@ class Fit:
     """How many floats are subject to clipping."""
     wiped: list[str]
     """The tensors that are not zero, and round to all zeros."""
+    by_norm: bool
+    """Whether floats are scaled down all together, or not at all."""
+    measured: bool
+    """False for an update whose starting model is not at hand."""
 
     def __str__(self) -> str:
+        if not self.measured:
+            return "the size of the update is unknown without the starting model"
+        if self.by_norm and self.clipped:
+            return "the norm is over l2_bound, so all floats would be scaled down"
+        if self.by_norm:
+            return "the norm is within l2_bound, so nothing would be clipped"
         if not self.floats:
             return "no values would be clipped"
         return f"{self.clipped} of its {self.floats} floats would be clipped"
@@ -34,8 +45,19 @@ class _File(Party):
         return f"{self.id} does not fit the terms"
 
 
-def try_input(terms: sa.Terms, path: Path, value: Any, weight: float | None) -> Fit:
-    """Raises `InputError` if a round would refuse the value or the weight."""
+def trial_encoding(terms: sa.Terms) -> ArrayEncoding:
+    """Leaves out the noise, which depends on the cohort and decides nothing about an input."""
+    plain = dataclasses.replace(terms, privacy=None) if terms.privacy else terms
+    return ArrayEncoding(plain, _SMALLEST_COHORT)
+
+
+def try_input(
+    terms: sa.Terms, path: Path, value: Any, weight: float | None, start: Any = None
+) -> Fit:
+    """Raises `InputError` if a round would refuse the value or the weight.
+
+    Under `updates` with no `start`, the value is its own start, which tries all but its size.
+    """
     who = _File(str(path))
     if terms.max_weight is not None and weight is None:
         raise InputError(who, ": this round needs a weight; give --weight")
@@ -43,7 +65,12 @@ def try_input(terms: sa.Terms, path: Path, value: Any, weight: float | None) -> 
         raise InputError(who, ": this round takes no weight; leave out --weight")
     with concerning(who):
         arrays = terms.like.flatten(value)
+    if terms.updates:
+        base = arrays if start is None else terms.like.flatten(start)
+        by_path = {leaf.path: array for leaf, array in zip(terms.like.leaves, base, strict=True)}
+        arrays = Baseline(terms.like.leaves, by_path).subtract(arrays)
     if weight is not None:
         arrays.append(np.asarray(weight))
-    vector = ArrayEncoding(terms, SMALLEST_COHORT).encode(arrays, who, Coins())
-    return Fit(vector.clipped, vector.floats, vector.wiped)
+    vector = trial_encoding(terms).encode(arrays, who, Coins())
+    measured = not terms.updates or start is not None
+    return Fit(vector.clipped, vector.floats, vector.wiped, bool(terms.l2_bound), measured)

@@ -12,9 +12,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from secure_agg._cli import display
+from secure_agg._cli.spending import Spent
 from secure_agg._cli.terms_summary import fingerprint, headline
 from secure_agg._network.journal import Entry, Journal
 from secure_agg._network.record import FILE_NAME, RoundRecord
+from secure_agg_crypto.encoding.privacy import check_delta
 from secure_agg_crypto.encoding.terms import read_terms
 from secure_agg_crypto.errors import InputError, SecureAggError
 
@@ -22,22 +24,29 @@ from secure_agg_crypto.errors import InputError, SecureAggError
 def log(
     state: Annotated[Path, Option(metavar="DIR", help="A party's state folder, like KEY.state.")],
     as_json: Annotated[bool, Option("--json", help="Print a list with every field.")] = False,
+    delta: Annotated[
+        float | None,
+        Option(metavar="D", help="For the epsilon spent. By default, the smallest on record."),
+    ] = None,
 ) -> None:
-    """Show a party's record of its rounds, oldest first. It holds no values."""
-    entries = _read(state)
+    """Show a party's rounds, oldest first, and the privacy spent. The record holds no values."""
+    entries, spent = _read(state, None if delta is None else check_delta(delta))
     # Entries share one object for equal terms, and a model's terms are slow to read.
     distinct = {id(entry.terms): entry.terms for entry in entries}
     about = {key: _about(terms) for key, terms in distinct.items()}
     if as_json:
-        print(json.dumps([vars(x) | {"fingerprint": about[id(x.terms)][1]} for x in entries]))
+        total = {"spent": spent.fields()}
+        listed = [vars(x) | {"fingerprint": about[id(x.terms)][1]} | total for x in entries]
+        print(json.dumps(listed))
         return
     for entry in entries:
         display.show_lines(_lines(entry, *about[id(entry.terms)]))
+    display.show_lines(spent.lines())
     if not entries:
         print(f"{state} holds no rounds yet", file=sys.stderr)
 
 
-def _read(state: Path) -> list[Entry]:
+def _read(state: Path, delta: float | None) -> tuple[list[Entry], Spent]:
     """Reads a copy: opening the record itself would migrate it, and needs the right to write."""
     path = state / FILE_NAME
     if not os.path.isfile(path):
@@ -52,10 +61,10 @@ def _read(state: Path) -> list[Entry]:
             ):
                 original.backup(copy)
             with contextlib.closing(RoundRecord(scratch)) as record:
-                return Journal(record).entries()
+                return Journal(record).entries(), Spent.of(record, delta)
         except InputError as error:
             raise InputError(str(error).replace(str(copied), str(path))) from None
-        except (sqlite3.Error, ValueError) as error:
+        except (sqlite3.Error, ValueError, TypeError) as error:
             raise InputError(f"cannot read the round record {path}: {error}") from None
 
 

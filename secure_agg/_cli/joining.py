@@ -32,6 +32,8 @@ def join(
     min_bound: Annotated[
         float | None, Option(metavar="B", help="Refuse clipping below this, and accept it above.")
     ] = None,
+    epsilon: options.BudgetEpsilon = None,
+    delta: options.BudgetDelta = None,
     allow_repeats: Annotated[
         bool,
         Option(
@@ -48,7 +50,8 @@ def join(
     timeout: options.Patience = None,
 ) -> None:
     """Be a client in one round."""
-    policy = sa.Policy(terms=[sa.Terms.load(terms)] if terms else None, min_bound=min_bound)
+    approved = [sa.Terms.load(terms)] if terms else None
+    policy = sa.Policy(terms=approved, min_bound=min_bound, epsilon=epsilon, delta=delta)
     source = Input(file, configs=out is not None)
     if out is not None:
         template = source.template()

@@ -28,6 +28,13 @@ Weight = Annotated[float | None, Option(metavar="W", help="For a weighted mean."
 Like = Annotated[
     Path | None, Option(metavar="PATH", help="A file or model folder with the tensors to expect.")
 ]
+BudgetEpsilon = Annotated[
+    float | None,
+    Option(metavar="E", help="A privacy budget for all rounds on record. Each then needs noise."),
+]
+BudgetDelta = Annotated[
+    float | None, Option(metavar="D", help="With --epsilon: the chance of a greater loss.")
+]
 RoundName = Annotated[
     str | None, Option(metavar="TEXT", help="What the round is for. A member answers a name once.")
 ]

@@ -1,7 +1,6 @@
 """The `serve` command."""
 
 import contextlib
-import dataclasses
 import json
 import logging
 import os
@@ -14,7 +13,7 @@ from typer import Option
 import secure_agg as sa
 from secure_agg._cli import display, options, outputs, rescue
 from secure_agg._cli.tensor_files import Input, Template, first_mismatch, template_of
-from secure_agg._cli.terms_options import TermsOptions, takes_terms
+from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._cli.terms_summary import fingerprint
 from secure_agg._network.record import FILE_NAME
 from secure_agg_crypto.errors import InputError, concerning
@@ -34,7 +33,7 @@ def serve(
     ],
     terms: Annotated[
         Path | None,
-        Option(metavar="FILE", help="The agreed terms. --like then only lays out the output."),
+        Option(metavar="FILE", help="The agreed terms. --like then lays out the output."),
     ] = None,
     like: options.Like = None,
     out: Annotated[Path, Option(metavar="PATH", help="Written whole, or not at all.")],
@@ -85,6 +84,7 @@ def serve(
         if os.path.realpath(report) == os.path.realpath(out):
             raise InputError("--report and --out name the same file")
     keywords = settings.keywords(template.like)
+    broadcast = starting_model(source) if (agreed or settings).updates else None
     unwritten: list[str] = []
     with display.status_lines(), display.holding_warnings() as held:
         finished = written = False
@@ -103,6 +103,7 @@ def serve(
                 log.info("listening on %s", server.address)
                 result = server.aggregate(
                     settled,
+                    broadcast,
                     clients=_cohort(clients),
                     require_all=require_all,
                     share_result=share_result,
@@ -124,10 +125,12 @@ def serve(
                 "fingerprint": fingerprint(settled),
                 "protocol": protocol,
             }
-            text = json.dumps(about | dataclasses.asdict(result.report), indent=2)
+            text = json.dumps(
+                about | display.report_fields(result.report, settled.privacy), indent=2
+            )
             with _noting(unwritten):
                 _write_report(f"{text}\n", report, folder)
-    display.show_report(result.report, phases=phases)
+    display.show_report(result.report, settled.privacy, settled.l2_bound, phases=phases)
     display.show_warnings(held)
     if written:
         display.show_written(out, len(result.report.included), len(result.report.dropped))

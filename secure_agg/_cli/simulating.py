@@ -1,7 +1,5 @@
 """The `sum` and `simulate` commands, in which this machine plays every party."""
 
-import dataclasses
-import functools
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +11,9 @@ from typer import Argument, Option
 from secure_agg._arrays import secure_mean, secure_sum
 from secure_agg._cli import display, options
 from secure_agg._cli.outputs import Output
+from secure_agg._cli.random_inputs import RandomInputs
 from secure_agg._cli.tensor_files import Input
-from secure_agg._cli.terms_options import TermsOptions, takes_terms
+from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.checks import check_fraction, check_integer
 from secure_agg_crypto.errors import InputError
@@ -32,7 +31,11 @@ def sum_files(
         Option(metavar="W,W,...", help="With --mean and --max-weight: one for each client."),
     ] = None,
     like: Annotated[
-        Path | None, Option(metavar="PATH", help="The template. By default, the first input.")
+        Path | None,
+        Option(
+            metavar="PATH",
+            help="The template, by default the first input. For --updates, the starting model.",
+        ),
     ] = None,
     out: Annotated[Path | None, Option(metavar="PATH", help="By default, JSON is printed.")] = None,
     keep_dtypes: options.KeepDtypes = False,
@@ -48,11 +51,11 @@ def sum_files(
     in_use = [file for each in (source, *inputs) for file in each.files]
     output = Output(out, template, in_use, keep_dtypes=keep_dtypes)
     keywords = settings.keywords(template.like)
-    keywords.pop("whole_weights", None)  # `secure_mean` sees that from the weights.
-    aggregate: Callable[..., Result] = secure_mean if keywords.pop("mean", False) else secure_sum
+    if settings.updates:
+        keywords["broadcast"] = starting_model(source if like else None)
     try:
         with display.progress() as observer:
-            result = aggregate(
+            result = _aggregate(
                 [each.loader() for each in inputs],
                 like=template.like,
                 **keywords,
@@ -65,12 +68,14 @@ def sum_files(
         raise error.named(lambda client: f"{client} ({files[client]})") from None
     with display.status_lines():
         output.deliver(result.value)
-    display.show_report(result.report)
+    display.show_report(result.report, settings.privacy(), settings.l2_bound)
 
 
+@takes_terms
 def simulate(
     clients: Annotated[int, Option(metavar="N", help="How many clients take part.")],
-    values: Annotated[int, Option(metavar="D", help="float32 values for each client.")],
+    values: Annotated[int, Option(metavar="D", help="Values for each client.")],
+    settings: TermsOptions,
     dropout: Annotated[
         float, Option(metavar="FRACTION", help="The share that leaves before uploading.")
     ] = 0.0,
@@ -79,30 +84,40 @@ def simulate(
     backend: options.Backend = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Time a secure sum of random values, and check it against the plain sum."""
+    """Show the time, bytes, error and privacy of a round on random values that fit its bounds."""
     check_integer("--values", values, least=1, most=_MAX_VALUES)
     dropped = round(
         check_fraction("--dropout", dropout) * check_integer("--clients", clients, least=0)
     )
-    loaders = [functools.partial(_random_values, client, values) for client in range(clients)]
+    inputs = RandomInputs(settings, clients, values)
     with display.progress() as observer:
-        result = secure_sum(
-            loaders,
-            float_bound=1,
+        result = _aggregate(
+            inputs.loaders,
+            **inputs.keywords,
             protocol=protocol,
             dropouts=dict.fromkeys(range(dropped), "before_upload"),
             backend=_backend(backend, ray_address),
             observer=observer,
         )
-    report = result.report
-    plain = sum((loaders[int(client)]() for client in report.included), np.zeros(values))
-    error = float(np.abs(result.value - plain).max())
+    report, privacy = result.report, settings.privacy()
+    errors = result.value - inputs.plain_result([int(client) for client in report.included])
+    largest, rms = float(np.abs(errors).max()), float(np.sqrt(np.mean(errors**2)))
+    bits = 8 * report.upload_bytes / values
     if as_json:
-        settings = {"protocol": protocol, "clients": clients, "values": values}
-        print(json.dumps({**settings, "max_error": error, **dataclasses.asdict(report)}))
+        given = {"protocol": protocol, "clients": clients, "values": values}
+        measured = {"max_error": largest, "rms_error": rms, "bits_per_value": bits}
+        print(json.dumps(given | measured | display.report_fields(report, privacy)))
     else:
-        display.show_report(report, stderr=False)
-        print(f"largest difference from the plain sum: {error:.3g}")
+        display.show_report(report, privacy, settings.l2_bound, stderr=False)
+        print(f"{bits:,.2f} bits sent for each value, with all of the protocol's messages")
+        print(f"root mean square error: {rms:.3g}")
+        kind = "mean" if settings.mean else "sum"
+        print(f"largest difference from the plain {kind}: {largest:.3g}")
+
+
+def _aggregate(loaders: list[Callable[[], Any]], *, mean: bool = False, **keywords: Any) -> Result:
+    keywords.pop("whole_weights", None)  # `secure_mean` sees that from the weights.
+    return secure_mean(loaders, **keywords) if mean else secure_sum(loaders, **keywords)
 
 
 def _weighting(text: str | None, settings: TermsOptions) -> dict[str, Any]:
@@ -119,10 +134,6 @@ def _weighting(text: str | None, settings: TermsOptions) -> dict[str, Any]:
     if settings.whole_weights and not all(isinstance(weight, int) for weight in weights):
         raise InputError("with --whole-weights, each of --weights is a whole number, such as 10")
     return {"weights": weights}
-
-
-def _random_values(client: int, count: int) -> Any:
-    return np.random.default_rng(client).random(count, np.float32) * 2 - 1
 
 
 def _backend(name: str, address: str | None) -> Ray | str:

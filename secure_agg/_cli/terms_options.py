@@ -7,18 +7,21 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Option
 
-from secure_agg._cli.tensor_files import named
+from secure_agg._cli.tensor_files import Input, named
+from secure_agg_crypto.encoding.privacy import Privacy
 from secure_agg_crypto.encoding.tensors import is_float
 from secure_agg_crypto.errors import InputError
 
 _BY_NAME = "Repeat it with a tensor's name, or a pattern such as '*.bias', for its own bound."
+_PRIVACY = [field.name for field in dataclasses.fields(Privacy)]
 
 
 @dataclasses.dataclass(frozen=True)
 class TermsOptions:
-    """Each field is a flag of every command that `takes_terms`, and a keyword of `Terms`."""
+    """Each field is a flag wherever `takes_terms` is used, and goes to `Terms` or `Privacy`."""
 
     mean: Annotated[bool, Option("--mean", help="Average in place of summing.")] = False
     float_bound: Annotated[
@@ -43,6 +46,56 @@ class TermsOptions:
     precision_bits: Annotated[
         int | None, Option(metavar="BITS", help="Bits of fixed point across [-B, B], from 2 to 52.")
     ] = None
+    bits: Annotated[
+        int | None,
+        Option(metavar="N", help="Send each float in N bits, from 2 to 64, rounded without bias."),
+    ] = None
+    l2_bound: Annotated[
+        float | None,
+        Option(
+            metavar="C",
+            help="In place of --float-bound: scale a client's floats down to this norm at most.",
+        ),
+    ] = None
+    updates: Annotated[
+        bool,
+        Option(
+            "--updates",
+            help="With --mean: send and bound the difference from the starting model.",
+        ),
+    ] = False
+    epsilon: Annotated[
+        float | None,
+        Option(metavar="E", help="Add noise, for this privacy loss over all --rounds."),
+    ] = None
+    delta: Annotated[
+        float | None,
+        Option(metavar="D", help="With --epsilon: the chance of a greater loss, such as 1e-6."),
+    ] = None
+    rounds: Annotated[
+        int | None, Option(metavar="N", help="How many rounds share --epsilon. By default 1.")
+    ] = None
+    sensitivity: Annotated[
+        float | None,
+        Option(
+            metavar="S",
+            help="For noise on integers: the most that one person changes them, as an L2 norm.",
+        ),
+    ] = None
+    max_dropout: Annotated[
+        float | None,
+        Option(
+            metavar="FRACTION",
+            help=f"With --epsilon: the share that may drop out. By default {Privacy.max_dropout}.",
+        ),
+    ] = None
+    max_corrupt: Annotated[
+        float | None,
+        Option(
+            metavar="FRACTION",
+            help=f"The share whose noise does not count. By default {Privacy.max_corrupt}.",
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         if self.mean and self.max_input:
@@ -51,11 +104,30 @@ class TermsOptions:
             raise InputError("--max-weight needs --mean")
         if self.whole_weights and self.max_weight is None:
             raise InputError("--whole-weights needs --max-weight")
+        if self.updates and not self.mean:
+            raise InputError("--updates needs --mean")
+        if self.l2_bound is not None and self.float_bound:
+            raise InputError("--l2-bound takes the place of --float-bound; give one of them")
+        self.privacy()
+
+    def privacy(self) -> Privacy | None:
+        given = {name: x for name in _PRIVACY if (x := getattr(self, name)) is not None}
+        if not given:
+            return None
+        if missing := [_flag(name) for name in ("epsilon", "delta") if name not in given]:
+            raise InputError(f"{_flag(next(iter(given)))} needs {' and '.join(missing)}")
+        if (self.l2_bound is None) == (self.sensitivity is None):
+            raise InputError(
+                "--epsilon needs either --l2-bound, for floats, or --sensitivity, for integers"
+            )
+        if self.max_weight is not None:
+            raise InputError("--max-weight cannot go with --epsilon: a noisy mean has no weights")
+        return Privacy(**given)
 
     def flags(self) -> list[str]:
         """Those that were given."""
         given = [name for name, x in vars(self).items() if x is not None and x is not False]
-        return [f"--{name.replace('_', '-')}" for name in given]
+        return list(map(_flag, given))
 
     def keywords(self, like: Any) -> dict[str, Any]:
         """The options that were given, as `Terms(like, ...)` takes them."""
@@ -63,7 +135,23 @@ class TermsOptions:
         given["float_bound"] = _bounds("--float-bound", self.float_bound or [], float, like)
         given["max_input"] = _bounds("--max-input", self.max_input or [], int, like)
         defaults = vars(TermsOptions())
-        return {name: value for name, value in given.items() if value != defaults[name]}
+        keywords = {k: x for k, x in given.items() if x != defaults[k] and k not in _PRIVACY}
+        if privacy := self.privacy():
+            keywords["privacy"] = privacy
+        return keywords
+
+
+def starting_model(like: Input | None) -> Any:
+    """What updates differ from."""
+    if like is None:
+        raise InputError("a round of updates needs --like, with the model the clients started from")
+    model = like.load()
+    for name, array in named(model).items():
+        if is_float(array.dtype) and not np.isfinite(array).all():
+            raise InputError(
+                f"{like.path}: {name[:200]!r} holds NaN or infinity, so no update fits"
+            )
+    return model
 
 
 def takes_terms(command: Callable[..., None]) -> Callable[..., None]:
@@ -85,6 +173,10 @@ def takes_terms(command: Callable[..., None]) -> Callable[..., None]:
     vars(expanded)["__signature__"] = inspect.Signature(parameters)
     expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return expanded
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
 
 
 def _bounds(flag: str, texts: list[str], number: type[float] | type[int], like: Any) -> Any:

@@ -37,9 +37,10 @@ def headline(terms: sa.Terms) -> str:
     parts += [
         name if given is True else f"{name}={given}"
         for name, given in options.items()
-        if name not in ("name", "mean")
+        if name not in ("name", "mean", "privacy")
     ]
-    return ", ".join(parts)
+    line = ", ".join(parts)
+    return f"{line}; {_privacy(terms.privacy)}" if terms.privacy else line
 
 
 def summary(terms: sa.Terms) -> list[str]:
@@ -52,6 +53,15 @@ def summary(terms: sa.Terms) -> list[str]:
     if len(leaves) > _TENSORS_SHOWN:
         lines.append(f"  and {len(leaves) - _TENSORS_SHOWN:,} more")
     return [*lines, f"{fingerprint(terms)}  the terms"]
+
+
+def _privacy(privacy: sa.Privacy) -> str:
+    promise = f", sensitivity={privacy.sensitivity}" if privacy.sensitivity else ""
+    return (
+        f"noise for epsilon={privacy.epsilon} and delta={privacy.delta} over "
+        f"{_count(privacy.rounds, 'round')}{promise}, max_dropout={privacy.max_dropout}, "
+        f"max_corrupt={privacy.max_corrupt}"
+    )
 
 
 def _count(number: int, noun: str) -> str:

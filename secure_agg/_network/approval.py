@@ -68,7 +68,7 @@ def _least_clip(plan: Plan, clients: int) -> float | None:
     """Shapes may not be known yet, and do not bear on it, so each tensor counts as one number."""
     bounds = []
     for secure in (node.operation for step in plan.steps for node in step.secure):
-        if secure.uri in (MEAN, WEIGHTED_MEAN):
+        if secure.uri in (MEAN, WEIGHTED_MEAN) or secure.is_quantised:
             shapes = [np.zeros(0, np.int64) for _ in values.leaves(None, secure.operand)]
             bounds.append(secure.encoding(shapes, clients, True)[0].least_clip)
     return min((bound for bound in bounds if bound is not None), default=None)

@@ -228,6 +228,8 @@ class ClientRound(Secret):
         except SitOutError:
             answer, address = Reply(), letters.address_of(letter) | {"sits_out": True}
             progress.consent.close("not included: it sat this round out")
+        if earlier is not None and request.values is not None:
+            progress.random(1)  # The state must not stay where it can give the upload's noise.
         warn_of_input(self._name, answer.wiped)
         reply = letters.write_reply(answer, address)
         if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.

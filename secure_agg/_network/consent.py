@@ -23,7 +23,13 @@ from secure_agg_crypto.encoding.privacy import Noise
 from secure_agg_crypto.encoding.terms import Terms, describe_terms
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
 from secure_agg_crypto.rounds.arrays import CallbackWork
-from secure_agg_crypto.rounds.budget import check_budget, check_floor, costs_of
+from secure_agg_crypto.rounds.budget import (
+    check_budget,
+    check_dtypes,
+    check_enforceable,
+    check_floor,
+    costs_of,
+)
 from secure_agg_crypto.rounds.client import Guard
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import BoundBudget, Policy, allows_clipping, check_terms
@@ -98,6 +104,8 @@ class RoundConsent(Guard):
             if self.journal and (name := self._single_use_name):
                 _refuse_repeat(self.journal.last_upload(plan.round_id, name=name))
             self._account(work.secure)
+            if consent.policy.epsilon is not None and not self._approved:
+                check_dtypes(work.terms)
             self._spend(work.secure)  # The preview may try the input against the bounds.
             unvouched = self._is_unvouched(self._least_clip)
             if consent.preview is not None:
@@ -191,6 +199,7 @@ class RoundConsent(Guard):
         self._check_spent = functools.partial(check_budget, policy, secure, costs)
         if policy.epsilon is not None:
             self._check_spent(self.journal.spent() if self.journal else {})
+            check_enforceable(self._plan)
 
     def _spend(self, secure: SumSpec) -> None:
         if not self._approved:

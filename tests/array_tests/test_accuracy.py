@@ -137,8 +137,8 @@ def test_one_warning_names_the_spoilt_tensors_and_no_others():
     _, (warning,) = caught(sa.secure_sum, [value] * 5, float_bound=1e9)
     assert str(warning.message) == (
         "rounding wipes out a client's value['lost'], and the error bound of value['rough'] is "
-        "over 1% of its result; give such a tensor a tighter float_bound of its own, or raise "
-        "precision_bits"
+        "over 1% of its result; give a tighter float_bound or l2_bound, or raise precision_bits "
+        "or bits"
     )
     assert warning.filename == __file__
 

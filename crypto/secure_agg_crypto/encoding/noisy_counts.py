@@ -1,6 +1,7 @@
 """Integers with noise, in a ring that has room for it."""
 
 import dataclasses
+import logging
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -11,7 +12,7 @@ from secure_agg_crypto.encoding import calibration, skellam
 from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Rule
 from secure_agg_crypto.encoding.coins import Coins
-from secure_agg_crypto.encoding.integers import Exact, integer_rule
+from secure_agg_crypto.encoding.integers import Exact, dtype_range, integer_rule
 from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.privacy import Noise, Privacy
 from secure_agg_crypto.encoding.tensors import Array
@@ -19,6 +20,7 @@ from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WRAP_BITS = 100
 """A value's noise passes the room that is left for it with a chance below 2 to minus this."""
+log = logging.getLogger("secure_agg")
 
 
 def noise_for_counts(leaves: Sequence[Leaf], clients: int, privacy: Privacy) -> Noise:
@@ -54,6 +56,11 @@ class _Noisy(Rule):
         return self.exact.limit
 
     def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+        """Counts are clamped, as one person could cause a refusal, which has no noise."""
+        low, high = self.exact.low, self.exact.low + self.exact.largest
+        if len(values) and (int(values.min()) < low or int(values.max()) > high):
+            log.warning("under privacy, a count outside [%d, %d] is clamped to that", low, high)
+            values = values.clip(low, min(high, dtype_range(values.dtype)[1])).astype(values.dtype)
         lanes = self.exact.encode(values, weight, coins)
         noise = skellam.sample(self.noise.variance, len(values), coins)
         signed = np.stack([noise, noise >> 63], axis=1) if self.ring.wide else noise

@@ -5,6 +5,7 @@ wrap in a round is near 2**-30.
 """
 
 import itertools
+import logging
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -26,6 +27,7 @@ from secure_agg_crypto.vectors.rings import Lanes, Ring, Segment
 DEFAULT_BITS = 32
 _MAX_REDRAWS = 1000
 """Each succeeds more often than one time in three."""
+log = logging.getLogger("secure_agg")
 
 
 class RotatedFloats:
@@ -109,7 +111,12 @@ class RotatedFloats:
             return norm
         if (bad := np.flatnonzero(~np.isfinite(vector))).size:
             leaf = self._leaves[int(np.searchsorted(self._ends, bad[0], "right")) - 1]
-            raise InputError(who, f", {leaf.path}: a value is NaN or infinite; remove it")
+            if not self.noise:
+                raise InputError(who, f", {leaf.path}: a value is NaN or infinite; remove it")
+            # A server can craft a model that gives NaN for one record, and would see a refusal.
+            log.warning("%s, %r: a value is NaN or infinite, so it sends zeros", who, leaf.path)
+            vector[:] = 0
+            return 0.0
         vector *= 1e130 / np.abs(vector).max()  # Still far past any bound, and its square fits.
         return self._norm(vector, who)
 

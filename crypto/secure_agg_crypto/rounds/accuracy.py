@@ -59,7 +59,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def _warn(fault: str) -> None:
     """Never raises: a sum would be lost, or a client's failure tell the server of its value."""
-    text = f"{fault}; give such a tensor a tighter float_bound, or raise precision_bits or bits"
+    text = f"{fault}; give a tighter float_bound or l2_bound, or raise precision_bits or bits"
     frames = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     own = itertools.takewhile(lambda module: module.startswith(_PACKAGES), modules)

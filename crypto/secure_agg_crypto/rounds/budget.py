@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from secure_agg_crypto.encoding.privacy import Noise, epsilon_of
+from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
+from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import SumSpec
@@ -38,6 +40,30 @@ def check_floor(plan: RoundPlan, secure: SumSpec) -> None:
             f"the floor of survivors is too low: the noise is sized for {needed}, and the server's "
             f"protocol would unmask a sum of {plan.protocol.min_clients}"
         )
+
+
+def check_enforceable(plan: RoundPlan) -> None:
+    """Outside the active mode a client takes the server's word for who survived."""
+    floors, protocol = plan.cohort.floors, plan.protocol
+    if floors and floors.active is None and isinstance(protocol, Pairwise) and not protocol.active:
+        raise ProtocolError(
+            "only the active mode or an aggregator holds a server to the floor of survivors, on "
+            "which this member's privacy budget rests; to trust the server, set active = false in "
+            "the roster"
+        )
+
+
+def check_dtypes(terms: Terms) -> None:
+    """For terms that nobody approved. A Python number or a column takes a narrow dtype only if that
+    holds it exactly, so its refusal would tell of the value.
+    """
+    like = terms.like
+    for leaf in like.leaves:
+        if leaf.dtype.name != "float64" and (not leaf.shape or like.has_labels or like.has_lists):
+            raise ProtocolError(
+                f"with a privacy budget, this member takes {leaf.dtype.name} for a single number, "
+                "a list or a column only in approved terms"
+            )
 
 
 def check_budget(

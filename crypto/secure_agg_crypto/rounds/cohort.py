@@ -16,7 +16,7 @@ from secure_agg_crypto.parties import ClientId
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.primitives.randomness import Random
 from secure_agg_crypto.protocols.interface import Protocol, at_least, protocol_class
-from secure_agg_crypto.protocols.pairwise.parameters import Allowance
+from secure_agg_crypto.protocols.pairwise.parameters import MAX_NEIGHBOURS, Allowance
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 
 
@@ -89,6 +89,11 @@ class Cohort:
         No sum of fewer than `least` clients can then be unmasked.
         """
         protocol = at_least(protocol, least)
+        undecided = self.floors and self.floors.active is None and len(self) <= MAX_NEIGHBOURS
+        if least and undecided and isinstance(protocol, Pairwise) and protocol.active is None:
+            # Only in the active mode can clients hold a server that lies to this floor.
+            active = None if protocol.neighbours or protocol.threshold else True
+            protocol = dataclasses.replace(protocol, active=active)
         try:
             return self.accept(protocol.settle(len(self), self.floors).description)
         except ProtocolError as error:

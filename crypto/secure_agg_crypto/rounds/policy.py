@@ -21,8 +21,8 @@ class Policy:
         terms: The approved `Terms`. Any others are refused.
         min_bound: Clipping is refused below this bound, and accepted from it upwards. Choose it
             above your values, and without looking at them. It leaves the rounding to the server.
-        epsilon: The most privacy loss over all rounds in this member's record. A round without
-            noise, or one that would pass it, is refused.
+        epsilon: The most privacy loss over all rounds with noise in this member's record. A round
+            without noise, or one that would pass it, is refused.
         delta: The chance of a greater loss. It goes with `epsilon`.
     """
 

@@ -48,7 +48,8 @@ class Report:
     error_bound: float
     """No float that a secure sum or mean gave is further than this from the exact one.
 
-    Under privacy it is infinite, since noise has no bound.
+    The exact one is of the clipped values. With `l2_bound` the bound fails in about one round of
+    2**30. Under privacy it is infinite, since noise has no bound.
     """
     clipped: int
     phases: tuple[Phase, ...]

@@ -88,15 +88,18 @@ def test_a_pickle_is_never_loaded(cli):
     assert cli("sum", *["p.npy"] * 3).refuses("Python objects")
 
 
-def test_a_failed_write_leaves_the_old_file(cli, files, monkeypatch):
+def test_a_failed_write_leaves_the_old_file(cli, files, monkeypatch, tmp_path_factory):
     def full_disk(file, *_, **__):
+        monkeypatch.setattr(np, "save", save)
         file.write(b"half")
         raise OSError(28, "No space left on device")
 
     Path("s.npy").write_bytes(b"old")
-    before = set(Path().iterdir())
+    before, save = set(Path().iterdir()), np.save
     monkeypatch.setattr(np, "save", full_disk)
-    assert cli("sum", "a.npy", "b.npy", "c.npy", "--out", "s.npy").refuses("No space")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path_factory.mktemp("elsewhere")))
+    ended = cli("sum", "a.npy", "b.npy", "c.npy", "--out", "s.npy")
+    assert (ended.status, "No space" in ended.err, "is kept as" in ended.err) == (3, True, True)
     assert (Path("s.npy").read_bytes(), set(Path().iterdir())) == (b"old", before)
 
 

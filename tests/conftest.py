@@ -1,4 +1,5 @@
 import dataclasses
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -22,6 +23,15 @@ class Finished:
         """Whether the command ended with status 2 and one line that holds all these words."""
         lines = self.err.splitlines()
         return self.status == 2 and len(lines) == 1 and all(word in lines[0] for word in words)
+
+    def keeps_its_result(self, cause):
+        """Whether it ended with status 3, and names this cause and a copy, which is removed."""
+        kept = Path(self.err.rpartition(" is kept as ")[2].strip())
+        found = self.status == 3 and cause in self.err and kept.is_file()
+        if found:
+            kept.unlink()
+            kept.parent.rmdir()
+        return found
 
 
 @pytest.fixture

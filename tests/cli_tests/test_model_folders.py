@@ -137,7 +137,7 @@ def test_a_folder_that_appears_during_the_round_is_kept(cli, models, monkeypatch
         return mean(*arguments, **options)
 
     monkeypatch.setattr(simulating, "secure_mean", intrude)
-    assert cli("sum", *"abc", *MEAN, "--out", "out").refuses("cannot write out")
+    assert cli("sum", *"abc", *MEAN, "--out", "out").keeps_its_result("cannot write out")
     assert sorted(os.listdir("out")) == sorted(os.listdir("c"))
     assert sorted(os.listdir()) == ["a", "b", "c", "out"]
 
@@ -147,7 +147,7 @@ def test_a_failed_write_leaves_no_folder(cli, models, monkeypatch):
         raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(Path, "write_bytes", full_disk)
-    assert cli("sum", *"abc", *MEAN, "--out", "out").refuses("No space")
+    assert cli("sum", *"abc", *MEAN, "--out", "out").keeps_its_result("No space")
     assert sorted(os.listdir()) == ["a", "b", "c"]
 
 

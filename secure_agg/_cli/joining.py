@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -17,11 +17,13 @@ from secure_agg._cli.outputs import Output
 from secure_agg._cli.rescue import UnwrittenError
 from secure_agg._cli.tensor_files import Input, first_mismatch
 from secure_agg._cli.terms_summary import summary
-from secure_agg._network.client_loop import Outcome
 from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.errors import InputError, PrivateRefusalError
 from secure_agg_crypto.files import StrPath
+
+if TYPE_CHECKING:  # It would load gRPC for every command.
+    from secure_agg._network.client_loop import Outcome
 
 log = logging.getLogger("secure_agg")
 
@@ -146,7 +148,7 @@ class _Contribution:
             return try_input(offered, self._file, self.value, self._weight)
 
 
-def _conclude(outcome: Outcome, own: _Contribution, state: StrPath) -> None:
+def _conclude(outcome: "Outcome", own: _Contribution, state: StrPath) -> None:
     if not outcome.included:
         raise sa.ProtocolError(f"this client is not in the result: {outcome.reason}")
     included = outcome.contributors or ()

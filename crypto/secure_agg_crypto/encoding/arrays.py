@@ -12,7 +12,7 @@ import numpy as np
 from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule
 from secure_agg_crypto.encoding.coins import Coins
-from secure_agg_crypto.encoding.fixed_point import fixed_point, weighted_integers
+from secure_agg_crypto.encoding.fixed_point import count_beyond, fixed_point, weighted_integers
 from secure_agg_crypto.encoding.integers import integer_rule, ring_for
 from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.noisy_counts import noise_for_counts, noisy_rule
@@ -140,8 +140,8 @@ class ArrayEncoding:
             rotated[:0], vector = vector, rotated
             counts += [bool(vector.clipped)] * self._counts_clipping
         elif self._counts_clipping:
-            beyond = (np.abs(arrays[i]) > np.float64(limit) for i, limit in self._limits.items())
-            vector.clipped, vector.floats = int(sum(map(np.count_nonzero, beyond))), self._floats
+            beyond = (count_beyond(arrays[i], limit) for i, limit in self._limits.items())
+            vector.clipped, vector.floats = sum(beyond), self._floats
             vector.mostly_clipped = 2 * vector.clipped > vector.floats
             counts.append(vector.clipped)
         vector.mostly_clipped &= vector.floats >= _FLOATS_TO_JUDGE

@@ -12,6 +12,7 @@ from secure_agg_crypto.encoding.codec import Rule, UnfitError
 from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.integers import dtype_range, make_whole, ring_for, to_float
 from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.vectors import kernel
 from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
 
 _BLOCK = 1 << 16
@@ -42,6 +43,13 @@ def weighted_integers(
     return _WeightedIntegers(ring_for(clients, largest), largest, bits, grain)
 
 
+def count_beyond(values: Array, bound: float) -> int:
+    level = kernel.level()
+    if level is None or values.dtype.itemsize < 4 or not values.flags.c_contiguous:
+        return int(np.count_nonzero(np.abs(values) > np.float64(bound)))
+    return kernel.compiled.count_beyond(level, values, values.itemsize, bound)
+
+
 def cast_error(dtype: np.dtype[Any], peaks: Array) -> Array:
     """How far the cast to the result's dtype, and float64's few steps before it, may move it."""
     limits = ml_dtypes.finfo(dtype)
@@ -69,6 +77,9 @@ class FixedPoint(Rule):
     def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
         reach, scale = self.largest // 2, weight / self.step
         lanes = self.ring.empty(len(values))
+        level = kernel.level()
+        if reach < _EXACT_BELOW and self.by_kernel(level, values, scale, b"", lanes):
+            return lanes
         # Scaling by a power of two is exact in float32 too, which is twice as fast.
         single = values.dtype == np.float32 and reach <= 2**21 and math.frexp(scale)[0] == 0.5
         single = single and not self.clip and 2.0**-100 < scale < 2.0**100
@@ -88,6 +99,19 @@ class FixedPoint(Rule):
                 np.rint(scaled, out=scaled)
                 self._encode_large(scaled.clip(-float(reach), float(reach), out=scaled), out)
         return lanes
+
+    def by_kernel(
+        self, level: int | None, values: Array, scale: float, key: bytes, out: Lanes
+    ) -> bool:
+        """Checks and rounds in one pass, at random if there is a key. False if it cannot."""
+        if level is None or self.ring.wide or values.dtype.itemsize < 4:
+            return False
+        values, reach = np.ascontiguousarray(values), self.largest // 2
+        buffers = values, values.itemsize, out, out.itemsize
+        faults = kernel.compiled.to_lanes(level, *buffers, self.bound, scale, reach, reach, key)
+        if faults > self.clip:
+            self.check(values)
+        return True
 
     def check(self, values: Array) -> bool:
         """Whether all values are within the bound. Raises if they must be."""

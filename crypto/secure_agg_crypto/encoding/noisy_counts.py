@@ -62,7 +62,7 @@ class _Noisy(Rule):
             log.warning("under privacy, a count outside [%d, %d] is clamped to that", low, high)
             values = values.clip(low, min(high, dtype_range(values.dtype)[1])).astype(values.dtype)
         lanes = self.exact.encode(values, weight, coins)
-        noise = skellam.sample(self.noise.variance, len(values), coins)
+        noise = skellam.sample(self.noise.variance, len(values), coins).astype(np.int64)
         signed = np.stack([noise, noise >> 63], axis=1) if self.ring.wide else noise
         self.ring.add(lanes, signed.astype(self.ring.lane))
         return lanes

@@ -1,5 +1,6 @@
 """Floats in a ring of a chosen width, rounded up or down at random so that no bias is left."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,17 +11,18 @@ from secure_agg_crypto.encoding.coins import Coins, words
 from secure_agg_crypto.encoding.fixed_point import FixedPoint
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.vectors import kernel
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _BLOCK = 1 << 15
-_MAX_REACH = 2**50
+MAX_REACH = 2**50
 
 
 def quantised(
     dtype: np.dtype[Any], clients: int, bound: float, max_weight: float, bits: int, clip: bool
 ) -> Rule:
     """Shares the ring among the clients, so that even the largest sum cannot wrap."""
-    reach = min((2**bits - 1) // (2 * clients), _MAX_REACH)
+    reach = min((2**bits - 1) // (2 * clients), MAX_REACH)
     if not reach:
         least = (2 * clients).bit_length()
         raise InputError(f"bits={bits} is too few for {clients} clients; the least is {least}")
@@ -29,6 +31,9 @@ def quantised(
 
 def round_randomly(values: Array, scale: float, key: bytes, reach: int, out: Array) -> None:
     """`floor(value * scale + word / 2**32)` in float64, kept within `reach`, to int64."""
+    if (level := kernel.aes_level()) and values.dtype == np.float64 and values.flags.c_contiguous:
+        kernel.compiled.to_lanes(level, values, 8, out, 8, math.inf, scale, reach, 0, key)
+        return
     dither = words(key, len(values))
     scaled, fraction = np.empty((2, min(_BLOCK, len(values))))
     for start in range(0, len(values), _BLOCK):
@@ -46,12 +51,15 @@ class _Quantised(FixedPoint):
         return f"random rounding of {super().description}"
 
     def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
-        reach = self.largest // 2
+        reach, scale, key = self.largest // 2, weight / self.step, coins.key()
+        lanes = self.ring.empty(len(values))
+        if self.by_kernel(kernel.aes_level(), values, scale, key, lanes):
+            return lanes
         if not self.check(values):
             values = np.clip(values.astype(np.float64), -self.bound, self.bound)
         rounded = np.empty(len(values), np.int64)
-        round_randomly(values, weight / self.step, coins.key(), reach, rounded)
-        return np.add(rounded, reach, out=self.ring.empty(len(values)), casting="unsafe")
+        round_randomly(values, scale, key, reach, rounded)
+        return np.add(rounded, reach, out=lanes, casting="unsafe")
 
     def vanishing(self, weight: float) -> float:
         return 0.0  # On average nothing is lost.

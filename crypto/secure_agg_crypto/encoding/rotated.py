@@ -18,7 +18,7 @@ from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.fixed_point import cast_error
 from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.privacy import Privacy
-from secure_agg_crypto.encoding.quantising import round_randomly
+from secure_agg_crypto.encoding.quantising import MAX_REACH, round_randomly
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
@@ -63,10 +63,8 @@ class RotatedFloats:
         for array, (start, stop) in zip(arrays, itertools.pairwise(self._ends), strict=True):
             vector[start:stop] = array.reshape(-1)
         norm = self._norm(vector, who)
-        vector *= self._whole_norm / max(norm, self._bound)
-        np.rint(vector, out=vector)
-        vector *= rotation.signs(coins.shared, self._length)
-        vector = rotation.transform(vector, self._factors)
+        to_whole = self._whole_norm / max(norm, self._bound)
+        vector = rotation.rotate(vector, to_whole, coins.shared, self._factors)
         scale = share * self._scale * self._bound / self._whole_norm / math.sqrt(self._length)
         rounded = self._round(vector, scale, coins)
         if self.noise:
@@ -83,9 +81,8 @@ class RotatedFloats:
         """`divisor` is in shares."""
         spare = 64 - self.segment.ring.bits
         centred = (lanes.astype(np.uint64) << np.uint64(spare)).view(np.int64) >> spare
-        vector = rotation.transform(centred.astype(np.float64), self._factors, back=True)
+        vector = rotation.rotate_back(centred.astype(np.float64), context, self._factors)
         step = 1 / self._scale / float(divisor)
-        vector *= rotation.signs(context, self._length)
         vector *= step / math.sqrt(self._length)
         arrays, peaks, errors = [], [], []
         # Hoeffding's bound on the random rounding, and the rounding before the rotation.
@@ -124,7 +121,7 @@ class RotatedFloats:
         """Under noise, the norm that the accounting assumes is checked in integers."""
         rounded = np.empty(self._length, np.int64)
         for _ in range(_MAX_REDRAWS):
-            round_randomly(vector, scale, coins.key(), 2**62, rounded)
+            round_randomly(vector, scale, coins.key(), MAX_REACH, rounded)
             if not self.noise or int(rounded @ rounded) <= Fraction(self.noise.l2) ** 2:
                 return rounded
         raise InputError("rounding could not keep this value within l2_bound")

@@ -14,6 +14,7 @@ import numpy as np
 from secure_agg_crypto.encoding.coins import words
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.vectors import kernel
 
 _PRIMES = [n for n in range(3, 384) if all(n % divisor for divisor in range(2, n))]
 _PALEY = {p + 1 if p % 4 == 3 else 2 * p + 2 for p in _PRIMES}
@@ -58,20 +59,43 @@ def hadamard(order: int) -> Array:
     return np.asarray(np.kron(core, two) + np.kron(identity, [[1.0, -1.0], [-1.0, -1.0]]))
 
 
-def signs(context: bytes, count: int) -> Array:
-    """The round's public signs, as 1 and -1."""
-    drawn = words(digest(Label.ROTATION, context), -(-count // 32))
-    return 1 - 2 * np.unpackbits(drawn.view(np.uint8), count=count, bitorder="little").view(np.int8)
+def rotate(vector: Array, scale: float, context: bytes, factors: tuple[int, ...]) -> Array:
+    """Scales to whole numbers, flips the round's signs, and multiplies by the matrix.
 
-
-def transform(vector: Array, factors: tuple[int, ...], *, back: bool = False) -> Array:
-    """Multiplies by the matrix, or by its transpose. Either scales norms by `sqrt(len(vector))`.
-
-    It overwrites `vector`.
+    Norms grow by `scale * sqrt(len(vector))`. It overwrites `vector`.
     """
+    flips, level = _flips(context, len(vector)), kernel.level()
+    if level is None:
+        np.rint(np.multiply(vector, scale, out=vector), out=vector)
+        vector *= _signs(flips, len(vector))
+        return _multiply(vector, [hadamard(order).T for order in factors], None)
+    kernel.compiled.scale_and_flip(level, vector, scale, flips)
+    return _multiply(vector, [hadamard(order).T.copy() for order in factors], level)
+
+
+def rotate_back(vector: Array, context: bytes, factors: tuple[int, ...]) -> Array:
+    """Norms grow by `sqrt(len(vector))` again. It overwrites `vector`."""
+    vector = _multiply(vector, [hadamard(order) for order in factors], None)
+    vector *= _signs(_flips(context, len(vector)), len(vector))
+    return vector
+
+
+def _flips(context: bytes, count: int) -> Array:
+    """A public bit for each coordinate."""
+    return words(digest(Label.ROTATION, context), -(-count // 32)).view(np.uint8)
+
+
+def _signs(flips: Array, count: int) -> Array:
+    return 1 - 2 * np.unpackbits(flips, count=count, bitorder="little").view(np.int8)
+
+
+def _multiply(vector: Array, matrices: list[Array], level: int | None) -> Array:
     spare = np.empty_like(vector)
-    for order in factors:  # Each product moves the first axis to the end.
-        matrix = hadamard(order) if back else hadamard(order).T
-        np.matmul(vector.reshape(order, -1).T, matrix, out=spare.reshape(-1, order))
+    for matrix in matrices:  # Each product moves the first axis to the end.
+        order = len(matrix)
+        if level is None:
+            np.matmul(vector.reshape(order, -1).T, matrix, out=spare.reshape(-1, order))
+        else:
+            kernel.compiled.multiply(level, vector, matrix, order, spare)
         vector, spare = spare, vector
     return vector

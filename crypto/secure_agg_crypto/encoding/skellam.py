@@ -17,6 +17,7 @@ from secure_agg_crypto.encoding.coins import Coins, words
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.primitives.randomness import Random, random_bits
+from secure_agg_crypto.vectors import kernel
 
 MAX_TABLE_DEVIATION = 4096
 """Wider noise is a sum of draws, since the variances of Skellam draws add."""
@@ -46,10 +47,10 @@ def draws_for(variance: float, count: int) -> int:
 
 
 def sample(variance: float, count: int, coins: Coins) -> Array:
-    """`count` independent values, as int64."""
+    """`count` independent values."""
     draws = draws_for(variance, count)
     if draws == 1:
-        return _draw(_table(variance), count, coins).astype(np.int64)
+        return _draw(_table(variance), count, coins)
     table = _table(math.nextafter(variance / draws, math.inf))
     total, batch = np.zeros(count, np.int64), max(1, _DRAWS_AT_ONCE // max(count, 1))
     for done in range(0, draws, batch):
@@ -70,13 +71,25 @@ class _Table:
 
 
 def _draw(table: _Table, count: int, coins: Coins) -> Array:
-    uniform = words(coins.key(), count)
+    drawn = _look_up(table, count, coins.key())
+    for index in np.flatnonzero(drawn < UNDECIDED // 2).tolist():
+        word = int(table.words[int(drawn[index]) - UNDECIDED])
+        drawn[index] = _break_tie(table.variance, word, coins.secret)
+    return drawn
+
+
+def _look_up(table: _Table, count: int, key: bytes) -> Array:
+    """A word that is in the table decides nothing, and gives `UNDECIDED` plus its place there."""
+    if level := kernel.aes_level():
+        drawn = np.empty(count, np.int32)
+        kernel.compiled.look_up(level, key, table.guide, table.words, table.first, drawn)
+        return drawn
+    uniform = words(key, count)
     drawn = table.guide.take(uniform >> (32 - GUIDE_BITS))
     undecided = np.flatnonzero(drawn == UNDECIDED)
     places = np.searchsorted(table.words, uniform[undecided])
-    drawn[undecided] = places + table.first
-    for index in undecided[table.words[places] == uniform[undecided]].tolist():
-        drawn[index] = _break_tie(table.variance, int(uniform[index]), coins.secret)
+    tied = table.words[places] == uniform[undecided]
+    drawn[undecided] = places + np.where(tied, UNDECIDED, table.first)
     return drawn
 
 

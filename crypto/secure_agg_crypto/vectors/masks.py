@@ -11,11 +11,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from secure_agg_crypto.vectors import keystream, threads
-from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.vectors import kernel, keystream, threads
+from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector, is_plain
 
 _NONCE = struct.Struct(">III")
 _BYTES_WORTH_A_THREAD = 1 << 21
+_KEY_BYTES = 32
 _KEYS_AT_ONCE = 256
 _Block = tuple[Ring, Lanes, int, int]
 _Keys = Sequence[tuple[bytes, bool]]
@@ -26,6 +28,8 @@ def apply_masks(
 ) -> None:
     """Adds the masks of the keys in `add` to `vector`, and subtracts those of `subtract`."""
     keys = [(key, True) for key in add] + [(key, False) for key in subtract]
+    if any(len(key) != _KEY_BYTES for key, _ in keys):
+        raise InputError(f"a mask's key has {_KEY_BYTES} bytes")
     blocks: list[_Block] = []
     for index, (segment, lanes) in enumerate(zip(layout, vector, strict=True)):
         step = keystream.BLOCK_BYTES // segment.ring.value_bytes
@@ -35,7 +39,21 @@ def apply_masks(
         ]
     work = len(keys) * sum(lanes.nbytes for lanes in vector)
     workers = max(1, min(threads.cores(), len(blocks), work // _BYTES_WORTH_A_THREAD))
-    threads.for_each(lambda i: _apply(blocks[i::workers], keys), range(workers), workers)
+    level, joined = kernel.aes_level(), b"".join([*add, *subtract])
+
+    def apply_share(worker: int) -> None:
+        rest = []
+        for ring, lanes, segment, block in blocks[worker::workers]:
+            if level and ring.binary and is_plain(ring, lanes):
+                kernel.compiled.add_masks(
+                    level, lanes, ring.value_bytes, joined, len(add), segment, block
+                )
+            else:
+                rest.append((ring, lanes, segment, block))
+        if rest:
+            _apply(rest, keys)
+
+    threads.for_each(apply_share, range(workers), workers)
 
 
 def _apply(blocks: list[_Block], keys: _Keys) -> None:

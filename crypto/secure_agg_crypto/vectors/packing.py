@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector, zeros
+from secure_agg_crypto.vectors import kernel
+from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector, is_plain, zeros
 
 Buffer = bytes | memoryview
 _BLOCK = 1 << 17
@@ -24,10 +25,12 @@ def packed_size(layout: Layout) -> int:
 
 
 def pack(layout: Layout, vector: Vector) -> memoryview:
-    packed = np.empty(packed_size(layout), np.uint8)
+    packed, level = np.empty(packed_size(layout), np.uint8), kernel.level()
     for ring, index, span, out in _blocks(layout, packed):
         lanes = vector[index][span]
-        if ring.wide:
+        if level is not None and not ring.wide and is_plain(ring, lanes):
+            kernel.compiled.pack(level, lanes, ring.value_bytes, ring.bits, out)
+        elif ring.wide:
             _pack(lanes[:, 0], 64, out[: 8 * len(lanes)])
             _pack(lanes[:, 1], ring.bits - 64, out[8 * len(lanes) :])
         else:
@@ -46,8 +49,13 @@ def check(layout: Layout, payload: Buffer) -> None:
 
 def accumulate(layout: Layout, total: Vector, payload: Buffer, *, subtract: bool = False) -> None:
     """Adds a checked payload to `total`, a block at a time."""
+    level, sign = kernel.level(), -1 if subtract else 1
     for ring, index, span, raw in _blocks(layout, np.frombuffer(payload, np.uint8)):
-        (ring.subtract if subtract else ring.add)(total[index][span], _lanes(ring, span, raw))
+        lanes = total[index][span]
+        if level is not None and ring.binary and not ring.wide and is_plain(ring, lanes):
+            kernel.compiled.add_packed(level, lanes, ring.value_bytes, ring.bits, raw, sign)
+        else:
+            (ring.subtract if subtract else ring.add)(lanes, _lanes(ring, span, raw))
 
 
 def unpack(layout: Layout, payload: Buffer) -> Vector:

@@ -115,3 +115,8 @@ Vector = list[Lanes]
 
 def zeros(layout: Layout) -> Vector:
     return [segment.ring.zeros(segment.length) for segment in layout]
+
+
+def is_plain(ring: Ring, lanes: Lanes) -> bool:
+    """Whether the kernel can take these lanes. A plugin's may be laid out in any way."""
+    return lanes.dtype == ring.lane and lanes.flags.c_contiguous

@@ -1,0 +1,167 @@
+/* The module `_kernel`. Python checks its callers' input and words the errors; the checks here only
+ * see to it that no call can reach outside a buffer. */
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+
+#include "kernel.h"
+
+#define KEYS_AT_ONCE 64
+#define MAX_REACH (INT64_C(1) << 50)
+
+static int top_level;
+
+static int is_level(int level, int lowest) { return lowest <= level && level <= top_level; }
+
+static int has_lanes(const Py_buffer *buffer, Py_ssize_t width, Py_ssize_t widest) {
+  return 0 < width && width <= widest && !(width & (width - 1)) && buffer->len % width == 0;
+}
+
+static int has_floats(const Py_buffer *buffer, Py_ssize_t size) {
+  return size >= 4 && has_lanes(buffer, size, 8);
+}
+
+static int is_packing(const Py_buffer *lanes, Py_ssize_t width, Py_ssize_t bits, const Py_buffer *raw) {
+  if (!has_lanes(lanes, width, 8) || bits < 1 || bits > 8 * width) return 0;
+  Py_ssize_t count = lanes->len / width;
+  return raw->len == count / 8 * bits + (count % 8 * bits + 7) / 8;
+}
+
+/* Releases the buffers, and returns the count, None for a negative one, or the error. */
+static PyObject *finish(int valid, Py_ssize_t count, Py_buffer *buffers, int held) {
+  while (held--) PyBuffer_Release(buffers + held);
+  if (!valid) return PyErr_Format(PyExc_ValueError, "the kernel's arguments do not fit together");
+  return count < 0 ? Py_BuildValue("") : PyLong_FromSsize_t(count);
+}
+
+#define UNLOCKED(statement) \
+  if (valid) { Py_BEGIN_ALLOW_THREADS statement; Py_END_ALLOW_THREADS }
+
+static void mask_all(int level, uint8_t *lanes, size_t size, size_t width, const uint8_t *keys,
+                     size_t count, size_t adding, uint32_t segment, uint64_t offset) {
+  Schedule schedules[KEYS_AT_ONCE];
+  for (size_t first = 0; first < count; first += KEYS_AT_ONCE) {
+    size_t n = least(KEYS_AT_ONCE, count - first);
+    for (size_t k = 0; k < n; k++) expand_key(keys + 32 * (first + k), schedules + k);
+    for (size_t start = 0; start < size; start += TILE_BYTES) {
+      for (size_t k = 0; k < n; k++) {
+        mask_tile(level, lanes + start, least(TILE_BYTES, size - start), width, schedules + k,
+                  first + k < adding, segment, offset + start);
+      }
+    }
+  }
+}
+
+static PyObject *py_add_masks(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[2];
+  Py_ssize_t width, adding;
+  long long segment, block;
+  if (!PyArg_ParseTuple(args, "iw*ny*nLL", &level, b, &width, b + 1, &adding, &segment, &block)) return NULL;
+  int valid = is_level(level, AES_NI) && has_lanes(b, width, 16) && b[1].len % 32 == 0 &&
+              0 <= adding && adding <= b[1].len / 32 && 0 <= segment && segment <= UINT32_MAX &&
+              0 <= block && block <= UINT32_MAX - b[0].len / BLOCK_BYTES;
+  UNLOCKED(mask_all(level, b[0].buf, b[0].len, width, b[1].buf, b[1].len / 32, adding,
+                    (uint32_t)segment, (uint64_t)block * BLOCK_BYTES))
+  return finish(valid, -1, b, 2);
+}
+
+static PyObject *py_count_beyond(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[1];
+  Py_ssize_t size, count = 0;
+  double bound;
+  if (!PyArg_ParseTuple(args, "iy*nd", &level, b, &size, &bound)) return NULL;
+  int valid = is_level(level, PORTABLE) && has_floats(b, size);
+  UNLOCKED(count = count_beyond(level, b[0].buf, b[0].len / size, size, bound))
+  return finish(valid, count, b, 1);
+}
+
+static PyObject *py_to_lanes(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[3];
+  Py_ssize_t size, width, faults = 0;
+  long long reach, offset;
+  Schedule schedule;
+  Rounding how;
+  if (!PyArg_ParseTuple(args, "iy*nw*nddLLy*", &level, b, &size, b + 1, &width, &how.bound,
+                        &how.scale, &reach, &offset, b + 2)) return NULL;
+  int valid = is_level(level, b[2].len ? AES_NI : PORTABLE) && has_floats(b, size) &&
+              has_lanes(b + 1, width, 8) && b[0].len / size == b[1].len / width &&
+              (b[2].len == 0 || b[2].len == 32) && 0 <= offset && offset <= reach &&
+              reach <= MAX_REACH;
+  how.reach = reach, how.offset = offset, how.dither = b[2].len ? &schedule : NULL;
+  if (valid && how.dither) expand_key(b[2].buf, &schedule);
+  UNLOCKED(faults = to_lanes(level, b[0].buf, b[0].len / size, size, b[1].buf, width, &how, level))
+  return finish(valid, faults, b, 3);
+}
+
+static PyObject *py_pack(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[2];
+  Py_ssize_t width, bits;
+  if (!PyArg_ParseTuple(args, "iy*nnw*", &level, b, &width, &bits, b + 1)) return NULL;
+  int valid = is_level(level, PORTABLE) && is_packing(b, width, bits, b + 1);
+  UNLOCKED(pack(level, b[0].buf, b[0].len / width, width, bits, b[1].buf))
+  return finish(valid, -1, b, 2);
+}
+
+static PyObject *py_add_packed(PyObject *self, PyObject *args) {
+  int level, sign;
+  Py_buffer b[2];
+  Py_ssize_t width, bits;
+  if (!PyArg_ParseTuple(args, "iw*nny*i", &level, b, &width, &bits, b + 1, &sign)) return NULL;
+  int valid = is_level(level, PORTABLE) && is_packing(b, width, bits, b + 1);
+  UNLOCKED(add_packed(level, b[0].buf, b[0].len / width, width, bits, b[1].buf, sign))
+  return finish(valid, -1, b, 2);
+}
+
+static PyObject *py_scale_and_flip(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[2];
+  double scale;
+  if (!PyArg_ParseTuple(args, "iw*dy*", &level, b, &scale, b + 1)) return NULL;
+  int valid = is_level(level, PORTABLE) && has_floats(b, 8) && b[1].len >= (b[0].len / 8 + 7) / 8;
+  UNLOCKED(scale_and_flip(level, b[0].buf, b[0].len / 8, scale, b[1].buf))
+  return finish(valid, -1, b, 2);
+}
+
+static PyObject *py_multiply(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[3];
+  Py_ssize_t order;
+  if (!PyArg_ParseTuple(args, "iy*y*nw*", &level, b, b + 1, &order, b + 2)) return NULL;
+  int valid = is_level(level, PORTABLE) && 0 < order && order <= 4096 &&
+              b[1].len == 8 * order * order && b[0].len % (8 * order) == 0 && b[2].len == b[0].len;
+  UNLOCKED(multiply(level, b[0].buf, b[0].len / 8 / order, b[1].buf, order, b[2].buf))
+  return finish(valid, -1, b, 3);
+}
+
+static PyObject *py_look_up(PyObject *self, PyObject *args) {
+  int level, first;
+  Py_buffer b[4];
+  Schedule schedule;
+  if (!PyArg_ParseTuple(args, "iy*y*y*iw*", &level, b, b + 1, b + 2, &first, b + 3)) return NULL;
+  int valid = is_level(level, AES_NI) && b[0].len == 32 && b[1].len == 4 << GUIDE_BITS &&
+              b[2].len > 0 && has_lanes(b + 2, 4, 4) && has_lanes(b + 3, 4, 4);
+  if (valid) expand_key(b[0].buf, &schedule);
+  UNLOCKED(look_up(level, &schedule, b[1].buf, b[2].buf, b[2].len / 4, first, b[3].buf, b[3].len / 4))
+  return finish(valid, -1, b, 4);
+}
+
+#define METHOD(name) {#name, py_##name, METH_VARARGS, NULL}
+static PyMethodDef methods[] = {
+    METHOD(add_masks), METHOD(count_beyond),   METHOD(to_lanes), METHOD(pack), METHOD(add_packed),
+    METHOD(multiply),  METHOD(scale_and_flip), METHOD(look_up),  {NULL},
+};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernel", NULL, 0, methods};
+
+PyMODINIT_FUNC PyInit__kernel(void) {
+  top_level = best_level();
+  PyObject *all = Py_BuildValue("(ssss)", "portable", "aes-ni", "vaes-256", "vaes-512");
+  PyObject *levels = all ? PyTuple_GetSlice(all, 0, top_level + 1) : NULL;
+  PyObject *module = levels ? PyModule_Create(&definition) : NULL;
+  if (module && PyModule_AddObjectRef(module, "LEVELS", levels) < 0) Py_CLEAR(module);
+  Py_XDECREF(all);
+  Py_XDECREF(levels);
+  return module;
+}

@@ -5,7 +5,9 @@ BIN := $(VENV)/bin
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-torch lint soak crowd benchmark protos check-tff
+KERNEL := hatch_build.py $(wildcard crypto/secure_agg_crypto/vectors/kernel_source/*)
+
+.PHONY: demo test test-torch sanitize lint soak crowd benchmark protos check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
@@ -15,6 +17,17 @@ test: $(VENV)/dev.stamp
 
 test-torch: $(VENV)/torch.stamp
 	$(BIN)/python -m pytest tests/torch_tests
+
+# The kernel's tests, on a copy of the package built with GCC's sanitizers. Python itself leaks.
+SANITIZED := build/sanitized
+
+sanitize: $(VENV)/dev.stamp
+	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED) && cp -R crypto/secure_agg_crypto $(SANITIZED)
+	CC=gcc $(BIN)/python hatch_build.py $(SANITIZED)/secure_agg_crypto/vectors/_kernel.abi3.so \
+	  -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+	PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	  LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/crypto_tests/test_kernel.py
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
@@ -67,11 +80,11 @@ $(TFF)/installed.stamp:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/core.stamp: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/core.stamp: pyproject.toml constraints.txt $(KERNEL) | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/dev.stamp: pyproject.toml constraints.txt $(KERNEL) | $(BIN)/python
 	$(INSTALL) '.[dev,examples,jax,ray,$(TENSORFLOW)]'
 	touch $@ $(VENV)/core.stamp
 

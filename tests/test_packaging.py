@@ -4,17 +4,25 @@ import subprocess
 
 import pytest
 
+from secure_agg_crypto.vectors import kernel
 from support import ROOT, python
 
 INSTALL = "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"
+INSTALL += "--no-cache-dir", "--no-compile"
 PACKAGES = ["secure_agg", "federating_strategies", "secure_agg_crypto"]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_it_installs_and_runs_elsewhere(source, tmp_path):
-    if source == "wheel":
-        python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)
-        (requirement,) = tmp_path.glob("*.whl")
+@pytest.mark.parametrize("compiler", [True, False], ids=["compiler", "no compiler"])
+@pytest.mark.parametrize("source", ["wheel", "sdist", "git"])
+def test_it_installs_and_runs_elsewhere(source, compiler, tmp_path, monkeypatch):
+    if compiler and not kernel.LEVELS:
+        pytest.skip("the kernel does not build here")
+    monkeypatch.delenv(kernel.VARIABLE, raising=False)
+    if not compiler:
+        monkeypatch.setenv("CC", str(tmp_path / "absent"))
+    if source != "git":
+        python("-m", "build", "--no-isolation", f"--{source}", "--outdir", tmp_path / "dist", ROOT)
+        (requirement,) = (tmp_path / "dist").iterdir()
     elif (ROOT / ".git").exists():
         subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
         requirement = f"git+{(tmp_path / 'clone').as_uri()}"
@@ -29,8 +37,8 @@ def test_it_installs_and_runs_elsewhere(source, tmp_path):
         "print(sa.secure_sum([1, 2, 3], protocol='two-server').value)"
     )
     assert python("-c", script, cwd=tmp_path, PYTHONPATH=str(site)) == "6\n"
-    command = site / "bin/secure-agg", "simulate", "--clients", 3, "--values", 2
-    assert "3 of 3" in python(*command, cwd=tmp_path, PYTHONPATH=str(site))
+    version = python(site / "bin/secure-agg", "--version", cwd=tmp_path, PYTHONPATH=str(site))
+    assert ("route: compiled kernel" if compiler else "the kernel is not built") in version
 
 
 PLUGIN_USER = """

@@ -25,6 +25,7 @@ from secure_agg._cli import (
 )
 from secure_agg._cli.rescue import UnwrittenError
 from secure_agg_crypto.errors import InputError, SecureAggError
+from secure_agg_crypto.vectors import kernel
 
 # Typer's own tracebacks can show local variables, and those hold secrets.
 app = typer.Typer(
@@ -53,6 +54,7 @@ for _command in (
 def _show_version(wanted: bool) -> None:
     if wanted:
         print("secure-agg", importlib.metadata.version("secure-agg"))
+        print("route:", kernel.describe())
         raise typer.Exit
 
 
@@ -60,7 +62,12 @@ def _show_version(wanted: bool) -> None:
 def _common_options(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+        typer.Option(
+            "--version",
+            callback=_show_version,
+            is_eager=True,
+            help="Print the version, and the route of the arithmetic.",
+        ),
     ] = False,
 ) -> None:
     """Typer takes the options that precede a command from this signature."""

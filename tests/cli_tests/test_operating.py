@@ -186,7 +186,7 @@ def test_bounds_of_other_number_types(deployment):
 def test_version(cli):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     done = cli("--version")
-    assert (done.status, done.out) == (0, f"secure-agg {project['version']}\n")
+    assert (done.status, done.out.splitlines()[0]) == (0, f"secure-agg {project['version']}")
 
 
 def test_every_option_and_argument_is_described():

@@ -11,7 +11,7 @@ from secure_agg.protocols import apply_masks, zeros
 from secure_agg_crypto.primitives import derivation
 from secure_agg_crypto.primitives.boxes import Box
 from secure_agg_crypto.primitives.keys import BoxPublicKey, BoxSecretKey, SigningKey
-from secure_agg_crypto.vectors import keystream
+from secure_agg_crypto.vectors import kernel, keystream
 from secure_agg_crypto.vectors.rings import Ring, Segment
 from wire_vectors import load
 
@@ -68,15 +68,17 @@ def test_derivation_takes_length_prefixed_fields():
     )
 
 
-@pytest.mark.parametrize("route", [keystream.through_ctr, keystream.through_gcm])
-def test_masks_are_aes_in_counter_mode_by_either_route(route, monkeypatch):
+@pytest.mark.parametrize("route", [keystream.through_ctr, keystream.through_gcm, None])
+def test_masks_are_aes_in_counter_mode_by_each_route(route, monkeypatch):
     known = vector("aes256_ctr")
     stream = counter_mode(known["key"], known["counter"], 16)
     assert (
         bytes(a ^ b for a, b in zip(stream, known["plaintext"], strict=True))
         == (known["ciphertext"])
     )
-    monkeypatch.setattr(keystream, "fastest", lambda: route)
+    if route is not None:
+        monkeypatch.setattr(kernel, "level", lambda: None)
+        monkeypatch.setattr(keystream, "fastest", lambda: route)
     layout = Segment(Ring(2**8), 5, 255), Segment(Ring(2**32), 2**16 + 3, 1)
     masks = zeros(layout)
     apply_masks(layout, masks, [known["key"]])

@@ -18,13 +18,19 @@ secure_agg.Client(*sys.argv[1:4]).run(lambda _: numpy.full({VALUES}, int(sys.arg
 """
 
 
+def enrol(folder, clients):
+    """Writes the keys of "hub" and of clients 0, 1 and so on, and returns their roster's path."""
+    roster = f"{folder}/roster.toml"
+    for name in ["hub", *range(clients)]:
+        command(["keygen", str(name), "--dir", folder])
+    members = [f"{folder}/{client}.pub" for client in range(clients)]
+    command(["roster", "--server", f"{folder}/hub.pub", "--out", roster, *members])
+    return roster
+
+
 def serve(clients, broadcast):
     with tempfile.TemporaryDirectory() as scratch:
-        folder, roster = Path(scratch), f"{scratch}/roster.toml"
-        for name in ["hub", *range(clients)]:
-            command(["keygen", str(name), "--dir", scratch])
-        members = [f"{scratch}/{client}.pub" for client in range(clients)]
-        command(["roster", "--server", f"{scratch}/hub.pub", "--out", roster, *members])
+        folder, roster = Path(scratch), enrol(scratch, clients)
         with sa.Server(roster, folder / "hub.key", "127.0.0.1:0", timeout=600) as server:
             start = [sys.executable, "-c", CLIENT, roster]
             processes = [

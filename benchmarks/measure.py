@@ -14,9 +14,15 @@ from pathlib import Path
 import numpy as np
 
 ROOT = Path(__file__).resolve().parent.parent
+WEIGHTED = {"max_weight": 1000, "clip": True, "float_bound": 8, "bits": 32}
 PACKAGES = {
     "flower": ["flwr==1.42.0"],
     "paillier": ["phe", "gmpy2", "sf-heu", "--prerelease=allow"],
+    # Only its masking code is loaded, so it gets only what that imports. Ray is left out.
+    "secretflow": [
+        *("--no-deps", "secretflow==1.14.0b0", "numpy"),
+        *("pandas==2.3.3", "python-dateutil", "pytz", "six"),
+    ],
 }
 
 
@@ -26,14 +32,24 @@ def seconds(function):
     return time.perf_counter() - start
 
 
-def medians(functions, repeats):
+def cpu_seconds(function):
+    start = time.process_time()
+    function()
+    return time.process_time() - start
+
+
+def medians(functions, repeats, clock=seconds):
     """Takes turns, after a warm-up, so that a slow spell of the machine hits all alike."""
-    rounds = [[seconds(function) for function in functions] for _ in range(repeats + 1)]
+    rounds = [[clock(function) for function in functions] for _ in range(repeats + 1)]
     return [statistics.median(column) for column in zip(*rounds[1:], strict=True)]
 
 
 def inputs(clients, values):
     return np.random.default_rng(0).uniform(-1, 1, (clients, values)).astype(np.float32)
+
+
+def weights(clients):
+    return np.random.default_rng(1).integers(100, 1001, clients).tolist()
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""Writes docs/performance.md and its plots from the sections' results."""
+"""Writes a section's results into its own block of docs/performance.md."""
 
 import os
 import platform
@@ -8,6 +8,9 @@ from pathlib import Path
 
 from benchmarks import plots
 from benchmarks.measure import ROOT
+from secure_agg_crypto.vectors import kernel
+
+PAGE = ROOT / "docs/performance.md"
 
 
 def table(header, rows):
@@ -19,53 +22,89 @@ def size(case):
     return f"{case[0]:,} x {case[1]:,}"
 
 
-def beside_flower(rows, key):
-    def ours(row, cores):
-        seconds = row[cores][key]
-        return f"{seconds:.3f} s ({row['flower']['seconds'] / seconds:.0f}x)"
+def by_case(rows, header, cells):
+    return table(["Clients x values", *header], [[size(r["case"]), *cells(r)] for r in rows])
 
+
+def faster(row, key):
+    seconds = row["seconds"][key]
+    return f"{seconds:.3f} s ({row['flower']['seconds'] / seconds:.0f}x)"
+
+
+def rounds(found):
+    def times(row):
+        graph, flower = ", ".join(map(str, row["case"][2:])), f"{row['flower']['seconds']:.1f} s"
+        return graph, flower, faster(row, "weighted"), faster(row, "one_core")
+
+    def bytes_and_error(row):
+        share = f"{row['upload'] / row['flower']['upload']:.1%}"
+        errors = (f"{side['error']:.1e}" for side in (row, row["flower"]))
+        return f"{row['upload'] / 1e6:.2f} MB", share, *errors
+
+    def unweighted(row):
+        return faster(row, "unweighted"), faster(row, "two_server")
+
+    def floor(row):
+        least = row["seconds"]["floor"]
+        ratios = (f"{row['seconds'][key] / least:.2f}x" for key in ("weighted", "unweighted"))
+        return f"{least:.3f} s", *ratios
+
+    def release(row):
+        ratio = f"{row['release'] / row['now']:.2f}x"
+        return f"{row['release']:.3f} s", f"{row['now']:.3f} s ({ratio})"
+
+    rows, earlier = found["rows"], found["release"]
+    parts = [
+        "**Weighted and clipped**, on both sides:",
+        by_case(
+            rows, ["Neighbours, threshold, dropouts", "Flower", "All cores", "One core"], times
+        ),
+        by_case(rows, ["Upload", "Of Flower's", "Largest error", "Flower's"], bytes_and_error),
+        "![Weighted round times beside Flower's](performance.png)",
+        "**Unweighted and unclipped**, on all cores, against the same weighted Flower rounds:",
+        by_case(rows, ["Pairwise, unweighted", "Two-server, unweighted"], unweighted),
+        "**Our pairwise round's time over the floor's**, on all cores:",
+        by_case(rows, ["Floor", "Weighted", "Unweighted"], floor),
+        "**Unweighted, beside an earlier release** that has no kernel:",
+        by_case([earlier], [f"`{earlier['name']}`", "This version"], release),
+    ]
+    return "\n\n".join(parts)
+
+
+def secretflow(found):
+    def row(key):
+        ours, theirs = found["ours"][key], found["secretflow"][key]
+        ratio = f"{theirs['seconds'] / ours['seconds']:.1f}x"
+        times = (f"{side['seconds']:.3f} s" for side in (ours, theirs))
+        return [key.capitalize(), *times, ratio, *(f"{s['error']:.1e}" for s in (ours, theirs))]
+
+    header = ["Mean", "Our CPU time", "SecretFlow's", "Its over ours", "Our error", "Its error"]
+    return table(header, [row("weighted"), row("unweighted")]) + (
+        f"\n\nSecretFlow's key agreement took a further {found['secretflow']['setup']:.1f} s, once."
+    )
+
+
+def processes(found):
+    secure, clear = found["secure"]["seconds"], found["clear"]["seconds"]
+    uploads = (f"{found[side]['upload'] / 1e6:.1f} MB" for side in ("secure", "clear"))
     return table(
-        ["Clients x values", "Neighbours, threshold, dropouts", "Flower", "All cores", "One core"],
+        ["Clients x values", "Secure", "In the clear", "Ratio", "Upload", "In the clear"],
         [
             [
-                size(row["case"]),
-                ", ".join(map(str, row["case"][2:])),
-                f"{row['flower']['seconds']:.1f} s",
-                *(ours(row, cores) for cores in ("all_cores", "one_core")),
+                size(found["case"]),
+                f"{secure:.2f} s",
+                f"{clear:.2f} s",
+                f"{secure / clear:.2f}x",
+                *uploads,
             ]
-            for row in rows
         ],
     )
 
 
-def bytes_and_error(rows):
-    return table(
-        ["Clients x values", "Upload", "Of Flower's", "Largest error", "Flower's"],
-        [
-            [
-                size(row["case"]),
-                f"{row['upload'] / 1e6:.2f} MB",
-                f"{row['upload'] / row['flower']['upload']:.0%}",
-                *(f"{side['error']:.1e}" for side in (row, row["flower"])),
-            ]
-            for row in rows
-        ],
-    )
-
-
-def floors(rows):
-    return table(
-        ["Clients x values", "All cores", "With adds", "One core", "With adds"],
-        [
-            [size(row["case"])]
-            + [
-                f"{row[cores][floor]:.3f} s ({row[cores]['pairwise'] / row[cores][floor]:.2f}x)"
-                for cores in ("all_cores", "one_core")
-                for floor in ("floor", "floor_with_adds")
-            ]
-            for row in rows
-        ],
-    )
+def ray(found):
+    actors, threads = found["actors"], found["threads"]
+    row = [f"{actors:.2f} s", f"{threads:.2f} s", f"{actors / threads:.2f}x"]
+    return table(["Two actors", "Two threads", "Ratio"], [row])
 
 
 def overheads(found):
@@ -89,7 +128,11 @@ def scaling(found):
         ]
         for r in found["rows"]
     ]
-    return table(["Clients x values", "Neighbours", "Time", "Peak memory"], rows)
+    clients, seconds = found["graph"]["clients"], found["graph"]["seconds"]
+    return table(["Clients x values", "Neighbours", "Time", "Peak memory"], rows) + (
+        f"\n\nOne client takes {seconds * 1e3:.1f} ms to build the graph of {clients:,} clients. "
+        f"If each built its own, that row would take {seconds * clients:.0f} s more of CPU time."
+    )
 
 
 def paillier(found):
@@ -145,24 +188,28 @@ def machine():
     )
 
 
-def write(results):
-    rows, ray = results["rounds"]["rows"], results["scaling"]["ray"]
-    page = Path(__file__).with_name("page_template.md").read_text(encoding="utf-8")
-    filled = page.format(
-        machine=machine(),
-        pairwise=beside_flower(rows, "pairwise"),
-        two_server=beside_flower(rows, "two_server"),
-        bytes_and_error=bytes_and_error(rows),
-        floors=floors(rows),
-        overheads=overheads(results["overheads"]),
-        scaling=scaling(results["scaling"]),
-        ray=table(
-            ["One actor", "Two actors", "Threads, no Ray"],
-            [[f"{ray[key]:.2f} s" for key in ("one", "two", "local")]],
-        ),
-        paillier=paillier(results["paillier"]),
-        training=training(results["training"]),
-        large_model=large_model(results["large_model"]),
+FIGURES = {
+    figures.__name__: figures
+    for figures in (
+        rounds,
+        secretflow,
+        processes,
+        overheads,
+        scaling,
+        ray,
+        paillier,
+        training,
+        large_model,
     )
-    (ROOT / "docs/performance.md").write_text(filled, encoding="utf-8")
-    plots.draw(rows, results["scaling"]["rows"], ROOT / "docs/performance.png")
+}
+
+
+def write(name, found, path=PAGE):
+    block = f"{FIGURES[name](found)}\n\nHardware: {machine()}; {kernel.describe()}."
+    marked = rf"(?s)(?<=<!-- {name} -->\n).*(?=\n<!-- end of {name} -->)"
+    text, count = re.subn(marked, lambda _: block, path.read_text(encoding="utf-8"))
+    if not count:
+        raise RuntimeError(f"{path} has no block marked {name}")
+    path.write_text(text, encoding="utf-8")
+    if name == "rounds":
+        plots.draw(found["rows"], path.with_suffix(".png"))

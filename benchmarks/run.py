@@ -4,10 +4,12 @@ import importlib
 import json
 import sys
 
-from benchmarks.measure import ROOT, isolated
+from benchmarks.measure import isolated
 
-SECTIONS = ["rounds", "overheads", "scaling", "paillier", "training", "large_model"]
-RESULTS = ROOT / "build/benchmarks"
+SECTIONS = [
+    *("rounds", "secretflow", "processes", "overheads", "scaling", "ray"),
+    *("paillier", "training", "large_model"),
+]
 
 
 def main(names):
@@ -30,16 +32,14 @@ def write_privacy():
 
 
 def write_performance(names):
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    paths = {name: RESULTS / f"{name}.json" for name in SECTIONS}
-    for name, path in paths.items():
-        if name in names or not names or not path.exists():
-            print(f"{name} ...", flush=True)
-            path.write_text(json.dumps(isolated(importlib.import_module(f"benchmarks.{name}").run)))
-            print(path.read_text(), flush=True)
     from benchmarks import page
 
-    page.write({name: json.loads(path.read_text()) for name, path in paths.items()})
+    for name in SECTIONS:
+        if name in names or not names:
+            print(f"{name} ...", flush=True)
+            found = isolated(importlib.import_module(f"benchmarks.{name}").run)
+            print(json.dumps(found), flush=True)
+            page.write(name, found)
 
 
 if __name__ == "__main__":

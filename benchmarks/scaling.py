@@ -1,11 +1,13 @@
-"""Time and memory as values, clients and neighbours grow, and on Ray."""
+"""Time and memory as values, clients and neighbours grow."""
 
 import functools
+import os
 
 import numpy as np
 
 import secure_agg as sa
 from benchmarks.measure import isolated, medians, memory_mb
+from secure_agg_crypto.protocols.pairwise.graph import Graph
 
 SIZES = [
     (100, 100_000, 32),
@@ -39,16 +41,14 @@ def one_round(clients, values, neighbours):
     return {"size": [clients, values, chosen], "seconds": result.report.seconds, "mb": memory_mb()}
 
 
-def on_ray():
-    def timed(backend):
-        protocol = sa.Pairwise(neighbours=32, threshold=21)
-        values = loaders(100, 1_000_000)
-        return lambda: sa.secure_sum(values, float_bound=8, protocol=protocol, backend=backend)
-
-    backends = {"one": sa.Ray(workers=1), "two": sa.Ray(workers=2), "local": "local"}
-    return dict(zip(backends, medians([*map(timed, backends.values())], 3), strict=True))
+def own_graph(clients, neighbours):
+    """What a client pays to find its neighbours, and the simulation pays once for all."""
+    (seconds,) = medians([lambda: Graph(os.urandom(32), clients, neighbours).holders(0)], 21)
+    return {"clients": clients, "seconds": seconds}
 
 
 def run():
     sizes = [*SIZES, (10_000, 10_000, "rule"), (100_000, 10_000, "two-server")]
-    return {"rows": [isolated(one_round, *size) for size in sizes], "ray": isolated(on_ray)}
+    rows = [isolated(one_round, *size) for size in sizes]
+    clients, _, neighbours = rows[len(SIZES)]["size"]
+    return {"rows": rows, "graph": own_graph(clients, neighbours)}

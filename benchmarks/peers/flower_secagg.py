@@ -1,4 +1,7 @@
-"""One round of Flower's SecAgg+ in one process: CLIENTS VALUES NEIGHBOURS THRESHOLD DROPOUTS."""
+"""One round of Flower's SecAgg+ in one process.
+
+Arguments: CLIENTS VALUES NEIGHBOURS THRESHOLD DROPOUTS, then each client's weight.
+"""
 
 import json
 import logging
@@ -29,8 +32,8 @@ def byte_count(item):
 class InProcessGrid:
     """Flower's transport as plain calls. The first `dropouts` clients leave after sharing keys."""
 
-    def __init__(self, rows, dropouts):
-        self.rows, self.dropouts = rows, dropouts
+    def __init__(self, rows, weights, dropouts):
+        self.rows, self.weights, self.dropouts = rows, weights, dropouts
         self.states = {node: blank_context(node) for node in range(len(rows))}
         self.exchanges = self.received = 0
 
@@ -53,16 +56,18 @@ class InProcessGrid:
         return replies
 
     def fit(self, message, context):
-        weights = common.ndarrays_to_parameters([self.rows[context.node_id]])
-        fitted = common.FitRes(common.Status(common.Code.OK, ""), weights, 1000, {})
+        model = common.ndarrays_to_parameters([self.rows[context.node_id]])
+        fitted = common.FitRes(
+            common.Status(common.Code.OK, ""), model, self.weights[context.node_id], {}
+        )
         return app.Message(recorddict_compat.fitres_to_recorddict(fitted, False), reply_to=message)
 
 
-def main(clients, values, neighbours, threshold, dropouts):
+def main(clients, values, neighbours, threshold, dropouts, *weights):
     logging.getLogger("flwr").setLevel(logging.ERROR)
     TaskIdentity.run_id = TaskIdentity.node_id = TaskIdentity.task_id = 1
     rows = np.random.default_rng(0).uniform(-1, 1, (clients, values)).astype(np.float32)
-    grid, registry = InProcessGrid(rows, dropouts), server.SimpleClientManager()
+    grid, registry = InProcessGrid(rows, weights, dropouts), server.SimpleClientManager()
     for node in grid.states:
         registry.register(GridClientProxy(node, grid, 1))
     context = server.LegacyContext(blank_context(0), None, server.strategy.FedAvg(), registry)
@@ -76,7 +81,7 @@ def main(clients, values, neighbours, threshold, dropouts):
     SecAggPlusWorkflow(neighbours + 1, threshold)(grid, context)
     seconds = time.perf_counter() - began
     (found,) = state[constant.MAIN_PARAMS_RECORD].to_numpy_ndarrays()
-    error = np.abs(found - rows[dropouts:].mean(axis=0, dtype=np.float64)).max()
+    error = np.abs(found - np.average(rows[dropouts:], 0, weights[dropouts:])).max()
     upload = grid.received / (clients - dropouts)
     print(json.dumps({"seconds": seconds, "upload": upload, "error": float(error)}))
 

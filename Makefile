@@ -5,16 +5,33 @@ BIN := $(VENV)/bin
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-torch lint soak crowd benchmark protos check-tff
+.PHONY: demo test test-torch test-flower check-flower lint soak crowd benchmark protos check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev.stamp
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests \
+	  --ignore tests/flower_tests
 
 test-torch: $(VENV)/torch.stamp
 	$(BIN)/python -m pytest tests/torch_tests
+
+# Flower holds some packages below our pins, so it has an environment of its own.
+FLOWER := $(VENV)-flower
+
+test-flower: $(FLOWER)/installed.stamp
+	$(FLOWER)/bin/python -m pytest tests/flower_tests
+
+check-flower: $(FLOWER)/installed.stamp
+	$(FLOWER)/bin/python tests/flower_tests/check_deployment.py
+
+$(FLOWER)/installed.stamp: pyproject.toml constraints.txt constraints-flower.txt
+	$(PYTHON) -m venv $(FLOWER)
+	awk -F== '!seen[tolower($$1)]++' constraints-flower.txt constraints.txt > $(FLOWER)/constraints.txt
+	$(FLOWER)/bin/python -m pip install --quiet --constraint $(FLOWER)/constraints.txt \
+	  --editable '.[flower]' hypothesis pytest pytest-asyncio pytest-timeout
+	touch $@
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

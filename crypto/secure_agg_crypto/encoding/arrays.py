@@ -175,7 +175,10 @@ class ArrayEncoding:
         if self.noise:
             errors[:] = math.inf
         clipped = counts[-1] if self._counts_clipping else 0
-        return dataclasses.replace(decoded, error_bounds=errors, clipped=clipped, noise=self.noise)
+        weight = divisor if self._weighted else None
+        return dataclasses.replace(
+            decoded, error_bounds=errors, clipped=clipped, noise=self.noise, total_weight=weight
+        )
 
     def _merged(self, separate: Decoded, joined: Decoded) -> Decoded:
         order = np.argsort(self._separate + self._joined)

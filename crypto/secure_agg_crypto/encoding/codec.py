@@ -60,6 +60,7 @@ class Decoded:
     clipped: int = 0
     noise_std: float = 0.0
     noise: Noise | None = None
+    total_weight: float | None = None
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,7 @@ class Codec:
 
     least_clip: float | None = None
     noise: Noise | None = None
+    total_weight: float | None = None
 
     def __init__(
         self, leaves: Sequence[Leaf], rules: Sequence[Rule], tensors: Tensors | None = None

@@ -56,6 +56,8 @@ class Report:
     """Each tensor's own error bound, by its path."""
     noise_std: float = 0.0
     """The standard deviation of the noise in each number of the result, under privacy."""
+    total_weight: float | None = None
+    """The included clients' weights together, in a round with one weighted mean."""
     noises: tuple[Noise, ...] = field(default=(), repr=False)
     """What `epsilon_after` accounts for. Empty if anything was released without noise."""
 
@@ -179,6 +181,7 @@ class Meter:
         dropped = [client for client in everyone if client not in included]
         exact = self.disclosed or any(part.arrays and not part.noise for part in decoded)
         error_bounds = accuracy.error_bounds(decoded)
+        weights = [part.total_weight for part in decoded if part.total_weight is not None]
         return Report(
             included=tuple(map(self.name, sorted(included))),
             dropped=tuple(map(self.name, dropped)),
@@ -192,5 +195,6 @@ class Meter:
             phases=tuple(Phase(*key, *cost) for key, cost in self._costs.items()),
             error_bounds=error_bounds,
             noise_std=max((part.noise_std for part in decoded), default=0.0),
+            total_weight=weights[0] if len(weights) == 1 else None,
             noises=() if exact else tuple(part.noise for part in decoded if part.noise),
         )

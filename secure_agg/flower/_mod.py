@@ -1,0 +1,138 @@
+"""A node's side: a mod that answers training and evaluation only inside a secure round."""
+
+import logging
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
+from flwr.common.constant import ErrorCode
+
+from secure_agg._network.client_round import ClientRound
+from secure_agg._network.credentials import Credentials
+from secure_agg.flower import _instructions, _replies, _terms
+from secure_agg.flower._instructions import RECORD, SECURED, VERSION
+from secure_agg_crypto.checks import check_flag, reading
+from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
+from secure_agg_crypto.rounds.arrays import Weighted
+from secure_agg_crypto.rounds.policy import Policy
+
+Handler = Callable[[Message, Context], Message]
+_SETTINGS = ("roster", "key", "state", "passphrase")
+_LEFT_OUT_NAMED = 8
+log = logging.getLogger("flwr")
+
+
+class SecureMod:
+    """Goes first in a `ClientApp`'s mods, and hides what training and evaluation return.
+
+    A node's config may hold `secure-agg-roster`, `secure-agg-key`, `secure-agg-passphrase` and
+    `secure-agg-state`, which are the arguments of `ClientRound`.
+
+    Args:
+        policy: What this node answers. Its terms are for the model's arrays, with `mean=True`.
+        allow: Other types of message to answer, such as "query". Warning: their replies are sent in
+            the clear.
+        weighted_by_key: The metric that is this node's weight, as in the strategy.
+        allow_repeats: Upload again under a round's name, which the state folder would refuse.
+    """
+
+    def __init__(
+        self,
+        policy: Policy | None = None,
+        *,
+        allow: Iterable[str] = (),
+        weighted_by_key: str = "num-examples",
+        allow_repeats: bool = False,
+    ) -> None:
+        if not isinstance(policy, Policy | None):
+            raise InputError(
+                f"expected a Policy, found {type(policy).__name__}; write mods=[SecureMod()]"
+            )
+        self._policy = _terms.translated(policy or Policy())
+        self._allowed = frozenset([allow] if isinstance(allow, str) else allow)
+        if any(kind.partition(".")[0] in SECURED for kind in self._allowed):
+            raise InputError("training and evaluation are never answered in the clear")
+        self._weight_key = weighted_by_key
+        self._allow_repeats = check_flag("allow_repeats", allow_repeats)
+
+    def __call__(self, message: Message, context: Context, call_next: Handler) -> Message:
+        if self._allowed & {message.metadata.message_type, _instructions.category(message)}:
+            return call_next(message, context)
+        try:
+            fields = self._answer(message, context, call_next)
+        except Exception as error:
+            # An app's own error may quote its data, so it stays in this node's log.
+            log.error("secure-agg: %s", error, exc_info=not isinstance(error, ProtocolError))
+            reason = f"secure-agg: the node refused: {public_reason(error)}"
+            return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
+        return Message(RecordDict({RECORD: ConfigRecord(fields)}), reply_to=message)
+
+    def _answer(self, message: Message, context: Context, call_next: Handler) -> dict[str, Any]:
+        asked = _request_in(message)
+        settings = _settings_in(context)
+        name = f"node-{context.node_id}"
+        if settings["roster"] or settings["key"]:
+            files = settings["roster"], settings["key"], settings["passphrase"]
+            name = Credentials.load("clients", *files).name
+        if "letter" not in asked:
+            return {"name": name if settings["key"] else ""}
+        fields: dict[str, Any] = {}
+
+        def train(broadcast: Any) -> Any:
+            with reading("the server's message"):
+                content = _instructions.from_broadcast(broadcast, message.metadata.message_type)
+                keys, usual = list(broadcast["keys"]), broadcast["record"]
+                metrics = bool(broadcast["metrics"])
+            reply = call_next(Message(content, metadata=message.metadata), context)
+            if reply.has_error():
+                raise InputError(f"the app failed: {reply.error.reason}")
+            parts = _replies.split(reply.content, keys, usual, self._weight_key, metrics=metrics)
+            fields["layout"] = parts.layout.to_text()
+            if parts.left_out:
+                fields["left-out"] = parts.left_out[:_LEFT_OUT_NAMED]
+                log.warning("secure-agg: left out of the reply: %s", ", ".join(parts.left_out))
+            return parts.value if parts.weight is None else Weighted(parts.value, parts.weight)
+
+        # The snapshot is taken out first, so that a failure ends this node's part in the round.
+        kept = context.state.pop(RECORD, None)
+        client = ClientRound(
+            name,
+            train,
+            policy=self._policy,
+            allow_repeats=self._allow_repeats,
+            saved=None if kept is None or asked.get("opens") else kept["saved"],
+            **settings,
+        )
+        letter = client.answer(asked["letter"])
+        context.state[RECORD] = ConfigRecord({"saved": client.save()})
+        return fields | {"letter": letter}
+
+
+def _request_in(message: Message) -> ConfigRecord:
+    if _instructions.category(message) not in SECURED:
+        raise ProtocolError(
+            f"it answers no message of type {message.metadata.message_type!r}, unless that is in "
+            "SecureMod(allow=[...])"
+        )
+    asked = message.content.config_records.get(RECORD)
+    if asked is None:
+        raise ProtocolError(
+            "it trains and evaluates only under secure aggregation; wrap the server's grid in "
+            "SecureGrid"
+        )
+    if asked.get("version") != VERSION:
+        raise ProtocolError("its secure-agg is too old for this server's; upgrade it")
+    return asked
+
+
+def _settings_in(context: Context) -> dict[str, Any]:
+    """A misspelt key is refused, or a node would run with less protection than was meant."""
+    given = {
+        key.replace("_", "-").removeprefix(f"{RECORD}-"): value
+        for key, value in context.node_config.items()
+        if key.replace("_", "-").startswith(RECORD)
+    }
+    if unknown := given.keys() - set(_SETTINGS):
+        known = ", ".join(f"{RECORD}-{name}" for name in _SETTINGS)
+        raise InputError(f"the node's config has {RECORD}-{min(unknown)}; the keys are {known}")
+    return {name: None if name not in given else str(given[name]) for name in _SETTINGS}

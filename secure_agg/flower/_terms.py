@@ -1,0 +1,63 @@
+"""The terms of a Flower round, from those that a user gives for the model alone.
+
+The grid and the mod both work them out, so a node can approve terms for the model.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from secure_agg.flower import _metrics
+from secure_agg_crypto.encoding import bounds
+from secure_agg_crypto.encoding.tensors import Array, is_float
+from secure_agg_crypto.encoding.terms import Terms, bounds_of
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.rounds.policy import Policy
+
+DEFAULT_BITS = 32
+OPTIONS = frozenset(field.name for field in dataclasses.fields(Terms)) - {"like"}
+
+
+def model_of(terms: Terms) -> dict[str, Array]:
+    """Stand-ins for the tensors, under the keys that an `ArrayRecord` would give them."""
+    like = terms.like.unfolded()
+    model = like.unflatten([np.broadcast_to(x.dtype.type(0), x.shape) for x in like.leaves])
+    if isinstance(model, list | tuple):
+        model = {str(index): array for index, array in enumerate(model)}
+    if not isinstance(model, Mapping) or not all(hasattr(x, "dtype") for x in model.values()):
+        raise InputError("in Flower, terms are for a model's arrays: a flat dict or list of them")
+    return {str(key): array for key, array in model.items()}
+
+
+def for_training(terms: Terms) -> Terms:
+    model = model_of(terms)
+    options = {name: getattr(terms, name) for name in OPTIONS}
+    own = bounds_of(dataclasses.replace(terms, like=terms.like.unfolded()))
+    for option in bounds.OPTIONS:
+        by_key = {key: b.value for key, b in zip(model, own, strict=True) if b.option == option}
+        options[option] = {"arrays": by_key} if by_key else None
+    if not (terms.bits or terms.precision_bits) and any(is_float(x.dtype) for x in model.values()):
+        options["bits"] = DEFAULT_BITS
+    metrics = {} if terms.privacy else {"metrics": _metrics.encode([])}
+    return Terms({"arrays": model, **metrics}, **options)
+
+
+def for_metrics(max_weight: float, whole_weights: bool) -> Terms:
+    like = {"metrics": _metrics.encode([])}
+    return Terms(like, mean=True, max_weight=max_weight, whole_weights=whole_weights)
+
+
+def translated(policy: Policy) -> Policy:
+    """Terms for a model approve its training and, unless they have privacy, its evaluation."""
+    if policy.terms is None:
+        return policy
+    approved: list[Any] = []
+    for terms in policy.terms:
+        if not terms.mean:
+            raise InputError("a Flower round is a mean, so approved terms need mean=True")
+        approved.append(for_training(terms))
+        if terms.max_weight is not None:
+            approved.append(for_metrics(terms.max_weight, terms.whole_weights))
+    return dataclasses.replace(policy, terms=approved)

@@ -28,7 +28,7 @@ class Exchanges:
         self.layout: Layout | None = None
 
     def ask_names(self, nodes: Sequence[int]) -> dict[int, str]:
-        """Who each node says it is in the roster. The round's first letter puts that to the test."""
+        """Who each node says it is in the roster. The round's first letter tests that."""
         answers = self._exchange({node: {} for node in nodes})
         return {node: str(fields.get("name", "")) for node, fields in answers.items()}
 

@@ -78,13 +78,15 @@ class SecureGrid(Grid):
         self._grid = grid
         self._like = _instructions.summable(like) if isinstance(like, ArrayRecord) else like
         self._names: dict[int, str] = {}
+        self._dtypes: dict[str, Any] = {}
         self.last_report: Report | None = None
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
         """`timeout` holds for each of a round's exchanges. A node that misses one is a dropout."""
-        rounds, others = collections.defaultdict(list), []
+        rounds: dict[str, list[Message]] = collections.defaultdict(list)
+        others: list[Message] = []
         for message in messages:
             secured = _instructions.category(message) in _instructions.SECURED
             (rounds[message.metadata.message_type] if secured else others).append(message)
@@ -133,7 +135,8 @@ class SecureGrid(Grid):
             return [_failure(message, reason) for message in messages]
         terms = self._terms(model)
         template = _terms.model_of(model) if model else {}
-        broadcast |= {"keys": list(template), "metrics": terms.privacy is None}
+        broadcast |= {"dtypes": {key: array.dtype.name for key, array in template.items()}}
+        broadcast["metrics"] = terms.privacy is None
         exchanges = Exchanges(self._grid, messages, timeout)
         cohort = self._cohort(nodes, exchanges)
         contents: dict[int, RecordDict] = {}
@@ -159,6 +162,11 @@ class SecureGrid(Grid):
         ]
 
     def _model_terms(self, sent: dict[str, Any]) -> Terms | None:
+        """Each array keeps its first dtype, though strategies turn integers into floats."""
+        sent = {
+            key: np.broadcast_to(np.zeros((), self._dtypes.setdefault(key, x.dtype)), x.shape)
+            for key, x in sent.items()
+        }
         like = sent if self._like is None else self._like
         if self._like is None and self._options.get("privacy") and self._options.get("l2_bound"):
             like = {key: x for key, x in sent.items() if is_float(x.dtype)}  # Only these get noise.

@@ -4,14 +4,17 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
+from secure_agg._casting import cast_like
 from secure_agg._network.client_round import ClientRound
 from secure_agg._network.credentials import Credentials
 from secure_agg.flower import _instructions, _replies, _terms
 from secure_agg.flower._instructions import RECORD, SECURED, VERSION
 from secure_agg_crypto.checks import check_flag, reading
+from secure_agg_crypto.encoding.tensors import DTYPES
 from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
 from secure_agg_crypto.rounds.arrays import Weighted
 from secure_agg_crypto.rounds.policy import Policy
@@ -81,12 +84,23 @@ class SecureMod:
         def train(broadcast: Any) -> Any:
             with reading("the server's message"):
                 content = _instructions.from_broadcast(broadcast, message.metadata.message_type)
-                keys, usual = list(broadcast["keys"]), broadcast["record"]
+                dtypes = {key: DTYPES[name] for key, name in broadcast["dtypes"].items()}
+                given = {key: array.dtype for key, array in broadcast["arrays"].items()}
+                usual = broadcast["record"]
                 metrics = bool(broadcast["metrics"])
             reply = call_next(Message(content, metadata=message.metadata), context)
             if reply.has_error():
                 raise InputError(f"the app failed: {reply.error.reason}")
-            parts = _replies.split(reply.content, keys, usual, self._weight_key, metrics=metrics)
+            parts = _replies.split(
+                reply.content, [*dtypes], usual, self._weight_key, metrics=metrics
+            )
+            for key, dtype in dtypes.items():
+                # An app may answer in the dtype to which the strategy has widened an array.
+                if (array := parts.value["arrays"][key]).dtype != dtype and (
+                    array.dtype == given.get(key, dtype) or array.dtype.kind == dtype.kind == "f"
+                ):
+                    template = np.broadcast_to(np.zeros((), dtype), array.shape)
+                    parts.value["arrays"][key] = cast_like(array, template)
             fields["layout"] = parts.layout.to_text()
             if parts.left_out:
                 fields["left-out"] = parts.left_out[:_LEFT_OUT_NAMED]

@@ -1,0 +1,1 @@
+"""A linear model, trained with Flower under secure aggregation. See docs/flower.md."""

@@ -38,7 +38,8 @@ class Exchanges:
             asked = {nodes[name]: {"letter": x, "opens": opens} for name, x in server.requests()}
             answers, opens = self._exchange(asked), False
             del asked
-            if any("layout" in fields for fields in answers.values()):
+            # Uploads come with a layout. One node cannot pass another exchange off as that one.
+            if 2 * sum("layout" in fields for fields in answers.values()) > len(answers):
                 answers = self._matching(answers)
             for node, fields in answers.items():
                 letter = fields.get("letter")

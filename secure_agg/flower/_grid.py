@@ -1,6 +1,7 @@
 """The server's side: a grid that gives a strategy the mean in place of each node's reply."""
 
 import collections
+import dataclasses
 import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -149,7 +150,7 @@ class SecureGrid(Grid):
             contents = {cohort[str(name)]: next(shares) for name in result.report.included}
             reasons = {cohort[str(name)]: why for name, why in result.report.reasons.items()}
             exchanges.reasons = reasons | exchanges.reasons
-            self.last_report = result.report if training else self.last_report
+            self.last_report = _for_arrays(result.report) if training else self.last_report
         except SecureAggError as error:
             failure = f"the round failed: {error}"
             level = logging.WARNING if isinstance(error, TooFewClientsError) else logging.ERROR
@@ -227,8 +228,26 @@ class SecureGrid(Grid):
 
 
 def _within_dtypes(means: dict[str, Any], template: dict[str, Any]) -> dict[str, Any]:
-    """Noise can take the mean of counts below zero, where an unsigned dtype cannot follow."""
-    return {k: np.maximum(x, 0) if template[k].dtype.kind in "bu" else x for k, x in means.items()}
+    """Noise or rounding can take the mean of integers past either end of their dtype."""
+    within = dict(means)
+    for key, array in template.items():
+        if array.dtype.kind == "b":
+            within[key] = np.clip(means[key], 0, 1)
+        elif array.dtype.kind in "iu":
+            limits = np.iinfo(array.dtype)
+            within[key] = np.clip(
+                means[key], limits.min, np.nextafter(float(limits.max + 1), 0) // 1
+            )
+    return within
+
+
+def _for_arrays(report: Report) -> Report:
+    """The bounds of the metrics' slots are in units of their own, and say nothing of the model."""
+    bounds = {k: x for k, x in report.error_bounds.items() if not k.startswith("value['metrics']")}
+    if len(bounds) == len(report.error_bounds):
+        return report
+    worst = max(bounds.values(), default=0.0)
+    return dataclasses.replace(report, error_bound=worst, error_bounds=bounds)
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

@@ -88,7 +88,10 @@ class SecureMod:
                 given = {key: array.dtype for key, array in broadcast["arrays"].items()}
                 usual = broadcast["record"]
                 metrics = bool(broadcast["metrics"])
-            reply = call_next(Message(content, metadata=message.metadata), context)
+            try:
+                reply = call_next(Message(content, metadata=message.metadata), context)
+            except ProtocolError as error:  # The words of this kind would go to the server.
+                raise InputError(f"the app failed: {error}") from error
             if reply.has_error():
                 raise InputError(f"the app failed: {reply.error.reason}")
             parts = _replies.split(
@@ -102,8 +105,9 @@ class SecureMod:
                     template = np.broadcast_to(np.zeros((), dtype), array.shape)
                     parts.value["arrays"][key] = cast_like(array, template)
             fields["layout"] = parts.layout.to_text()
-            if parts.left_out:
+            if parts.left_out and metrics:  # Under privacy, names would be released with no noise.
                 fields["left-out"] = parts.left_out[:_LEFT_OUT_NAMED]
+            if parts.left_out:
                 log.warning("secure-agg: left out of the reply: %s", ", ".join(parts.left_out))
             return parts.value if parts.weight is None else Weighted(parts.value, parts.weight)
 

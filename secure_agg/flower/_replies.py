@@ -45,6 +45,7 @@ class Layout:
                 and all(type(length) is int and length >= 0 for length in lengths)
                 and sum(lengths) <= _metrics.SLOTS
                 and (weight is None or len(weight) == 2)
+                and model not in names[::2]
             ):
                 raise ValueError("they are not what the mod writes")
             return cls(model, None if weight is None else (weight[0], weight[1]), metrics)

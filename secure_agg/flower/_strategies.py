@@ -8,6 +8,8 @@ from secure_agg_crypto.errors import InputError
 _NEED_SINGLE_UPDATES = frozenset(
     {
         "Bulyan",
+        "DPFedAvgAdaptive",
+        "DifferentialPrivacyClientSideAdaptiveClipping",  # It counts the nodes that clipped.
         "DifferentialPrivacyServerSideAdaptiveClipping",
         "DifferentialPrivacyServerSideFixedClipping",
         "FedMedian",

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-torch test-flower check-flower lint soak crowd benchmark protos check-tff
+.PHONY: demo test test-torch test-flower check-flower benchmark-flower lint soak crowd benchmark protos check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
@@ -25,6 +25,9 @@ test-flower: $(FLOWER)/installed.stamp
 
 check-flower: $(FLOWER)/installed.stamp
 	$(FLOWER)/bin/python tests/flower_tests/check_deployment.py
+
+benchmark-flower: $(VENV)/dev.stamp $(FLOWER)/installed.stamp
+	$(BIN)/python -m benchmarks.flower
 
 $(FLOWER)/installed.stamp: pyproject.toml constraints.txt constraints-flower.txt
 	$(PYTHON) -m venv $(FLOWER)

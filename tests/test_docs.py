@@ -13,6 +13,7 @@ from support import ROOT, python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TORCH_PAGE = ROOT / "docs/pytorch.md"  # Its code is run in torch_tests.
+FLOWER_PAGE = ROOT / "docs/flower.md"  # And this one's in flower_tests.
 BLOCK = re.compile(r"(<!-- not run: .*-->\n)?```(\w+)\n((?s:.*?))```")
 
 
@@ -37,7 +38,11 @@ def run_page(page, cli, tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [p for p in PAGES if p != TORCH_PAGE and (blocks(p, "python") or commands(p))],
+    [
+        p
+        for p in PAGES
+        if p not in (TORCH_PAGE, FLOWER_PAGE) and (blocks(p, "python") or commands(p))
+    ],
     ids=lambda page: page.name,
 )
 def test_the_code_runs(page, cli, tmp_path):

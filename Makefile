@@ -7,13 +7,15 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 KERNEL := hatch_build.py $(wildcard crypto/secure_agg_crypto/vectors/kernel_source/*)
 
-.PHONY: demo test test-torch sanitize lint soak crowd benchmark protos check-tff
+.PHONY: demo test test-torch test-flower sanitize lint soak crowd protos
+.PHONY: benchmark benchmark-flower check-flower check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev.stamp
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests \
+	  --ignore tests/flower_tests
 
 test-torch: $(VENV)/torch.stamp
 	$(BIN)/python -m pytest tests/torch_tests
@@ -28,6 +30,25 @@ sanitize: $(VENV)/dev.stamp
 	PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/crypto_tests/test_kernel.py
+
+# Flower holds some packages below our pins, so it has an environment of its own.
+FLOWER := $(VENV)-flower
+
+test-flower: $(FLOWER)/installed.stamp
+	$(FLOWER)/bin/python -m pytest tests/flower_tests
+
+check-flower: $(FLOWER)/installed.stamp
+	$(FLOWER)/bin/python tests/flower_tests/check_deployment.py
+
+benchmark-flower: $(VENV)/dev.stamp $(FLOWER)/installed.stamp
+	$(BIN)/python -m benchmarks.flower
+
+$(FLOWER)/installed.stamp: pyproject.toml constraints.txt constraints-flower.txt
+	$(PYTHON) -m venv $(FLOWER)
+	awk -F== '!seen[tolower($$1)]++' constraints-flower.txt constraints.txt > $(FLOWER)/constraints.txt
+	$(FLOWER)/bin/python -m pip install --quiet --constraint $(FLOWER)/constraints.txt \
+	  --editable '.[flower]' hypothesis pytest pytest-asyncio pytest-timeout
+	touch $@
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .

@@ -67,6 +67,7 @@ class RotatedFloats:
         vector = rotation.rotate(vector, to_whole, coins.shared, self._factors)
         scale = share * self._scale * self._bound / self._whole_norm / math.sqrt(self._length)
         rounded = self._round(vector, scale, coins)
+        del vector  # The noise then reuses its pages.
         if self.noise:
             rounded += skellam.sample(self.noise.variance, self._length, coins)
         encoded = Encoded([rounded.astype(self.segment.ring.lane)])

@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+
 from federating_strategies.channels import ChannelGrid
 from federating_strategies.simulation.hosts import ClientHost, TimedReply
 from secure_agg._ray.shipping import unship
@@ -13,14 +15,29 @@ from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.rounds.messages import Reply, Request
 from secure_agg_crypto.vectors import threads
+from secure_agg_crypto.vectors.packing import Buffer
 
 M = TypeVar("M", Request, Reply)
+_WORTH_SHARING = 2**16
+
+
+class _Shared:
+    """Goes as an array, which Ray copies once, into shared memory, and arrives as a view."""
+
+    def __init__(self, payload: Buffer) -> None:
+        self._array = np.frombuffer(payload, np.uint8)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return memoryview, (self._array,)
 
 
 def portable(sent: M) -> M:
     """A view of a payload cannot be pickled."""
-    message = sent.message and Message(sent.message.header, bytes(sent.message.payload))
-    return dataclasses.replace(sent, message=message)
+    if sent.message is None:
+        return sent
+    payload = sent.message.payload
+    carried: Any = _Shared(payload) if len(payload) >= _WORTH_SHARING else bytes(payload)
+    return dataclasses.replace(sent, message=Message(sent.message.header, carried))
 
 
 class Worker:

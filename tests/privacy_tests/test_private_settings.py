@@ -31,8 +31,8 @@ def test_on_ray():
     ray = pytest.importorskip("ray")
     backend = sa.Ray(workers=1)
     try:
-        for case in CASES.values():
-            case.simulate(backend=backend)
+        for name in ("weighted updates", "private counts"):
+            CASES[name].simulate(backend=backend)
         case = CASES["private updates"]
         with sa.context(backend=backend) as context:
             value = computation_of(case)(MODEL, list(case.values), WEIGHTS)

@@ -1,5 +1,6 @@
 """What each federated intrinsic adds to the graph."""
 
+from federating_strategies.staged import selecting
 import functools
 import statistics
 from collections.abc import Callable
@@ -56,17 +57,10 @@ def build(uri: str, argument: Any, signature: fl.FunctionType, call: Call) -> No
             return fold(functools.partial(arithmetic.extreme, np.maximum), argument)
         case "aggregate":
             return fold(functools.partial(_aggregate, call, *argument[1:]), argument[0])
-        case "select":
+        case "select" | "secure_select":
             keys, max_key, source, function = argument
-            asked = Node(Kind.GATHER, False, keys.type, (keys,), label=f"the keys of {uri}")
-            select = functools.partial(_select, functools.partial(call, function))
-            chosen = local(False, member, select, asked, max_key, source)
-            return Node(Kind.SCATTER, True, member, (chosen,))
-        case "secure_select":
-            raise InputError(
-                f"{uri} is not supported: no protocol here hides the keys from the server; use "
-                "federated_select if they may be seen"
-            )
+            choose = selecting.secure_select if uri == selecting.SECURE_SELECT else selecting.select
+            return choose(keys, max_key, source, functools.partial(call, function), member)
     if uri not in SECURE_INTRINSICS:
         raise InputError(f"the intrinsic {uri} is not supported")
     operand, setting = argument
@@ -80,13 +74,6 @@ def _aggregate(
 ) -> Any:
     # One server folds every member, so there is never a second partial result to merge.
     return call(report, functools.reduce(lambda a, x: call(accumulate, (a, x)), members, zero))
-
-
-def _select(function: Callable[[Any], Any], keys: Gathered, max_key: Any, source: Any) -> Gathered:
-    slices = functools.cache(lambda key: function((source, np.asarray(key, np.int32))))
-    if bad := [c for c, k in keys.items() if k.size and not 0 <= k.min() <= k.max() <= max_key]:
-        raise RejectedError(dict.fromkeys(bad, "a select key is outside [0, max_key]"))
-    return {client: [slices(key) for key in asked.tolist()] for client, asked in keys.items()}
 
 
 def _agreed_shapes(operand: Node, secure: SecureSum) -> list[Node]:

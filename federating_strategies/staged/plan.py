@@ -5,6 +5,7 @@ not depend on one another share the earliest step they can, with one protocol ru
 survivors. What the result does not depend on is never run, and never sent.
 """
 
+from federating_strategies.staged.selecting import SECURE_SELECT
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -56,6 +57,15 @@ class Plan:
     @property
     def sums(self) -> list[SecureSum]:
         return [node.operation for step in self.steps for node in step.secure]
+
+    @property
+    def needs(self) -> str:
+        """What the plan uses that members of release 0.1 do not know, if anything."""
+        sent = (node.label for step in self.steps for node in step.of(Kind.BROADCAST))
+        needs = [SECURE_SELECT] * (SECURE_SELECT in sent)
+        if any(secure.is_quantised for secure in self.sums):
+            needs.append("a mean with bits, l2_bound or privacy")
+        return ", ".join(needs)
 
     def least_clients(self, clients: int) -> int:
         """The protocol must unmask no smaller sum."""

@@ -174,11 +174,9 @@ class Server:
         def run_plan(plan: Plan, public: bytes, derived: bytes) -> tuple[list[Any], Report]:
             program = ServerProgram(plan, len(cohort))
             described = None, compiled.canonical_bytes(computation), [public]
-            quantised = any(secure.is_quantised for secure in plan.sums)
-            needs = "a mean with bits, l2_bound or privacy" if quantised else ""
             result = self._round(
                 cohort,
-                dataclasses.replace(conduct, needs=needs),
+                dataclasses.replace(conduct, needs=plan.needs),
                 program,
                 *described,
                 least=plan.least_clients(len(cohort)),

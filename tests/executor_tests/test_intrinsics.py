@@ -170,8 +170,21 @@ def test_select_gives_each_client_its_own_slices_within_one_stage():
             selecting(fl.federated_select)([[0, 1], [10, 9], [2, 1]], 100)
 
 
-def test_secure_select_is_refused_by_name():
-    with sa.context(), pytest.raises(sa.InputError, match="federated_secure_select"):
+def test_secure_select_gives_each_client_its_own_slices_below_max_key():
+    selected = selecting(fl.federated_secure_select)
+    with sa.context(allow_plain_aggregation=False) as context:
+        slices, total, _ = selected([[0, 1], [8, 8], [2, 1]], 100)
+        assert (slices, total) == ([[100, 101], [108, 108], [102, 101]], 620)
+        assert context.last_report.protocol_runs == 1
+        for key in (9, -1):
+            with pytest.raises(sa.InputError, match=r"outside \[0, max_key\)"):
+                selected([[0, 1], [key, 1], [2, 1]], 100)
+
+
+@pytest.mark.parametrize(("limit", "words"), [("MAX_KEYS", "0 to 8"), ("MAX_TABLE_BYTES", "MiB")])
+def test_secure_select_refuses_too_large_a_table(limit, words, monkeypatch):
+    monkeypatch.setattr(f"federating_strategies.staged.selecting.{limit}", 8)
+    with sa.context(), pytest.raises(sa.InputError, match=words):
         selecting(fl.federated_secure_select)([[0, 1]] * 3, 100)
 
 

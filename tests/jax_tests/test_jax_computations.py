@@ -223,3 +223,9 @@ def test_without_jax_the_error_gives_the_install_command(monkeypatch):
     for use in (lambda: sa.jax_computation(np.int32), lambda: executor.load(proto)):
         with pytest.raises(sa.InputError, match=r'pip install "\.\[jax\]"'):
             use()
+
+
+def test_the_embedding_example_learns_its_rows():
+    shown = python(ROOT / "examples" / "embedding_rows.py").splitlines()
+    assert float(shown[0].split()[-1]) > 1
+    assert float(shown[-2].split()[-1]) < 0.02

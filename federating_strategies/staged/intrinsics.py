@@ -1,6 +1,5 @@
 """What each federated intrinsic adds to the graph."""
 
-from federating_strategies.staged import selecting
 import functools
 import statistics
 from collections.abc import Callable
@@ -10,6 +9,7 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import arithmetic, values
+from federating_strategies.staged import selecting
 from federating_strategies.staged.nodes import Kind, Node, RejectedError, broadcast, local
 from federating_strategies.staged.sums import SECURE_INTRINSICS, SecureSum
 from federating_strategies.strategy import Call

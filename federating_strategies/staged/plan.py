@@ -5,7 +5,6 @@ not depend on one another share the earliest step they can, with one protocol ru
 survivors. What the result does not depend on is never run, and never sent.
 """
 
-from federating_strategies.staged.selecting import SECURE_SELECT
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from dataclasses import dataclass, field
 import federated_language as fl
 
 from federating_strategies.staged.nodes import Kind, Node, postorder
+from federating_strategies.staged.selecting import SECURE_SELECT
 from federating_strategies.staged.sums import SecureSum
 
 

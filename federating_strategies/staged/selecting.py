@@ -1,4 +1,4 @@
-"""The two selects. The plain one shows the server the keys, and the secure one sends every slice."""
+"""The two selects. The plain one shows the server the keys; the secure one sends all slices."""
 
 import functools
 from collections.abc import Callable

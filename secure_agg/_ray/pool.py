@@ -6,15 +6,14 @@ import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
-from unittest import mock
 
 import ray
 
 from secure_agg._addresses import split_address
+from secure_agg._ray.launcher import start_local
 from secure_agg._ray.shipping import ship
 from secure_agg._ray.worker import Worker
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.vectors import threads
 
 T = TypeVar("T")
 _lock = threading.Lock()
@@ -81,24 +80,6 @@ def connect(address: str | None) -> Pool:
                 f"Ray is connected to {runtime.gcs_address}; call ray.shutdown() first"
             )
         return _pool(runtime.get_worker_id(), runtime.get_job_id(), runtime.get_node_id())
-
-
-def start_local() -> None:
-    """Starts a Ray that listens on loopback and contacts nobody.
-
-    Ray has no setting for either. Even with usage statistics off, its API server asks cloud
-    metadata addresses which provider it runs on; nothing here needs that server.
-    """
-    from ray._private import node, ray_constants
-
-    quiet = {"RAY_USAGE_STATS_ENABLED": "0", ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0"}
-    with (
-        mock.patch.dict(os.environ, quiet),
-        mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
-        mock.patch.object(node.Node, "start_api_server"),
-    ):
-        cpus = threads.cores()
-        ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level="warning")
 
 
 def _same_port(address: str, connected: str) -> bool:

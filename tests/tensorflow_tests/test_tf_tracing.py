@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 
 import secure_agg as sa
+from federating_strategies.backends.tensorflow import private_names
 
 
 @pytest.fixture(autouse=True)
@@ -252,3 +253,10 @@ except sa.InputError as error:
 """
     output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert 'pip install ".[tensorflow]"' in output.stdout, output.stderr
+
+
+def test_a_private_name_that_is_gone_is_named(monkeypatch):
+    private_names._find.cache_clear()
+    monkeypatch.delattr(tf.__internal__.autograph, "tf_convert")
+    with pytest.raises(sa.InputError, match="lacks tensorflow.__internal__.autograph.tf_convert"):
+        sa.tf_computation(lambda x: x + 1, np.int32)

@@ -10,7 +10,8 @@ import functools
 from typing import Any, NoReturn
 
 from federating_strategies.backends.tensorflow import graphs, operations
-from federating_strategies.backends.tensorflow.lazy import op_def_registry, tf
+from federating_strategies.backends.tensorflow.lazy import tf
+from federating_strategies.backends.tensorflow.private_names import op_definition
 from secure_agg_crypto.errors import InputError
 
 _LISTS = (operations.RANDOM, operations.TRANSIENT, operations.LASTING, operations.TEXT)
@@ -27,7 +28,7 @@ def check(graph_def: Any, *, allow_unsafe_ops: bool = False) -> None:
 
     def check_name(name: str, place: str) -> None:
         # A function cannot hide the operation whose name it takes.
-        if name in functions and op_def_registry.get(name) is None:
+        if name in functions and op_definition(name) is None:
             return
         if not _is_harmless(name):
             _refuse(name, place)
@@ -53,7 +54,7 @@ def check(graph_def: Any, *, allow_unsafe_ops: bool = False) -> None:
 
 @functools.lru_cache(maxsize=4096)
 def _is_harmless(op: str) -> bool:
-    definition = op_def_registry.get(op)
+    definition = op_definition(op)
     if definition is None or op in _CACHES or op == "PrintV2":
         return False
     if any(listed.fullmatch(op) for listed in _LISTS):
@@ -89,7 +90,7 @@ def _is_empty_string(node: Any) -> bool:
 
 
 def _refuse(op: str, place: str) -> NoReturn:
-    if op_def_registry.get(op) is None:
+    if op_definition(op) is None:
         raise InputError(
             f"the TensorFlow graph uses {op!r} in {place}, which this TensorFlow does not define; "
             "if it is a custom operation that you trust, load its library and pass "

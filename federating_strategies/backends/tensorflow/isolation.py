@@ -3,7 +3,7 @@
 from typing import Any
 
 from federating_strategies.backends.tensorflow import graphs, operations
-from federating_strategies.backends.tensorflow.lazy import op_def_registry
+from federating_strategies.backends.tensorflow.private_names import op_definition
 
 
 def make_reentrant(graph_def: Any) -> bool:
@@ -30,12 +30,12 @@ def make_reentrant(graph_def: Any) -> bool:
 
 def _keeps_state(node: Any) -> bool:
     # An operation that is called as a function has no node to inspect.
-    called = (op_def_registry.get(f.name) for f in graphs.function_references(node.attr))
+    called = (op_definition(f.name) for f in graphs.function_references(node.attr))
     if any(definition is not None for definition in called):
         return True
     if any(key in node.attr and node.attr[key].i for key in ("seed", "seed2")):
         return True
     if operations.RANDOM.fullmatch(node.op) or operations.TRANSIENT.fullmatch(node.op):
         return False
-    definition = op_def_registry.get(node.op)
+    definition = op_definition(node.op)
     return bool(operations.LASTING.fullmatch(node.op) or (definition and definition.is_stateful))

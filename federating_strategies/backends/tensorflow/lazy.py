@@ -17,7 +17,7 @@ class _LazyModule:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        if attribute.startswith("__") and attribute != "__internal__":
+        if attribute.startswith("__"):
             raise AttributeError(attribute)
         value = getattr(_import(self._name), attribute)
         setattr(self, attribute, value)
@@ -43,4 +43,3 @@ def _import(name: str) -> Any:
 
 tf: Any = _LazyModule("tensorflow")
 config_pb2: Any = _LazyModule("tensorflow.core.protobuf.config_pb2")
-op_def_registry: Any = _LazyModule("tensorflow.python.framework.op_def_registry")

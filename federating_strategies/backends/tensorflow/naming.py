@@ -8,7 +8,7 @@ import hashlib
 from typing import Any
 
 from federating_strategies.backends.tensorflow import graphs
-from federating_strategies.backends.tensorflow.lazy import op_def_registry
+from federating_strategies.backends.tensorflow.private_names import op_definition
 
 # Display names, hints for the tracer, and the settings of the machine that traced.
 _INCIDENTAL = (
@@ -80,7 +80,7 @@ def _drop_incidental(node: Any) -> None:
     for key in _INCIDENTAL:
         node.attr.pop(key, None)
     # An older TensorFlow, such as TFF's, refuses attributes that were added after it.
-    for attr in getattr(op_def_registry.get(node.op), "attr", ()):
+    for attr in getattr(op_definition(node.op), "attr", ()):
         has_default = attr.name in node.attr and attr.HasField("default_value")
         if has_default and node.attr[attr.name] == attr.default_value:
             del node.attr[attr.name]

@@ -18,6 +18,7 @@ from federating_strategies.backends.tensorflow import (
 )
 from federating_strategies.backends.tensorflow.inlining import InliningContext
 from federating_strategies.backends.tensorflow.lazy import tf
+from federating_strategies.backends.tensorflow.private_names import autograph
 from secure_agg_crypto.errors import InputTypeError
 
 _LIFT = "experimental_enable_variable_lifting"
@@ -59,7 +60,7 @@ def _trace(
         graph = tf.compat.v1.get_default_graph()
         graph.seed = None  # or `tf.random.set_seed` would give every client the same noise
         args, kwargs = _arguments(fn, parameter_type, flat, unpack)
-        converted = tf.__internal__.autograph.tf_convert(fn, _autograph_enabled())
+        converted = autograph("tf_convert")(fn, _autograph_enabled())
         with (
             tf.variable_creator_scope(_local_variables(graph, created)),
             fl.framework.get_context_stack().install(InliningContext()),
@@ -94,7 +95,7 @@ def _trace(
 
 
 def _autograph_enabled() -> Any:
-    current = tf.__internal__.autograph.control_status_ctx()
+    current = autograph("control_status_ctx")()
     return type(current)(type(current.status).ENABLED)
 
 

@@ -184,3 +184,20 @@ def test_buffers_that_do_not_fit_together_are_refused():
     for function, *arguments in calls:
         with pytest.raises(ValueError, match="do not fit together"):
             function(*arguments)
+
+
+@pytest.mark.parametrize("modulus", [2, 2**8, 2**13, 2**29, 2**32, 2**64, 2**70, 2**128, 1001])
+@pytest.mark.parametrize(("length", "behind"), [(2**18 + 5, 3), (1, 1), (0, 2), (9, 5000)])
+def test_packing_over_the_lanes_gives_the_same_bytes(modulus, length, behind):
+    layout = Segment(Ring(modulus), length, 1), Segment(Ring(2**40), behind, 1)
+
+    def vector():
+        source, made = np.random.default_rng(0), [s.ring.empty(s.length) for s in layout]
+        for lanes, segment in zip(made, layout, strict=True):
+            lanes[:] = source.integers(
+                min(segment.ring.modulus, 2**64), size=lanes.shape, dtype="u8"
+            )
+        return made
+
+    expected = bytes(packing.pack(layout, vector()))
+    assert same_by_every_route(lambda: bytes(packing.pack_over(layout, vector()))) == expected

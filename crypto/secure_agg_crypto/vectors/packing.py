@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.vectors import kernel
-from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector, is_plain, zeros
+from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector, is_plain, room_of, zeros
 
 Buffer = bytes | memoryview
 _BLOCK = 1 << 17
@@ -25,17 +25,34 @@ def packed_size(layout: Layout) -> int:
 
 
 def pack(layout: Layout, vector: Vector) -> memoryview:
-    packed, level = np.empty(packed_size(layout), np.uint8), kernel.level()
+    packed = np.empty(packed_size(layout), np.uint8)
     for ring, index, span, out in _blocks(layout, packed):
-        lanes = vector[index][span]
-        if level is not None and not ring.wide and is_plain(ring, lanes):
-            kernel.compiled.pack(level, lanes, ring.value_bytes, ring.bits, out)
-        elif ring.wide:
-            _pack(lanes[:, 0], 64, out[: 8 * len(lanes)])
-            _pack(lanes[:, 1], ring.bits - 64, out[8 * len(lanes) :])
-        else:
-            _pack(lanes, ring.bits, out)
+        _pack_block(ring, vector[index][span], out)
     return packed.data.toreadonly()
+
+
+def pack_over(layout: Layout, vector: Vector) -> memoryview:
+    """Like `pack`, but may overwrite the vector, since fresh pages cost more than the packing."""
+    room, size = room_of(vector[0]) if vector else None, packed_size(layout)
+    if room is None or len(room) < size or not is_plain(layout[0].ring, vector[0]):
+        return pack(layout, vector)
+    for ring, index, span, out in _blocks(layout, room):
+        lanes = vector[index][span]
+        if index:
+            _pack_block(ring, lanes, out)
+        elif ring.wide or ring.bits < 8 * ring.value_bytes:  # Otherwise the lanes are their bytes.
+            _pack_block(ring, lanes.copy(), out)  # It ends before the next block's lanes start.
+    return room[:size].data.toreadonly()
+
+
+def _pack_block(ring: Ring, lanes: Lanes, out: _Bytes) -> None:
+    if (level := kernel.level()) is not None and not ring.wide and is_plain(ring, lanes):
+        kernel.compiled.pack(level, lanes, ring.value_bytes, ring.bits, out)
+    elif ring.wide:
+        _pack(lanes[:, 0], 64, out[: 8 * len(lanes)])
+        _pack(lanes[:, 1], ring.bits - 64, out[8 * len(lanes) :])
+    else:
+        _pack(lanes, ring.bits, out)
 
 
 def check(layout: Layout, payload: Buffer) -> None:

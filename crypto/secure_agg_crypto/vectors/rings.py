@@ -18,6 +18,8 @@ MAX_BITS = 128
 MAX_ODD_MODULUS = 2**63
 Lanes = NDArray[Any]
 _LOW = 2**64 - 1
+_SPARE_BYTES = 2**13 + 8
+"""After lanes from `Ring.empty`, for the small segments that are packed behind them."""
 
 
 def aligned(size: int) -> NDArray[np.uint8]:
@@ -60,7 +62,8 @@ class Ring:
         return 16 if self.wide else self.lane.itemsize
 
     def empty(self, length: int) -> Lanes:
-        return self.view(aligned(length * self.value_bytes))
+        size = length * self.value_bytes
+        return self.view(aligned(size + _SPARE_BYTES)[:size])
 
     def zeros(self, length: int) -> Lanes:
         return np.zeros((length, 2) if self.wide else length, self.lane)
@@ -115,6 +118,17 @@ Vector = list[Lanes]
 
 def zeros(layout: Layout) -> Vector:
     return [segment.ring.zeros(segment.length) for segment in layout]
+
+
+def room_of(lanes: Lanes) -> NDArray[np.uint8] | None:
+    """The bytes of whole lanes from `Ring.empty`, and the spare ones. None for any other lanes."""
+    owner = lanes.base
+    if not (isinstance(owner, np.ndarray) and owner.dtype == np.uint8 and lanes.flags.c_contiguous):
+        return None
+    start, size = -owner.ctypes.data % 64, lanes.nbytes + _SPARE_BYTES
+    if owner.shape != (size + 64,) or lanes.ctypes.data != owner.ctypes.data + start:
+        return None
+    return owner[start : start + size]
 
 
 def is_plain(ring: Ring, lanes: Lanes) -> bool:

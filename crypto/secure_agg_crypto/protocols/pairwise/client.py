@@ -180,7 +180,8 @@ class PairwiseClient(Responder):
         self._forget_secrets()
         vector = self._load()
         masks.apply_masks(self._context.layout, vector, add, subtract)
-        return envelopes.write(self._context, packing.pack(self._context.layout, vector), upload={})
+        payload = packing.pack_over(self._context.layout, vector)
+        return envelopes.write(self._context, payload, upload={})
 
     def _take_survivors(self, bitmap: bytes) -> None:
         survivors = ClientSet(bitmap, self._context.clients)

@@ -52,7 +52,7 @@ class _SeedScheme(Scheme):
     def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
         seed = self.random(_SEED_BYTES)
         masks.apply_masks(self.layout, vector, [self._mask(client, seed)])
-        return packing.pack(self.layout, vector), seed
+        return packing.pack_over(self.layout, vector), seed
 
     def absorb(self, client: int, secret: bytes) -> None:
         self._masks.append(self._mask(client, secret))

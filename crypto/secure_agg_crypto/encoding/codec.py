@@ -125,8 +125,10 @@ def _listed(numbers: Sequence[int]) -> str:
     return ", ".join(map(str, numbers))
 
 
-def _held_by(leaves: Sequence[int], owners: Array) -> list[int]:
-    held: list[int] = np.flatnonzero(np.isin(owners, leaves)).tolist()
+def _held_by(members: Sequence[int], owners: Array, leaves: Sequence[Leaf]) -> list[int]:
+    chosen = np.zeros(len(leaves), bool)
+    chosen[members] = True
+    held: list[int] = np.flatnonzero(chosen[owners]).tolist()
     return held
 
 
@@ -213,7 +215,7 @@ class Codec:
         endings = {shape: f" {_shape_text(shape)}" for shape in set(shapes)}
         named = map(operator.add, paths, map(endings.__getitem__, shapes))
         grouped = (
-            f"{rule.description} {dtype.name} [{_listed(_held_by(members, owners))}]"
+            f"{rule.description} {dtype.name} [{_listed(_held_by(members, owners, leaves))}]"
             for (rule, dtype), members in groups.items()
         )
         self.digest = digest_texts(Label.CONTENT, itertools.chain(named, grouped))

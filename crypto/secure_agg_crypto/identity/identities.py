@@ -27,7 +27,7 @@ def checked_name(name: object) -> str:
     """Returns the name in Unicode's composed form, so that all systems spell it alike."""
     if isinstance(name, str):
         name = unicodedata.normalize("NFC", name)
-        shown = name.translate(_JOINERS)
+        shown = name if name.isascii() else name.translate(_JOINERS)
         if (
             shown
             and len(name) <= MAX_NAME_LENGTH

@@ -28,15 +28,26 @@ class Box(Secret):
     """One party's end of the boxes that it exchanges with one peer."""
 
     def __init__(
-        self, party: int, key: BoxSecretKey, peer: int, peer_key: BoxPublicKey, random: Random
+        self,
+        party: int,
+        key: BoxSecretKey,
+        peer: int,
+        peer_key: BoxPublicKey,
+        random: Random,
+        agreed: bytes | None = None,
     ) -> None:
+        """`agreed` is what `reveal` gave for the same keys, and spares the key agreement."""
         self._party = party
         self._peer = peer
         self._random = random
         try:
-            self._key = bindings.crypto_box_beforenm(peer_key.raw, key.reveal())
+            self._key = agreed or bindings.crypto_box_beforenm(peer_key.raw, key.reveal())
         except exceptions.CryptoError:
             raise ProtocolError("the key of ", Party(peer), " has low order") from None
+
+    def reveal(self) -> bytes:
+        """The shared key, for a client that is saved."""
+        return self._key
 
     def seal(self, kind: bytes, context: bytes, content: bytes) -> bytes:
         header = _HEADER.pack(_tag(kind), context, self._party, self._peer)

@@ -76,6 +76,7 @@ class PairwiseClient(Responder):
             "secrets": [secret.hex() for secret in secrets],
             "own": self._own_keys.SerializeToString().hex(),
             "peers": [(c, a.hex(), b.raw.hex()) for c, (a, b) in self._peers.items()],
+            "boxes": [(peer, box.reveal().hex()) for peer, box in self._boxes.items()],
             "absent": sorted(self._absent),
             "held": [(owner, shares.hex()) for owner, shares in self._held.items()],
             "survivors": self._survivors.bitmap.hex(),
@@ -93,11 +94,13 @@ class PairwiseClient(Responder):
         self._expected, self._absent = state["expected"], set(state["absent"])
         self._held = {owner: bytes.fromhex(shares) for owner, shares in state["held"]}
         self._survivors = ClientSet(bytes.fromhex(state["survivors"]), self._context.clients)
+        for peer, agreed in state.get("boxes", ()):
+            self._box(peer, bytes.fromhex(agreed))
 
-    def _box(self, peer: int) -> Box:
+    def _box(self, peer: int, agreed: bytes | None = None) -> Box:
         if peer not in self._boxes:
             ends = self._me, self._share_key, peer, BoxPublicKey(self._peers[peer][0])
-            self._boxes[peer] = Box(*ends, self._keys.random)
+            self._boxes[peer] = Box(*ends, self._keys.random, agreed)
         return self._boxes[peer]
 
     def _forget_secrets(self) -> None:

@@ -16,6 +16,11 @@ _PRIVACY = 2.0**-41
 _CORRECTNESS = 2.0**-20
 
 
+@functools.lru_cache(maxsize=64)
+def _part(share: float, clients: int) -> int:
+    return math.floor(Fraction(share).limit_denominator(10**9) * clients)
+
+
 @dataclass(frozen=True)
 class Allowance:
     """`clients` parties, of which at most `corrupt` side with the server and `dropped` leave."""
@@ -26,10 +31,7 @@ class Allowance:
 
     @classmethod
     def of(cls, clients: int, max_corrupt: float, max_dropout: float) -> "Allowance":
-        def part(share: float) -> int:
-            return math.floor(Fraction(share).limit_denominator(10**9) * clients)
-
-        return cls(clients, part(max_corrupt), part(max_dropout))
+        return cls(clients, _part(max_corrupt, clients), _part(max_dropout, clients))
 
     @property
     def complete_threshold(self) -> int:

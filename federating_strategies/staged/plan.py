@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import federated_language as fl
 
 from federating_strategies.staged.nodes import Kind, Node, postorder
+from federating_strategies.staged.selecting import SECURE_SELECT
 from federating_strategies.staged.sums import SecureSum
 
 
@@ -56,6 +57,15 @@ class Plan:
     @property
     def sums(self) -> list[SecureSum]:
         return [node.operation for step in self.steps for node in step.secure]
+
+    @property
+    def needs(self) -> str:
+        """What the plan uses that members of release 0.1 do not know, if anything."""
+        sent = (node.label for step in self.steps for node in step.of(Kind.BROADCAST))
+        needs = [SECURE_SELECT] * (SECURE_SELECT in sent)
+        if any(secure.is_quantised for secure in self.sums):
+            needs.append("a mean with bits, l2_bound or privacy")
+        return ", ".join(needs)
 
     def least_clients(self, clients: int) -> int:
         """The protocol must unmask no smaller sum."""

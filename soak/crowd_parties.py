@@ -5,10 +5,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import secure_agg as sa
+from secure_agg_crypto.identity.roster import Roster
 from soak.children import end_with_parent, reply
 from soak.keys import AGGREGATOR, ROSTER, SERVER
 
@@ -49,7 +51,9 @@ def host(address: str, names: list[str]) -> None:
     wanted = max(soft, 256 + 16 * len(names))
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
-    with ThreadPoolExecutor(len(names)) as pool:
+    # Checking a roster takes a key operation for each member. Here one check serves all threads.
+    loaded = mock.patch.object(Roster, "load", return_value=Roster.load(ROSTER))
+    with loaded, ThreadPoolExecutor(len(names)) as pool:
         members = {pool.submit(take_part, name, address): name for name in names}
         for member in as_completed(members):
             if error := member.exception():

@@ -5,16 +5,50 @@ BIN := $(VENV)/bin
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test test-torch lint soak crowd benchmark protos check-tff
+KERNEL := hatch_build.py $(wildcard crypto/secure_agg_crypto/vectors/kernel_source/*)
+
+.PHONY: demo test test-torch test-flower sanitize lint soak crowd protos
+.PHONY: benchmark benchmark-flower check-flower check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev.stamp
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests \
+	  --ignore tests/flower_tests
 
 test-torch: $(VENV)/torch.stamp
 	$(BIN)/python -m pytest tests/torch_tests
+
+# The kernel's tests, on a copy of the package built with GCC's sanitizers. Python itself leaks.
+SANITIZED := build/sanitized
+
+sanitize: $(VENV)/dev.stamp
+	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED) && cp -R crypto/secure_agg_crypto $(SANITIZED)
+	CC=gcc $(BIN)/python hatch_build.py $(SANITIZED)/secure_agg_crypto/vectors/_kernel.abi3.so \
+	  -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
+	PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	  LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/crypto_tests/test_kernel.py
+
+# Flower holds some packages below our pins, so it has an environment of its own.
+FLOWER := $(VENV)-flower
+
+test-flower: $(FLOWER)/installed.stamp
+	$(FLOWER)/bin/python -m pytest tests/flower_tests
+
+check-flower: $(FLOWER)/installed.stamp
+	$(FLOWER)/bin/python tests/flower_tests/check_deployment.py
+
+benchmark-flower: $(VENV)/dev.stamp $(FLOWER)/installed.stamp
+	$(BIN)/python -m benchmarks.flower
+
+$(FLOWER)/installed.stamp: pyproject.toml constraints.txt constraints-flower.txt
+	$(PYTHON) -m venv $(FLOWER)
+	awk -F== '!seen[tolower($$1)]++' constraints-flower.txt constraints.txt > $(FLOWER)/constraints.txt
+	$(FLOWER)/bin/python -m pip install --quiet --constraint $(FLOWER)/constraints.txt \
+	  --editable '.[flower]' hypothesis pytest pytest-asyncio pytest-timeout
+	touch $@
 
 lint: $(VENV)/dev.stamp
 	$(BIN)/ruff check .
@@ -67,11 +101,11 @@ $(TFF)/installed.stamp:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/core.stamp: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/core.stamp: pyproject.toml constraints.txt $(KERNEL) | $(BIN)/python
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/dev.stamp: pyproject.toml constraints.txt | $(BIN)/python
+$(VENV)/dev.stamp: pyproject.toml constraints.txt $(KERNEL) | $(BIN)/python
 	$(INSTALL) '.[dev,examples,jax,ray,$(TENSORFLOW)]'
 	touch $@ $(VENV)/core.stamp
 

@@ -41,7 +41,8 @@ def figures(found):
     ]
     return (
         f"{page.table(['Mod', 'A round', 'Upload per node', 'Largest error'], rows)}\n\n"
-        f"`SecureMod` is **{speedup:.1f} times faster**, and uploads **{share:.1%}** of the bytes.\n"
+        f"`SecureMod` is **{speedup:.1f} times faster**, "
+        f"and uploads **{share:.1%}** of the bytes.\n"
         f"Hardware: {hardware}, {packages}."
     )
 

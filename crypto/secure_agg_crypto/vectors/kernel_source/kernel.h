@@ -21,16 +21,20 @@ enum { PORTABLE, AES_NI, VAES_256, VAES_512 };
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __x86_64__
 #define WIDE __attribute__((target("avx2")))
+#define WIDEST __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
 #else
 #define WIDE
+#define WIDEST
 #endif
 
 /* Defines `name(level, ...)`, which runs `name##_body` compiled for that level's vectors. */
 #define UNWRAP(...) __VA_ARGS__
-#define FOR_EACH_LEVEL(name, parameters, arguments)                        \
-  WIDE static size_t name##_wide parameters { return name##_body arguments; } \
-  size_t name(int level, UNWRAP parameters) {                              \
-    return level >= VAES_256 ? name##_wide arguments : name##_body arguments; \
+#define FOR_EACH_LEVEL(name, parameters, arguments)                                                \
+  static size_t name##_plain(int level, UNWRAP parameters) { return name##_body arguments; }       \
+  WIDE static size_t name##_wide(int level, UNWRAP parameters) { return name##_body arguments; }   \
+  WIDEST static size_t name##_widest(int level, UNWRAP parameters) { return name##_body arguments; } \
+  size_t name(int level, UNWRAP parameters) {                                                      \
+    return (level == VAES_512 ? name##_widest : level == VAES_256 ? name##_wide : name##_plain) arguments; \
   }
 
 typedef struct { uint8_t rounds[15][16]; } Schedule;
@@ -72,7 +76,7 @@ typedef struct {
   const Schedule *dither; /* NULL rounds to the nearest. */
 } Rounding;
 size_t to_lanes(int level, const uint8_t *values, size_t count, size_t size, uint8_t *lanes,
-                size_t width, const Rounding *how, int aes);
+                size_t width, const Rounding *how);
 
 size_t pack(int level, const uint8_t *lanes, size_t count, size_t width, size_t bits, uint8_t *out);
 size_t add_packed(int level, uint8_t *lanes, size_t count, size_t width, size_t bits,

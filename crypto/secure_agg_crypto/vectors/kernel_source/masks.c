@@ -17,7 +17,8 @@ int best_level(void) {
   if (!__builtin_cpu_supports("aes") || !__builtin_cpu_supports("sse4.1")) return PORTABLE;
   int vaes = __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 9 & 1;
   if (!vaes || !__builtin_cpu_supports("avx2")) return AES_NI;
-  int wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw");
+  int wide = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+             __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
   return wide ? VAES_512 : VAES_256;
 }
 

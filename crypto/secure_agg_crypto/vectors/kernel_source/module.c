@@ -22,6 +22,7 @@ static int has_floats(const Py_buffer *buffer, Py_ssize_t size) {
 
 static int is_packing(const Py_buffer *lanes, Py_ssize_t width, Py_ssize_t bits, const Py_buffer *raw) {
   if (!has_lanes(lanes, width, 8) || bits < 1 || bits > 8 * width) return 0;
+  if (width > 1 && bits < 4 * width) return 0; /* No ring has lanes so much wider than itself. */
   Py_ssize_t count = lanes->len / width;
   return raw->len == count / 8 * bits + (count % 8 * bits + 7) / 8;
 }
@@ -91,7 +92,7 @@ static PyObject *py_to_lanes(PyObject *self, PyObject *args) {
               reach <= MAX_REACH;
   how.reach = reach, how.offset = offset, how.dither = b[2].len ? &schedule : NULL;
   if (valid && how.dither) expand_key(b[2].buf, &schedule);
-  UNLOCKED(faults = to_lanes(level, b[0].buf, b[0].len / size, size, b[1].buf, width, &how, level))
+  UNLOCKED(faults = to_lanes(level, b[0].buf, b[0].len / size, size, b[1].buf, width, &how))
   return finish(valid, faults, b, 3);
 }
 

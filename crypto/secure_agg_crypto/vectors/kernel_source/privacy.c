@@ -8,7 +8,8 @@ typedef double Four __attribute__((vector_size(32), aligned(1), may_alias));
 #define ROWS 8
 
 /* Scales, rounds to the nearest, and negates where a bit of `flips` is set. */
-INLINE size_t scale_and_flip_body(uint8_t *vector, size_t count, double scale, const uint8_t *flips) {
+INLINE size_t scale_and_flip_body(int level, uint8_t *vector, size_t count, double scale,
+                                  const uint8_t *flips) {
   Number *values = (Number *)vector;
   for (size_t i = 0; i < count; i++) values[i] = rint(values[i] * scale);
   for (size_t i = 0; i < count; i++) {
@@ -19,12 +20,12 @@ INLINE size_t scale_and_flip_body(uint8_t *vector, size_t count, double scale, c
 }
 
 FOR_EACH_LEVEL(scale_and_flip, (uint8_t *vector, size_t count, double scale, const uint8_t *flips),
-               (vector, count, scale, flips))
+               (level, vector, count, scale, flips))
 
 /* `out[r][i]` is the sum over `j` of `vector[j][r] * matrix[j][i]`. The numbers are whole and
  * small enough for every sum to be exact, so their order does not matter. */
-INLINE size_t multiply_body(const uint8_t *vector, size_t rest, const uint8_t *matrix, size_t order,
-                            uint8_t *out) {
+INLINE size_t multiply_body(int level, const uint8_t *vector, size_t rest, const uint8_t *matrix,
+                            size_t order, uint8_t *out) {
   const Number *from = (const Number *)vector, *by = (const Number *)matrix;
   Number *to = (Number *)out;
   size_t r = 0;
@@ -50,7 +51,7 @@ INLINE size_t multiply_body(const uint8_t *vector, size_t rest, const uint8_t *m
 
 FOR_EACH_LEVEL(multiply,
                (const uint8_t *vector, size_t rest, const uint8_t *matrix, size_t order, uint8_t *out),
-               (vector, rest, matrix, order, out))
+               (level, vector, rest, matrix, order, out))
 
 /* A word that equals one of `steps` decides nothing, and gives INT32_MIN plus that step's place. */
 void look_up(int level, const Schedule *key, const uint8_t *guide, const uint8_t *steps,

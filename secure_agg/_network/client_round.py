@@ -118,7 +118,7 @@ class ClientRound(Secret):
         letter = self._seal.open(request)
         with reading("the request"):
             address, opening = letters.address_of(letter), letters.read_opening(letter)
-            asked = letter.digest()
+            asked = letter.digest
         if address["member"] != self._name:
             raise ProtocolError(f"the request is for {address['member']!r}")
         progress = self._progress
@@ -139,22 +139,27 @@ class ClientRound(Secret):
             self._progress, self._failed = progress, False
         return progress.last_reply
 
-    def save(self) -> bytes:
-        """This client's state, for `saved=`. Warning: it holds the round's secret keys."""
+    def save(self, *, with_reply: bool = True) -> bytes:
+        """This client's state, for `saved=`. Warning: it holds the round's secret keys.
+
+        Without its last reply, which may be a whole upload, it cannot answer that request again.
+        """
         header: dict[str, Any] = {"member": self._name, "roster": self._roster_digest}
         if (progress := self._progress) is None:
             return letters.write_saved(Letter(header | {"aborted": self._failed}, []))
-        opening = progress.opening
+        opening, request, reply = progress.opening, progress.last_request, progress.last_reply
+        if not check_flag("with_reply", with_reply):
+            request = reply = b""
         header |= {
             "opens": [opening.task.hex(), opening.round],
             "attempt": opening.attempt.hex(),
             "turn": progress.turn,
             "recorded": progress.recorded,
-            "request": progress.last_request.hex(),
+            "request": request.hex(),
             "random": progress.random.state.hex(),
             "side": progress.side.save(),
         }
-        return letters.write_saved(Letter(header, [opening.announcement, progress.last_reply]))
+        return letters.write_saved(Letter(header, [opening.announcement, reply]))
 
     @property
     def _roster_digest(self) -> str | None:
@@ -234,10 +239,10 @@ class ClientRound(Secret):
         reply = letters.write_reply(answer, address)
         if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.
             raise ProtocolError("the server left this client between the parts of an exchange")
-        kept = earlier or reply.digest() + self._seal.close(reply)
+        kept = earlier or reply.digest + self._seal.close(reply)
         if record and not earlier:
             kept = record.keep_answer(round_id, progress.turn, asked, kept)
-        if request.values is None and not kept.startswith(reply.digest()):
+        if request.values is None and not kept.startswith(reply.digest):
             raise ProtocolError("this snapshot cannot reach the answer that is on record")
         progress.turn += 1
         progress.recorded = record is not None

@@ -33,8 +33,8 @@ def model_record(content: RecordDict, usual: str = "arrays") -> str | None:
 
 def shared_content(messages: Sequence[Message]) -> RecordDict:
     contents = list({id(message.content): message.content for message in messages}.values())
-    first = _to_bytes(contents[0]) if len(contents) > 1 else b""
-    if any(_to_bytes(other) != first for other in contents[1:]):
+    first = _comparable(contents[0])
+    if any(_comparable(other) != first for other in contents[1:]):
         raise InputError(
             "the strategy sends the nodes of one round different arrays or config, with which a "
             "server could single one out; put a node's own settings in its node_config"
@@ -58,6 +58,16 @@ def from_broadcast(broadcast: Any, message_type: str) -> RecordDict:
     for key, array in broadcast["arrays"].items():
         content[broadcast["record"]][key] = Array(array)
     return content
+
+
+def _comparable(content: RecordDict) -> object:
+    """Equal for contents that serialise alike, without a copy of their arrays."""
+    arrays = [
+        (name, [(key, x.dtype, tuple(x.shape), x.stype, x.data) for key, x in record.items()])
+        for name, record in content.array_records.items()
+    ]
+    rest = {name: x for name, x in content.items() if not isinstance(x, ArrayRecord)}
+    return list(content), arrays, _to_bytes(RecordDict(rest))
 
 
 def _to_bytes(content: RecordDict) -> bytes:

@@ -122,7 +122,7 @@ class SecureMod:
             **settings,
         )
         letter = client.answer(asked["letter"])
-        context.state[RECORD] = ConfigRecord({"saved": client.save()})
+        context.state[RECORD] = ConfigRecord({"saved": client.save(with_reply=False)})
         return fields | {"letter": letter}
 
 

@@ -5,7 +5,7 @@ four bytes, the header, and the parts whose `sizes` it lists. With a roster the 
 between the server and the member. Otherwise its SHA-256 follows, which catches damage only.
 """
 
-import hashlib
+import functools
 import itertools
 import json
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from secure_agg_crypto.primitives.boxes import Box
 from secure_agg_crypto.primitives.derivation import Label
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.rounds.messages import Opening, Preview, Reply, Request, StepValues
-from secure_agg_crypto.rounds.plan import describe_run, read_json, read_run
+from secure_agg_crypto.rounds.plan import describe_run, hash_of, read_json, read_run
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.vectors.packing import Buffer
 
@@ -48,15 +48,14 @@ class Letter:
             raise ValueError("the parts are not of the sizes that the header gives")
         return cls(header, [view[a:b] for a, b in itertools.pairwise(ends)])
 
+    @functools.cached_property
     def body(self) -> list[Buffer]:
         header = json.dumps({**self.header, "sizes": [len(part) for part in self.parts]}).encode()
         return [len(header).to_bytes(4), header, *self.parts]
 
+    @functools.cached_property
     def digest(self) -> bytes:
-        hashed = hashlib.sha256()
-        for buffer in self.body():
-            hashed.update(buffer)
-        return hashed.digest()
+        return hash_of(self.body)
 
 
 class Seal:
@@ -69,7 +68,7 @@ class Seal:
     def close(self, letter: Letter) -> bytes:
         if self._box is None:
             return _checked(_CHECKED, letter)
-        body = b"".join(letter.body())
+        body = b"".join(letter.body)
         return _BOXED + _VERSION + self._box.seal(Label.LETTER, self._context, body)
 
     def open(self, data: Buffer) -> Letter:
@@ -161,7 +160,7 @@ def _read_id(text: str) -> bytes:
 
 
 def _checked(kind: bytes, letter: Letter) -> bytes:
-    return b"".join([kind, _VERSION, *letter.body(), letter.digest()])
+    return b"".join([kind, _VERSION, *letter.body, letter.digest])
 
 
 def _check_start(kind: bytes, data: Buffer) -> None:
@@ -175,6 +174,8 @@ def _read_checked(kind: bytes, data: Buffer) -> Letter:
     _check_start(kind, data)
     view = memoryview(data)
     body = view[5:-_HASH_BYTES]
-    if hashlib.sha256(body).digest() != view[-_HASH_BYTES:]:
+    if (digest := hash_of([body])) != view[-_HASH_BYTES:]:
         raise InputError("it is damaged or cut short")
-    return Letter.parse(body)
+    letter = Letter.parse(body)
+    vars(letter)["digest"] = digest
+    return letter

@@ -16,7 +16,7 @@ from secure_agg_crypto.vectors import kernel, keystream, threads
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector, is_plain
 
 _NONCE = struct.Struct(">III")
-_BYTES_WORTH_A_THREAD = 1 << 21
+_BYTES_WORTH_A_THREAD = 1 << 23
 _KEY_BYTES = 32
 _KEYS_AT_ONCE = 256
 _Block = tuple[Ring, Lanes, int, int]

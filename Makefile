@@ -4,18 +4,31 @@ BIN := $(VENV)/bin
 # tensorflow-cpu has wheels for x86-64 Linux and Windows alone.
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-
+PYTEST := pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests --ignore tests/flower_tests
 KERNEL := hatch_build.py $(wildcard crypto/secure_agg_crypto/vectors/kernel_source/*)
 
-.PHONY: demo test test-torch test-flower sanitize lint soak crowd protos
+.PHONY: demo test test-torch test-flower test-lowest sanitize lint soak crowd protos
 .PHONY: benchmark benchmark-flower check-flower check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/dev.stamp
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests \
-	  --ignore tests/flower_tests
+	$(BIN)/python -m $(PYTEST)
+
+# The same tests on the lowest version of each dependency that pyproject.toml allows.
+LOWEST := $(VENV)-lowest
+
+test-lowest: $(LOWEST)/installed.stamp
+	$(LOWEST)/bin/python -m $(PYTEST)
+
+$(LOWEST)/installed.stamp: $(VENV)/dev.stamp
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --no-deps \
+	  --extra jax --extra ray --extra $(TENSORFLOW) pyproject.toml --output-file $(LOWEST)/lowest.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --constraint $(LOWEST)/lowest.txt \
+	  pip --editable '.[dev,examples,jax,ray,$(TENSORFLOW)]'
+	touch $@
 
 test-torch: $(VENV)/torch.stamp
 	$(BIN)/python -m pytest tests/torch_tests

@@ -1,4 +1,4 @@
-"""Starts a local Ray. This is the one use of Ray's private names, tested with Ray 2.61."""
+"""Starts a local Ray. This is the one use of Ray's private names, tested from 2.50 to 2.61."""
 
 import contextlib
 import os
@@ -27,7 +27,12 @@ def start_local() -> None:
         except (ImportError, AttributeError) as error:
             raise InputError(
                 f"Ray {ray.__version__} lacks a private name that keeps a local Ray off the "
-                f"network ({error}); install Ray 2.61, or give the address of a cluster"
+                f"network ({error}); install Ray 2.50 to 2.61, or give the address of a cluster"
             ) from None
-        cpus = threads.cores()
-        ray.init("local", num_cpus=cpus, include_dashboard=False, logging_level="warning")
+        ray.init(
+            "local",
+            num_cpus=threads.cores(),
+            resources={"TPU": 0},  # A Ray that finds a TPU asks a metadata address about it.
+            include_dashboard=False,
+            logging_level="warning",
+        )

@@ -1,4 +1,4 @@
-"""The one use of TensorFlow's private names, tested with TensorFlow 2.22."""
+"""The one use of TensorFlow's private names, tested from 2.20 to 2.22."""
 
 import functools
 import importlib
@@ -25,5 +25,5 @@ def _find(module: str, path: str) -> Any:
     except (ImportError, AttributeError):
         raise InputError(
             f"TensorFlow {version} lacks {module}.{path}, which secure-agg needs; install "
-            "TensorFlow 2.22"
+            "TensorFlow 2.20 to 2.22"
         ) from None

@@ -6,7 +6,7 @@ from typing import Any
 
 import federated_language as fl
 
-from federating_strategies import values
+from federating_strategies import composites, values
 
 Call = Callable[[Any, Any], Any]
 """`call(function, argument)` runs a function of the computation on an unplaced value."""
@@ -36,7 +36,7 @@ def embed(strategy: FederatingStrategy, value: Any, type_spec: fl.Type, path: st
     """Turns a caller's value into the interpreter's."""
     if isinstance(type_spec, fl.FederatedType):
         return strategy.place(value, type_spec, path)
-    if not isinstance(type_spec, fl.StructType):
+    if not isinstance(type_spec, fl.StructType) or composites.kind_of(value, type_spec):
         return values.from_python(value, type_spec, path)
     parts = [None] * len(type_spec) if value is None else value  # Data that is held elsewhere.
     members = zip(values.struct_elements(parts, type_spec, path), type_spec.items(), strict=True)

@@ -4,6 +4,7 @@
 |---|---|
 | tensor | `np.ndarray` of the type's dtype (0-d for a scalar; `bytes` objects for strings) |
 | struct | `tuple`, in the type's order; names live in the type |
+| sparse or ragged tensor | the struct of its components |
 | sequence | `list` of elements |
 | federated | the member if all-equal, else a `list` of members (None for a dropped client) |
 
@@ -17,6 +18,7 @@ import federated_language as fl
 import numpy as np
 from numpy.typing import NDArray
 
+from federating_strategies import composites
 from secure_agg_crypto.encoding.containers import contents, refuse_model
 from secure_agg_crypto.encoding.labels import is_frame, is_positional, is_series
 from secure_agg_crypto.encoding.tensors import refuse_masked, refuse_table, to_numpy
@@ -30,13 +32,24 @@ _TF_INFINITE = -1
 def from_python(value: Any, type_spec: fl.Type, path: str = "value") -> Any:
     """Checks `value` against its type and returns its canonical form. `path` names it in errors."""
     if isinstance(type_spec, fl.TensorType):
-        return _tensor(value, type_spec, path)
+        try:
+            return _tensor(value, type_spec, path)
+        except InputTypeError:
+            if (kind := composites.kind_of_value(value)) is None:
+                raise
+        raise InputTypeError(
+            f"{path}: expected {type_spec}, found a tf.{kind}; densify it with "
+            f"{composites.DENSIFY[kind]}, or declare it with a tf.{kind}Spec"
+        )
     if isinstance(type_spec, fl.StructType):
         members = zip(struct_elements(value, type_spec, path), type_spec.items(), strict=True)
-        return tuple(
+        struct = tuple(
             from_python(member, member_type, f"{path}[{name or index!r}]")
             for index, (member, (name, member_type)) in enumerate(members)
         )
+        if kind := composites.kind_of(value, type_spec):
+            composites.check(struct, type_spec, kind, path)
+        return struct
     if isinstance(type_spec, fl.SequenceType):
         refuse_table(value, path)
         refuse_model(value, path)
@@ -60,6 +73,8 @@ def to_python(value: Any, type_spec: fl.Type) -> Any:
     if isinstance(type_spec, fl.TensorType):
         return value[()] if value.ndim == 0 else np.array(value)
     if isinstance(type_spec, fl.StructType):
+        if kind := composites.kind_of_type(type_spec):
+            composites.check(value, type_spec, kind, "the result")
         members = [to_python(x, t) for x, (_, t) in zip(value, type_spec.items(), strict=True)]
         return pack_struct(members, type_spec)
     if isinstance(type_spec, fl.SequenceType):
@@ -77,6 +92,8 @@ def pack_struct(members: list[Any], type_spec: fl.StructType) -> Any:
     container = type_spec.python_container
     if container in (list, tuple):
         return container(members)
+    if composites.kind_of_type(type_spec):
+        return composites.build(members, type_spec)
     if not all(names) or (container is None and not names):
         return tuple(members)
     named = dict(zip(names, members, strict=True))
@@ -89,7 +106,7 @@ def pack_struct(members: list[Any], type_spec: fl.StructType) -> Any:
 def struct_elements(value: Any, type_spec: fl.StructType, path: str) -> list[Any]:
     """Returns a container's members in the type's order, matched by name where both have names."""
     names = [name for name, _ in type_spec.items()]
-    found, members = _items(value, type_spec, path)
+    found, members = _items(composites.take_apart(value, type_spec, path), type_spec, path)
     if len(members) != len(names):
         missing = [name for name in names if name and any(found) and name not in found]
         raise InputTypeError(

@@ -17,7 +17,7 @@ from federating_strategies.serialization import (
     serialize_value,
 )
 from federating_strategies.strategy import FederatingStrategy
-from secure_agg import _operators
+from secure_agg import _dense_only, _operators
 from secure_agg._arrays import secure_mean, secure_sum
 from secure_agg._casting import cast_like
 from secure_agg._contexts import (
@@ -115,4 +115,5 @@ def __dir__() -> list[str]:
     return __all__
 
 
+_dense_only.install()
 _operators.install()

@@ -15,6 +15,7 @@ from federating_strategies.staged.sums import (
     QUANTISED_WEIGHTED_MEAN,
     WEIGHTED_MEAN,
 )
+from secure_agg._dense_only import require_dense
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
 from secure_agg_crypto.encoding.privacy import Privacy
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, require_max_weight
@@ -26,6 +27,7 @@ def federated_secure_modular_sum(value: Any, modulus: Any) -> fl.Value:
     """Sums integers at the clients modulo `modulus`: one number, or a structure of them."""
     value = fl.framework.ensure_federated_value(fl.to_value(value, None), fl.CLIENTS, "value")
     member = value.type_signature.member
+    require_dense(MODULAR_SUM, member)
     if not fl.framework.is_structure_of_integers(member):
         raise InputTypeError(f"{MODULAR_SUM} takes integers, found {member}")
 
@@ -56,6 +58,7 @@ def federated_secure_mean(
     """
     value = fl.framework.ensure_federated_value(fl.to_value(value, None), fl.CLIENTS, "value")
     member = value.type_signature.member
+    require_dense(MEAN, member)
     if not all(_is_real(t, "fV") for _, _, t in values.leaves(None, member)):
         raise InputTypeError(f"{MEAN} takes floats, found {member}")
     if float_bound is None and l2_bound is None:

@@ -11,6 +11,7 @@ from typing import Any
 import federated_language as fl
 
 from federating_strategies import values
+from secure_agg._dense_only import require_dense
 from secure_agg_crypto.errors import InputTypeError
 
 _METHODS = {"add": "plus", "sub": "minus", "mul": "multiply", "truediv": "divide"}
@@ -26,8 +27,11 @@ def install() -> None:
 
 def _operate(value: fl.Value, name: str, swapped: bool, other: Any) -> fl.Value:
     if isinstance(other, numbers.Number):
+        require_dense(f"'{name}'", value.type_signature)  # Or a float fails to fit the indices.
         other = _constant(other, _member(value))
     operands = [value, fl.to_value(other, None)][:: -1 if swapped else 1]
+    for operand in operands:
+        require_dense(f"'{name}'", operand.type_signature)
     operator = fl.Value(_operator(name, *map(_member, operands)))
     placements = {x.type_signature.placement for x in operands if _is_placed(x)}
     if not placements:

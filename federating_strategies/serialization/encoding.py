@@ -5,7 +5,7 @@ from typing import Any
 import federated_language as fl
 from federated_language.proto import computation_pb2
 
-from federating_strategies import values
+from federating_strategies import composites, values
 from federating_strategies.serialization import arrays, executor_pb2, protos
 from secure_agg_crypto.errors import InputTypeError
 
@@ -59,7 +59,7 @@ def _canonical(value: Any, type_spec: fl.Type, path: str) -> Any:
         if not type_spec.is_assignable_from(found):
             raise InputTypeError(f"{path}: expected {type_spec}, found {found}")
         return value
-    if isinstance(type_spec, fl.StructType):
+    if isinstance(type_spec, fl.StructType) and not composites.kind_of(value, type_spec):
         members = zip(
             values.struct_elements(value, type_spec, path), type_spec.items(), strict=True
         )

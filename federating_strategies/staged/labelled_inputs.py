@@ -12,7 +12,7 @@ from typing import Any
 import federated_language as fl
 import numpy as np
 
-from federating_strategies import values
+from federating_strategies import composites, values
 from secure_agg_crypto.encoding.labels import Labels, axes_of, warn_if_labelled
 from secure_agg_crypto.encoding.nodes import child_path
 from secure_agg_crypto.errors import InputError
@@ -71,6 +71,8 @@ def _map(
 ) -> Any:
     if not isinstance(type_spec, fl.StructType):
         return function(value, type_spec, path) if isinstance(type_spec, fl.TensorType) else value
+    if composites.kind_of(value, type_spec):
+        return value
     pairs = zip(values.struct_elements(value, type_spec, path), type_spec.items(), strict=True)
     return [
         _map(function, member, member_type, child_path(path, name or index))

@@ -361,6 +361,112 @@ def vocabulary_counts():
     return counts, (words(),)
 
 
+# Sparse and ragged tensors. TFF gives a result the struct type of its components, but cannot build
+# the tensor from that struct again, nor take a dataset of them. So arguments and dataset elements
+# are components, which the functions put together.
+
+
+def sparse_type(dtype, rank):
+    return tff.to_type(
+        OrderedDict(
+            indices=(np.int64, [None, rank]), values=(dtype, [None]), dense_shape=(np.int64, [rank])
+        )
+    )
+
+
+def ragged_type(dtype, ragged_rank, splits=np.int64):
+    nested = (tff.TensorType(splits, [None]),) * ragged_rank
+    return tff.to_type(OrderedDict(flat_values=(dtype, [None]), nested_row_splits=nested))
+
+
+def components(tensor):
+    if isinstance(tensor, tf.SparseTensor):
+        names = "indices", "values", "dense_shape"
+    else:
+        names = "flat_values", "nested_row_splits"
+    return OrderedDict((name, getattr(tensor, name)) for name in names)
+
+
+def arrays(tensor):
+    return tf.nest.map_structure(lambda part: part.numpy(), components(tensor))
+
+
+def without_containers(computation):
+    """The same computation, whose results TFF hands back as plain structs."""
+    return tff.framework.deserialize_computation(tff.framework.serialize_computation(computation))
+
+
+MATRICES = [[[1, 0, 2], [0, 0, 3]], [[0, 0, 0], [0, 0, 0]], [[0, 4, 0], [5, 0, 0]], [[6, 0, 0]] * 2]
+DOCUMENTS = [[["fig", "plum"], []], [], [["pêche"]]]
+
+
+@case
+def sparse_and_ragged_results():
+    @tff.tensorflow.computation(tff.TensorType(np.int32, [2, 3]), tff.TensorType(np.str_, [None]))
+    def convert(matrix, lines):
+        words = tf.strings.split(lines)
+        return OrderedDict(
+            sparse=tf.sparse.from_dense(matrix),
+            fixed=tf.SparseTensor([[0, 1]], [1.5], [2, 3]),
+            nothing=tf.sparse.from_dense(0 * matrix),
+            words=(words, words.to_sparse()),
+            letters=tf.strings.bytes_split(words).with_row_splits_dtype(tf.int32),
+            pairs=tf.RaggedTensor.from_row_lengths(tf.transpose(matrix), [2, 0, 1]),
+        )
+
+    lines = np.array([b"fig plum", b"", b"kiwi"])
+    return without_containers(convert), (np.array(MATRICES[0], np.int32), lines)
+
+
+@case
+def sparse_at_clients():
+    @tff.tensorflow.computation(sparse_type(np.int32, 2))
+    def transpose(parts):
+        return tf.sparse.transpose(tf.SparseTensor(**parts))
+
+    @tff.tensorflow.computation(sparse_type(np.int32, 2))
+    def densify(parts):
+        return tf.ensure_shape(tf.sparse.to_dense(tf.SparseTensor(**parts)), [2, 3])
+
+    @tff.federated_computation(at_clients(sparse_type(np.int32, 2)))
+    def total(matrices):
+        dense = tff.federated_map(densify, matrices)
+        return tff.federated_map(transpose, matrices), tff.federated_secure_sum(dense, 10)
+
+    return without_containers(total), ([arrays(tf.sparse.from_dense(m)) for m in MATRICES],)
+
+
+@case
+def ragged_argument():
+    @tff.tensorflow.computation(ragged_type(np.str_, 2, np.int32))
+    def lengths(parts):
+        return tf.strings.length(tf.RaggedTensor.from_nested_row_splits(**parts))
+
+    documents = tf.ragged.constant(DOCUMENTS, row_splits_dtype=tf.int32)
+    return without_containers(lengths), (arrays(documents),)
+
+
+@case
+def sparse_and_ragged_elements():
+    element = OrderedDict(x=sparse_type(np.int32, 2), tokens=ragged_type(np.int32, 1))
+
+    @tff.tensorflow.computation(tff.SequenceType(element))
+    def double(records):
+        def step(record):
+            x = tf.SparseTensor(**record["x"])
+            tokens = tf.RaggedTensor.from_nested_row_splits(**record["tokens"])
+            return OrderedDict(x=components(x * 2), tokens=components(tokens * 2))
+
+        return records.map(step), records.reduce(0, lambda n, r: n + tf.size(r["x"]["values"]))
+
+    def columns(matrix):
+        x = tf.sparse.from_dense(matrix)
+        tokens = tf.RaggedTensor.from_value_rowids(x.values, x.indices[:, 0], nrows=2)
+        return OrderedDict(x=components(x), tokens=components(tokens))
+
+    return double, (tf.data.Dataset.from_tensor_slices(MATRICES).map(columns),)
+
+
 def record(name):
     computation, arguments = CASES[name]()
     signature = computation.type_signature

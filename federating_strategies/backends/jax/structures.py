@@ -9,7 +9,7 @@ from typing import Any
 import federated_language as fl
 import numpy as np
 
-from federating_strategies import values
+from federating_strategies import composites, values
 from federating_strategies.backends.jax import artifact
 from secure_agg_crypto.encoding.containers import contents, map_members
 from secure_agg_crypto.errors import InputTypeError
@@ -31,6 +31,11 @@ def build(flat: Iterator[Any], type_spec: fl.Type) -> Any:
     """Puts arrays in the containers that the type names."""
     if not isinstance(type_spec, fl.StructType):
         return next(flat)
+    if kind := composites.kind_of_type(type_spec):
+        raise InputTypeError(
+            f"a JAX computation does not take a tf.{kind}; densify it first, with "
+            f"{composites.DENSIFY[kind]} in a tf_computation"
+        )
     return values.pack_struct([build(flat, member) for member in type_spec.children()], type_spec)
 
 

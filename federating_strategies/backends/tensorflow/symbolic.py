@@ -1,20 +1,23 @@
 """Converts between what a traced function handles and the flat tensors at its graph's edge.
 
 At the edge a dataset is a variant tensor, with its components in the order of `ElementSchema`.
+They are all dense there, so that its layout follows from a type that has lost its containers.
 """
 
 import dataclasses
+import itertools
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import federated_language as fl
 
-from federating_strategies import values
-from federating_strategies.backends.tensorflow import tensors, type_specs
+from federating_strategies import composites, values
+from federating_strategies.backends.tensorflow import declared_shapes, tensors, type_specs
 from federating_strategies.backends.tensorflow.lazy import tf
 
 _DICTS = (dict, OrderedDict)
+_NO_SHAPES = itertools.repeat(None)
 
 
 def edge_spec(leaf_type: fl.Type) -> Any:
@@ -23,10 +26,13 @@ def edge_spec(leaf_type: fl.Type) -> Any:
     return tf.TensorSpec([], tf.variant) if is_sequence else tensors.spec(leaf_type)
 
 
-def pack(flat: Iterator[Any], type_spec: fl.Type) -> Any:
-    """Puts the next edge tensors in their containers, and makes datasets of variants."""
+def pack(flat: Iterator[Any], type_spec: fl.Type, shapes: Iterator[Any] = _NO_SHAPES) -> Any:
+    """Puts the next edge tensors in their containers, and makes datasets of variants.
+
+    Each sparse or ragged tensor takes the next of `shapes`, which `declared_shapes.find` gives.
+    """
     if isinstance(type_spec, fl.StructType):
-        return values.pack_struct([pack(flat, t) for _, t in type_spec.items()], type_spec)
+        return pack_struct([pack(flat, t, shapes) for t in type_spec], type_spec, shapes)
     if not isinstance(type_spec, fl.SequenceType):
         return next(flat)
     element = type_spec.element
@@ -34,7 +40,16 @@ def pack(flat: Iterator[Any], type_spec: fl.Type) -> Any:
     dataset = tf.data.experimental.from_variant(next(flat), _plain(specs, element))
     if _is_plain(element):
         return dataset
-    return _map(dataset, element, lambda leaves: _nest(leaves, element))
+    own = [next(shapes) for _ in composites.kinds_in(element)]
+    return _map(dataset, element, lambda leaves: _nest(leaves, element, iter(own)))
+
+
+def pack_struct(members: list[Any], type_spec: fl.StructType, shapes: Iterator[Any]) -> Any:
+    """The last step of `pack` for a struct whose members are packed."""
+    packed = values.pack_struct(members, type_spec)
+    if composites.kind_of_type(type_spec):
+        return declared_shapes.impose(packed, next(shapes))
+    return packed
 
 
 def unpack(value: Any, type_spec: fl.Type) -> list[Any]:
@@ -48,19 +63,21 @@ def unpack(value: Any, type_spec: fl.Type) -> list[Any]:
         tensor.shape.assert_is_compatible_with(spec.shape)
         return [tensor]
     element = type_spec.element
-    if not (_is_plain(element) and type_specs.to_type(value.element_spec) == element):
+    # A dataset holds the rows of a ragged matrix in variants, though their type is a dense one.
+    dense = all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(value.element_spec))
+    if not (dense and _is_plain(element) and type_specs.to_type(value.element_spec) == element):
         value = _map(value, element, lambda leaves: _plain(leaves, element))
     return [tf.data.experimental.to_variant(value)]
 
 
-def _nest(leaves: Iterator[Any], type_spec: fl.Type) -> Any:
+def _nest(leaves: Iterator[Any], type_spec: fl.Type, shapes: Iterator[Any]) -> Any:
     """Nests leaves in the type's containers, but for dataclasses, which a dataset cannot hold."""
     if not isinstance(type_spec, fl.StructType):
         return next(leaves)
-    members = [_nest(leaves, member_type) for member_type in type_spec]
+    members = [_nest(leaves, member_type, shapes) for member_type in type_spec]
     if dataclasses.is_dataclass(type_spec.python_container):
         type_spec = fl.StructType(list(type_spec.items()))
-    return values.pack_struct(members, type_spec)
+    return pack_struct(members, type_spec, shapes)
 
 
 def _plain(leaves: Iterator[Any], type_spec: fl.Type) -> Any:

@@ -1,8 +1,10 @@
 """Traces Python functions that use TensorFlow into `Computation` messages."""
 
 import contextlib
+import functools
+import itertools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import federated_language as fl
@@ -12,6 +14,7 @@ from federating_strategies import values
 from federating_strategies.backends.tensorflow import (
     bindings,
     captures,
+    declared_shapes,
     naming,
     symbolic,
     type_specs,
@@ -29,15 +32,18 @@ def tf_computation(*args: Any) -> Any:
 
     Use it as `@tf_computation(types...)` or `tf_computation(function, types...)`. Without types,
     the function is traced once for each type of argument that it is given. A type is anything that
-    `fl.to_type` takes, a `tf.DType`, a `tf.TensorSpec` or a `tf.data.DatasetSpec`, or a container
-    of them. A sequence reaches the function as a `tf.data.Dataset`.
+    `fl.to_type` takes, a `tf.DType`, the spec of a dense, sparse or ragged tensor or of a dataset,
+    or a container of them. A sequence reaches the function as a `tf.data.Dataset`.
 
     The function runs as under `tf.function`, and may create variables and Keras models. What it
     uses from outside is copied into the computation. Every call starts from those copies, and
     changes to variables end with the call.
     """
     tf.function  # noqa: B018 (without TensorFlow, fail here and not at the first call)
-    wrapped = _WRAPPER(*args)
+    specs = args[1:] if args and callable(args[0]) else args
+    trace = functools.partial(_trace, specs)
+    wrapper = fl.framework.ComputationWrapper(trace, type_specs.to_type, type_specs.infer_type)
+    wrapped = wrapper(*args)
     if isinstance(wrapped, types.FunctionType):  # a decorator that awaits the function
         return lambda fn: _hide_from_autograph(wrapped(fn))
     return _hide_from_autograph(wrapped)
@@ -50,7 +56,11 @@ def _hide_from_autograph(computation: Any) -> Any:
 
 
 def _trace(
-    fn: Any, parameter_type: fl.Type | None, unpack: bool | None, name: str | None = None
+    specs: Any,
+    fn: Any,
+    parameter_type: fl.Type | None,
+    unpack: bool | None,
+    name: str | None = None,
 ) -> Any:
     leaf_types = [] if parameter_type is None else _leaf_types(parameter_type)
     created: list[Any] = []  # a graph holds its variables only weakly
@@ -59,7 +69,8 @@ def _trace(
     def body(*flat: Any) -> list[Any]:
         graph = tf.compat.v1.get_default_graph()
         graph.seed = None  # or `tf.random.set_seed` would give every client the same noise
-        args, kwargs = _arguments(fn, parameter_type, flat, unpack)
+        shapes = itertools.chain(declared_shapes.find(specs), itertools.repeat(None))
+        args, kwargs = _arguments(fn, parameter_type, flat, shapes, unpack)
         converted = autograph("tf_convert")(fn, _autograph_enabled())
         with (
             tf.variable_creator_scope(_local_variables(graph, created)),
@@ -110,20 +121,24 @@ def _leaf_types(parameter_type: fl.Type) -> list[fl.Type]:
 
 
 def _arguments(
-    fn: Any, parameter_type: fl.Type | None, flat: tuple[Any, ...], unpack: bool | None
+    fn: Any,
+    parameter_type: fl.Type | None,
+    flat: tuple[Any, ...],
+    shapes: Iterator[Any],
+    unpack: bool | None,
 ) -> tuple[list[Any], dict[str, Any]]:
     if parameter_type is None:
         return [], {}
     remaining = iter(flat)
     if not isinstance(parameter_type, fl.StructType):
-        return [symbolic.pack(remaining, parameter_type)], {}
-    members = [symbolic.pack(remaining, member_type) for member_type in parameter_type]
+        return [symbolic.pack(remaining, parameter_type, shapes)], {}
+    members = [symbolic.pack(remaining, member_type, shapes) for member_type in parameter_type]
     # `unpack_arg` looks members up by position or by name, or hands back the whole.
     lookup = dict(enumerate(members))
     lookup.update(zip((name for name, _ in parameter_type.items()), members, strict=True))
     args, kwargs = fl.framework.unpack_arg(fn, parameter_type, lookup, unpack)
     if args and args[0] is lookup:
-        return [values.pack_struct(members, parameter_type)], {}
+        return [symbolic.pack_struct(members, parameter_type, shapes)], {}
     return args, kwargs
 
 
@@ -145,6 +160,3 @@ def _local_variables(graph: Any, created: list[Any]) -> Callable[..., Any]:
         return created[-1]
 
     return create
-
-
-_WRAPPER = fl.framework.ComputationWrapper(_trace, type_specs.to_type, type_specs.infer_type)

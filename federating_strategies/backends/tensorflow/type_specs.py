@@ -6,6 +6,7 @@ from typing import Any
 import federated_language as fl
 import numpy as np
 
+from federating_strategies import composites
 from federating_strategies.backends.tensorflow.lazy import tf
 from secure_agg_crypto.encoding.containers import contents
 from secure_agg_crypto.errors import InputTypeError
@@ -32,13 +33,17 @@ def map_struct(value: Any, leaf_type: Callable[[Any], fl.Type]) -> fl.Type:
 
 
 def to_type(spec: Any) -> fl.Type:
-    """`fl.to_type`, which also takes `tf.DType`, `tf.TensorSpec` and `tf.data.DatasetSpec`."""
+    """`fl.to_type`, which also takes a `tf.DType`, and the spec of any tensor or of a dataset."""
     if isinstance(spec, tf.DType):
         return _tensor_type(spec, ())
     if isinstance(spec, tf.TensorSpec):
         return _tensor_type(spec.dtype, spec.shape)
     if isinstance(spec, tf.data.DatasetSpec):
         return fl.SequenceType(to_type(spec.element_spec))
+    if isinstance(spec, tf.SparseTensorSpec):
+        return _sparse_type(spec)
+    if isinstance(spec, tf.RaggedTensorSpec):
+        return _ragged_type(spec)
     if isinstance(spec, tf.TypeSpec):
         raise _unsupported(spec)
     items = members(spec)
@@ -64,13 +69,41 @@ def infer_type(value: Any) -> fl.Type:
 def _infer_leaf(value: Any) -> fl.Type:
     if isinstance(value, tf.data.Dataset):
         return fl.SequenceType(to_type(value.element_spec))
-    if isinstance(value, tf.SparseTensor | tf.RaggedTensor) or value is None:
-        raise _unsupported(value)
+    if kind := composites.kind_of_value(value):
+        return _composite_type(kind, *map(infer_type, composites.components(value, kind).values()))
     if isinstance(value, fl.TypedObject | bool | int | float | complex | str | bytes):
         return fl.framework.infer_type(value)
     if hasattr(value, "dtype") and hasattr(value, "shape"):
         return _tensor_type(value.dtype, value.shape)
     raise _unsupported(value)
+
+
+def _sparse_type(spec: Any) -> fl.Type:
+    rank = spec.shape.rank
+    return _composite_type(
+        composites.SPARSE,
+        _tensor_type(tf.int64, [None, rank]),
+        _tensor_type(spec.dtype, [None]),
+        _tensor_type(tf.int64, [rank]),
+    )
+
+
+def _ragged_type(spec: Any) -> fl.Type:
+    if spec.ragged_rank == 0:  # one row of a ragged matrix, which is a dense tensor
+        return _tensor_type(spec.dtype, spec.shape)
+    count, splits = spec.shape[0], []
+    for length in (spec.shape[1 + level] for level in range(spec.ragged_rank)):
+        splits.append(_tensor_type(spec.row_splits_dtype, [None if count is None else count + 1]))
+        count = None if count is None or length is None else count * length
+    shape = tf.TensorShape([count]).concatenate(spec.shape[1 + spec.ragged_rank :])
+    return _composite_type(
+        composites.RAGGED, _tensor_type(spec.dtype, shape), fl.StructWithPythonType(splits, tuple)
+    )
+
+
+def _composite_type(kind: str, *components: fl.Type) -> fl.Type:
+    named = list(zip(composites.FIELDS[kind], components, strict=True))
+    return fl.StructWithPythonType(named, getattr(tf, kind))
 
 
 def _tensor_type(dtype: Any, shape: Any) -> fl.TensorType:
@@ -100,6 +133,6 @@ def _is_named(spec: Any) -> bool:
 
 def _unsupported(value: Any) -> InputTypeError:
     return InputTypeError(
-        f"a computation cannot take or return a {type(value).__name__}; use dense tensors, "
-        "datasets, and dicts, lists, tuples or dataclasses of them"
+        f"a computation cannot take or return a {type(value).__name__}; use dense, sparse or "
+        "ragged tensors, datasets, and dicts, lists, tuples or dataclasses of them"
     )

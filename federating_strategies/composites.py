@@ -90,6 +90,14 @@ def take_apart(value: Any, type_spec: fl.StructType, path: str) -> Any:
     return components(value, found)
 
 
+def not_dense(kind: str, type_spec: fl.TensorType, path: str) -> InputTypeError:
+    """The error for a sparse or ragged tensor in the place of a dense one."""
+    return InputTypeError(
+        f"{path}: expected {type_spec}, found a tf.{kind}; densify it with {DENSIFY[kind]}, or "
+        f"declare it with a tf.{kind}Spec"
+    )
+
+
 def build(members: Sequence[Any], type_spec: fl.StructType) -> Any:
     """Makes the type's sparse or ragged tensor from arrays or tensors, which it does not check."""
     named = dict(zip(type_spec.fields(), members, strict=True))

@@ -37,10 +37,7 @@ def from_python(value: Any, type_spec: fl.Type, path: str = "value") -> Any:
         except InputTypeError:
             if (kind := composites.kind_of_value(value)) is None:
                 raise
-        raise InputTypeError(
-            f"{path}: expected {type_spec}, found a tf.{kind}; densify it with "
-            f"{composites.DENSIFY[kind]}, or declare it with a tf.{kind}Spec"
-        )
+        raise composites.not_dense(kind, type_spec, path)
     if isinstance(type_spec, fl.StructType):
         members = zip(struct_elements(value, type_spec, path), type_spec.items(), strict=True)
         struct = tuple(

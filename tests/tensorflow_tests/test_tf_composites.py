@@ -301,6 +301,13 @@ def test_components_are_checked_beside_other_arguments_and_on_the_wire():
         sa.deserialize_value(message, type_of(RAGGED))
 
 
+def test_an_inner_call_does_not_densify():
+    inner = identity((np.int32, [2, 3]))
+    # AutoGraph raises an error from within the traced function as one of its own.
+    with pytest.raises(Exception, match="found a tf.SparseTensor; densify"):
+        sa.tf_computation(lambda x: inner(x), SPARSE)
+
+
 def test_a_container_needs_its_own_members():
     with pytest.raises(sa.InputError, match="not the type of a tf.SparseTensor"):
         identity(fl.StructWithPythonType([("values", np.int32)], tf.SparseTensor))

@@ -58,6 +58,8 @@ def unpack(value: Any, type_spec: fl.Type) -> list[Any]:
         members = zip(values.struct_elements(value, type_spec, "value"), type_spec, strict=True)
         return [leaf for member, member_type in members for leaf in unpack(member, member_type)]
     if not isinstance(type_spec, fl.SequenceType):
+        if kind := composites.kind_of_value(value):
+            raise composites.not_dense(kind, type_spec, "value")
         spec = tensors.spec(type_spec)
         tensor = tf.convert_to_tensor(value, spec.dtype)
         tensor.shape.assert_is_compatible_with(spec.shape)

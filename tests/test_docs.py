@@ -49,6 +49,11 @@ def test_the_code_runs(page, cli, tmp_path):
     run_page(page, cli, tmp_path)
 
 
+def anchor_of(heading):
+    """As GitHub makes it."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
@@ -56,7 +61,17 @@ def test_links_lead_somewhere(page):
         assert linked.exists(), target
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", linked.read_text("utf-8"))
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in map(anchor_of, headings), f"{target}#{anchor}"
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_page_points_outside_the_clone(page):
+    assert "../shared" not in page.read_text("utf-8")
 
 
 def written_docstring(thing):
@@ -64,10 +79,10 @@ def written_docstring(thing):
     return ast.get_docstring(ast.parse(inspect.getsource(thing)).body[0])
 
 
-def test_every_public_name_exists_and_is_in_the_manual():
-    manual = "".join(page.read_text("utf-8") for page in PAGES)
+def test_every_public_name_exists_and_is_in_the_api_page():
+    page = (ROOT / "docs/api.md").read_text("utf-8")
     assert [name for name in sa.__all__ if not written_docstring(getattr(sa, name))] == []
-    assert [name for name in sa.__all__ if name not in manual] == []
+    assert [name for name in sa.__all__ if f"`{name}`" not in page] == []
 
 
 def test_the_demo():

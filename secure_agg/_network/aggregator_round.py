@@ -52,7 +52,7 @@ class AggregatorRound(Secret):
         """
         letter = self._seal.open(request)
         with reading("the request"):
-            asked, address = letter.digest, letters.address_of(letter)
+            asked, address = letter.digest(), letters.address_of(letter)
         if asked != self._last[0]:
             if address["turn"] <= self._turns.get(address["attempt"], -1):
                 raise ProtocolError("the request is out of turn: the aggregator is past it")

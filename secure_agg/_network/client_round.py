@@ -118,7 +118,7 @@ class ClientRound(Secret):
         letter = self._seal.open(request)
         with reading("the request"):
             address, opening = letters.address_of(letter), letters.read_opening(letter)
-            asked = letter.digest
+            asked = letter.arrived_as or letter.digest()
         if address["member"] != self._name:
             raise ProtocolError(f"the request is for {address['member']!r}")
         progress = self._progress
@@ -239,10 +239,10 @@ class ClientRound(Secret):
         reply = letters.write_reply(answer, address)
         if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.
             raise ProtocolError("the server left this client between the parts of an exchange")
-        kept = earlier or reply.digest + self._seal.close(reply)
+        kept = earlier or reply.digest() + self._seal.close(reply)
         if record and not earlier:
             kept = record.keep_answer(round_id, progress.turn, asked, kept)
-        if request.values is None and not kept.startswith(reply.digest):
+        if request.values is None and not kept.startswith(reply.digest()):
             raise ProtocolError("this snapshot cannot reach the answer that is on record")
         progress.turn += 1
         progress.recorded = record is not None

@@ -42,6 +42,19 @@ def test_a_new_client_for_every_message_and_a_dropout(kind, keys):
     assert is_sum_of(parties.finish())
 
 
+def test_a_client_saved_without_its_reply_goes_on_and_repeats_nothing(keys):
+    parties = Parties("no roster", keys)
+    server, ann = parties.reach(3), parties.members["ann"]
+    saved = ann.save(with_reply=False)
+    assert parties.replied["ann"][-1] in ann.save()
+    assert parties.replied["ann"][-1] not in saved
+    parties.members["ann"] = parties.client("ann", saved=saved)
+    with pytest.raises(sa.ProtocolError, match="out of turn"):
+        parties.members["ann"].answer(parties.asked["ann"][-1])
+    assert is_sum_of(parties.finish(server))
+    assert len(parties.replied["ann"]) == 4
+
+
 def test_another_process_resumes(keys, tmp_path):
     parties = Parties("no roster", keys, restart=True)
     server = parties.reach(2)

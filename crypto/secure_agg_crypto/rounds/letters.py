@@ -5,7 +5,6 @@ four bytes, the header, and the parts whose `sizes` it lists. With a roster the 
 between the server and the member. Otherwise its SHA-256 follows, which catches damage only.
 """
 
-import functools
 import itertools
 import json
 from dataclasses import dataclass
@@ -34,9 +33,11 @@ _MAX_ID_BYTES = 64
 class Letter:
     header: dict[str, Any]
     parts: list[Buffer]
+    arrived_as: bytes = b""
+    """The digest of the body that it was parsed from, if that has been worked out."""
 
     @classmethod
-    def parse(cls, body: Buffer) -> Self:
+    def parse(cls, body: Buffer, digest: bytes = b"") -> Self:
         view = memoryview(body)
         start = 4 + int.from_bytes(view[:4])
         header = read_json(view[4:start])
@@ -46,16 +47,14 @@ class Letter:
         ends = list(itertools.accumulate(sizes, initial=start))
         if ends[-1] != len(view):
             raise ValueError("the parts are not of the sizes that the header gives")
-        return cls(header, [view[a:b] for a, b in itertools.pairwise(ends)])
+        return cls(header, [view[a:b] for a, b in itertools.pairwise(ends)], digest)
 
-    @functools.cached_property
     def body(self) -> list[Buffer]:
         header = json.dumps({**self.header, "sizes": [len(part) for part in self.parts]}).encode()
         return [len(header).to_bytes(4), header, *self.parts]
 
-    @functools.cached_property
     def digest(self) -> bytes:
-        return hash_of(self.body)
+        return hash_of(self.body())
 
 
 class Seal:
@@ -68,7 +67,7 @@ class Seal:
     def close(self, letter: Letter) -> bytes:
         if self._box is None:
             return _checked(_CHECKED, letter)
-        body = b"".join(letter.body)
+        body = b"".join(letter.body())
         return _BOXED + _VERSION + self._box.seal(Label.LETTER, self._context, body)
 
     def open(self, data: Buffer) -> Letter:
@@ -160,7 +159,7 @@ def _read_id(text: str) -> bytes:
 
 
 def _checked(kind: bytes, letter: Letter) -> bytes:
-    return b"".join([kind, _VERSION, *letter.body, letter.digest])
+    return b"".join([kind, _VERSION, *letter.body(), letter.digest()])
 
 
 def _check_start(kind: bytes, data: Buffer) -> None:
@@ -176,6 +175,4 @@ def _read_checked(kind: bytes, data: Buffer) -> Letter:
     body = view[5:-_HASH_BYTES]
     if (digest := hash_of([body])) != view[-_HASH_BYTES:]:
         raise InputError("it is damaged or cut short")
-    letter = Letter.parse(body)
-    vars(letter)["digest"] = digest
-    return letter
+    return Letter.parse(body, digest)

@@ -53,7 +53,7 @@ def test_masks_in_an_odd_ring_are_uniform(modulus):
     mask = zeros(layout)
     apply_masks(layout, mask, [bytes(32)])
     assert int(mask[0].max()) < modulus
-    thirds = np.bincount(mask[0].astype(np.uint64) // (modulus // 3) % 3)
+    thirds = np.bincount((mask[0].astype(np.uint64) // (modulus // 3) % 3).astype(int))
     assert np.abs(thirds - 100_000).max() < 1500  # Six standard deviations.
 
 

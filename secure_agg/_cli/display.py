@@ -129,7 +129,7 @@ def finite(number: float) -> float | None:
 def report_fields(report: Report, privacy: Privacy | None) -> dict[str, Any]:
     """For JSON. What has no bound, or was not counted, is None."""
     fields = dataclasses.asdict(report)
-    del fields["noises"]
+    del fields["_noises"]
     return fields | {
         "error_bound": finite(report.error_bound),
         "error_bounds": {path: finite(bound) for path, bound in report.error_bounds.items()},

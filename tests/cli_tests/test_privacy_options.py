@@ -124,7 +124,7 @@ def test_simulate_shows_bits_error_and_epsilon(cli):
     for key, rounds in [("epsilon", 1), ("total_epsilon", 3)]:
         assert found[key] == pytest.approx(gaussian_epsilon(found["noise_std"], rounds, 1e-6), 0.05)
     assert 1.99 < found["total_epsilon"] <= 2
-    assert (found["error_bound"], found["clipped"], "noises" in found) == (None, None, False)
+    assert (found["error_bound"], found["clipped"], "_noises" in found) == (None, None, False)
     shown = cli(*command).out
     assert ("for 3 rounds, at delta 1e-06" in shown, "inf" in shown) == (True, False)
 

@@ -59,16 +59,16 @@ class Report:
     """The standard deviation of the noise in each number of the result, under privacy."""
     total_weight: float | None = None
     """The included clients' weights together, in a round with one weighted mean."""
-    noises: tuple[Noise, ...] = field(default=(), repr=False)
+    _noises: tuple[Noise, ...] = field(default=(), repr=False)
     """What `epsilon_after` accounts for. Empty if anything was released without noise."""
 
     def epsilon_after(self, rounds: int) -> float:
         """The privacy loss of so many rounds like this one, at the terms' delta."""
         rounds = check_integer("rounds", rounds, least=0, most=2**63)
-        if not self.noises:
+        if not self._noises:
             return math.inf
-        delta = min(noise.delta for noise in self.noises)
-        return epsilon_of([(noise, rounds) for noise in self.noises], delta)
+        delta = min(noise.delta for noise in self._noises)
+        return epsilon_of([(noise, rounds) for noise in self._noises], delta)
 
 
 def describe_partial(report: Report) -> str:
@@ -197,5 +197,5 @@ class Meter:
             error_bounds=error_bounds,
             noise_std=max((part.noise_std for part in decoded), default=0.0),
             total_weight=weights[0] if len(weights) == 1 else None,
-            noises=() if exact else tuple(part.noise for part in decoded if part.noise),
+            _noises=() if exact else tuple(part.noise for part in decoded if part.noise),
         )

@@ -100,9 +100,10 @@ class Hub:
                 elif outcome is not None:
                     excused[party] = outcome
                     if waiting and demands.joining:
+                        going = "lost" if demands.everyone else "going on"
                         name = self._names([party])
                         log.info(
-                            "%s: going on without %s unless it returns: %s", stage, name, outcome
+                            "%s: %s without %s unless it returns: %s", stage, going, name, outcome
                         )
                 del outcome
         finally:
@@ -195,5 +196,6 @@ class Hub:
         name = self._roster.members[party].name
         present = {p for p, link in self._links.items() if link.connected} | {party}
         clients = sum(member >= 0 for member in present)
-        log.info("%s joined (%d of %d clients)", name, clients, len(self._roster.clients))
+        count = f"{clients} of {len(self._roster.clients)} clients"
+        log.info("%s joined (%s)", name, count if party >= 0 else "the aggregator")
         return await self._links[party].serve(stream, revision)

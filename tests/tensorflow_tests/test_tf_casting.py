@@ -20,3 +20,17 @@ def test_a_keras_model_is_refused_with_what_to_pass(give):
     model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1)])
     with pytest.raises(sa.InputError, match=r"get_weights\(\)"):
         sa.secure_sum(give([model] * 3), float_bound=8)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: tf.sparse.from_dense([0, 1]),
+        lambda: tf.ragged.constant([[1], [2, 3]]),
+        lambda: tf.compat.v1.SparseTensorValue(np.array([[1]]), np.array([1]), np.array([2])),
+        lambda: tf.compat.v1.ragged.constant_value([[1], [2, 3]]),
+    ],
+)
+def test_sparse_and_ragged_values_are_not_summed_by_position(make):
+    with pytest.raises(sa.InputError, match=r"value\['x'\]: .* make it dense"):
+        sa.secure_sum([{"x": make()}] * 3)

@@ -156,7 +156,10 @@ class ArrayEncoding:
         exact = counts[0] * Fraction(self._fine_unit) if self._weighted else Fraction(count, terms)
         divisor = float(exact)
         if not divisor:
-            raise InputError("the mean is undefined: all weights are zero; give one some weight")
+            raise InputError(
+                "the mean is undefined: all weights are zero, or too small to count; give one "
+                "some weight, or scale them up"
+            )
         if self._unit != 1 and divisor < count * self._unit / _TOLERATED_LOSS:
             raise InputError("the weights are too small to give an accurate mean; scale them up")
         decoded = self._codec.decode(total[:split], count, context, exact)

@@ -14,7 +14,7 @@ from secure_agg_crypto.encoding.labels import warn_if_labelled
 from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, Leaf, Node, child_path
 from secure_agg_crypto.encoding.number_lists import NumberList
 from secure_agg_crypto.encoding.tables import Column, Table, describe_pandas
-from secure_agg_crypto.encoding.tensors import Array, as_array
+from secure_agg_crypto.encoding.tensors import Array, as_array, refuse_sparse
 
 
 class Tensors(NamedTuple):
@@ -121,6 +121,7 @@ class _Describer:
             array = as_array(value, path)
             return Leaf(path, array.shape, array.dtype, not array.ndim and not np.isscalar(value))
         check_depth(depth)
+        refuse_sparse(value, path)
         self._add(not found.members)
         if (folded := number_lists.fold(value, path, depth)) is not None:
             self._add(len(folded.codes))

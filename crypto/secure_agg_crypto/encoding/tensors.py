@@ -5,7 +5,7 @@ No framework is imported here: whoever holds one of its objects has imported it 
 
 import sys
 from collections import UserList, deque
-from collections.abc import Callable, Iterator, MappingView
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from typing import Any
 
 import ml_dtypes
@@ -24,6 +24,7 @@ DTYPES = {name: np.dtype(name) for name in ["bool", *_INTEGERS, *_FLOATS]}
 MAX_LISTED = 2**28
 """The most items in nested lists that are read as one array."""
 _LISTS = list, tuple, deque, UserList
+_SPARSE = {f"{kind}Tensor{end}" for kind in ("Sparse", "Ragged") for end in ("", "Value")}
 _PLAIN = {bool, int, float, str, bytes, *(dtype.type for dtype in DTYPES.values())}
 
 
@@ -58,9 +59,10 @@ def no_numbers(value: Any, array: Array, path: str) -> InputTypeError:
     """The error for a value whose array has a dtype that cannot be used."""
     found = f"{array.dtype.name}; convert it to one of those"
     if array.dtype.kind in "OUS":
-        found = (
-            f"{type(value).__name__}; pass numbers, arrays or tensors, or dicts or lists of them"
-        )
+        advice = "pass numbers, arrays or tensors, or dicts or lists of them"
+        if isinstance(value, Mapping):
+            advice = "one tensor or table belongs here"
+        found = f"{type(value).__name__}; {advice}"
     return InputTypeError(
         f"{path}: expected booleans, or integers or floats of up to 64 bits, found {found}"
     )
@@ -69,6 +71,14 @@ def no_numbers(value: Any, array: Array, path: str) -> InputTypeError:
 def refuse_masked(value: Any, path: str) -> None:
     """Refuses, in a list too, what NumPy would misread without a word: a mask, a model, a table."""
     _map_lists(_refuse_misread, value, path)
+
+
+def refuse_sparse(value: Any, path: str) -> None:
+    """One of these is a named tuple, whose indices would be added up like its values."""
+    if type(value).__name__ in _SPARSE and type(value).__module__.startswith("tensorflow."):
+        raise InputTypeError(
+            f"{path}: a {type(value).__name__} cannot be summed by position; make it dense first"
+        )
 
 
 def refuse_table(value: Any, path: str) -> None:
@@ -133,6 +143,7 @@ def _viewable(value: Any, path: str) -> Any:
     if type(value) in _PLAIN:
         return value
     _refuse_misread(value, path)
+    refuse_sparse(value, path)
     if is_instance(value, "torch", "Tensor"):
         return _from_torch(value, path)
     if any(is_instance(value, "pyarrow", name) for name in ("Array", "ChunkedArray", "Scalar")):

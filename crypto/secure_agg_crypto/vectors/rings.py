@@ -36,7 +36,7 @@ class Ring:
         if not 2 <= self.modulus <= (2**MAX_BITS if self.binary else MAX_ODD_MODULUS):
             raise InputError(
                 f"a ring of {self.bits} bits is out of range: the modulus is from 2 to 2**63, or "
-                f"a power of two up to 2**{MAX_BITS}; tighten the bounds"
+                f"a power of two up to 2**{MAX_BITS}; tighten the bounds or max_weight"
             )
 
     @cached_property

@@ -5,6 +5,7 @@ of the vector is touched. A block's nonce is its segment, its position and a dra
 part of a stream is used twice.
 """
 
+import math
 import struct
 from collections.abc import Sequence
 
@@ -19,7 +20,8 @@ _NONCE = struct.Struct(">III")
 _BYTES_WORTH_A_THREAD = 1 << 23
 _KEY_BYTES = 32
 _KEYS_AT_ONCE = 256
-_Block = tuple[Ring, Lanes, int, int]
+_Blocks = tuple[Ring, Lanes, int, int]
+"""Consecutive blocks: their ring and lanes, their segment, and the number of the first."""
 _Keys = Sequence[tuple[bytes, bool]]
 
 
@@ -30,33 +32,38 @@ def apply_masks(
     keys = [(key, True) for key in add] + [(key, False) for key in subtract]
     if any(len(key) != _KEY_BYTES for key, _ in keys):
         raise InputError(f"a mask's key has {_KEY_BYTES} bytes")
-    blocks: list[_Block] = []
+    work = len(keys) * sum(lanes.nbytes for lanes in vector)
+    workers = max(1, min(threads.cores(), work // _BYTES_WORTH_A_THREAD))
+    shares: list[list[_Blocks]] = [[] for _ in range(workers)]
+    turn = 0
     for index, (segment, lanes) in enumerate(zip(layout, vector, strict=True)):
         step = keystream.BLOCK_BYTES // segment.ring.value_bytes
-        blocks += [
-            (segment.ring, lanes[start : start + step], index, start // step)
-            for start in range(0, segment.length, step)
-        ]
-    work = len(keys) * sum(lanes.nbytes for lanes in vector)
-    workers = max(1, min(threads.cores(), len(blocks), work // _BYTES_WORTH_A_THREAD))
+        run = step * max(1, math.ceil(segment.length / step / workers))
+        for start in range(0, segment.length, run):
+            blocks = segment.ring, lanes[start : start + run], index, start // step
+            shares[turn % workers].append(blocks)
+            turn += 1
     level, joined = kernel.aes_level(), b"".join([*add, *subtract])
 
-    def apply_share(worker: int) -> None:
-        rest = []
-        for ring, lanes, segment, block in blocks[worker::workers]:
+    def apply_share(share: list[_Blocks]) -> None:
+        rest: list[_Blocks] = []
+        for ring, lanes, segment, first in share:
             if level and ring.binary and is_plain(ring, lanes):
                 kernel.compiled.add_masks(
-                    level, lanes, ring.value_bytes, joined, len(add), segment, block
+                    level, lanes, ring.value_bytes, joined, len(add), segment, first
                 )
-            else:
-                rest.append((ring, lanes, segment, block))
+                continue
+            step = keystream.BLOCK_BYTES // ring.value_bytes
+            starts = range(0, len(lanes), step)
+            rest += [(ring, lanes[at : at + step], segment, first + at // step) for at in starts]
         if rest:
             _apply(rest, keys)
 
-    threads.for_each(apply_share, range(workers), workers)
+    threads.for_each(apply_share, shares, min(workers, turn))
 
 
-def _apply(blocks: list[_Block], keys: _Keys) -> None:
+def _apply(blocks: list[_Blocks], keys: _Keys) -> None:
+    """Takes single blocks."""
     route, raw = keystream.fastest(), keystream.scratch()
     out = raw.data
     for first in range(0, len(keys), _KEYS_AT_ONCE):

@@ -36,12 +36,14 @@ def pack_over(layout: Layout, vector: Vector) -> memoryview:
     room, size = room_of(vector[0]) if vector else None, packed_size(layout)
     if room is None or len(room) < size or not is_plain(layout[0].ring, vector[0]):
         return pack(layout, vector)
-    for ring, index, span, out in _blocks(layout, room):
-        lanes = vector[index][span]
-        if index:
-            _pack_block(ring, lanes, out)
-        elif ring.wide or ring.bits < 8 * ring.value_bytes:  # Otherwise the lanes are their bytes.
-            _pack_block(ring, lanes.copy(), out)  # It ends before the next block's lanes start.
+    level, ring, first = kernel.level(), layout[0].ring, vector[0]
+    if level is not None and not ring.wide:
+        kernel.compiled.pack_over(level, first, ring.value_bytes, ring.bits)
+    else:
+        for _, _, span, out in _blocks(layout[:1], room):
+            _pack_block(ring, first[span].copy(), out)  # It ends before the next block's lanes.
+    for ring, index, span, out in _blocks(layout[1:], room[packed_size(layout[:1]) :]):
+        _pack_block(ring, vector[index + 1][span], out)
     return room[:size].data.toreadonly()
 
 
@@ -59,6 +61,8 @@ def check(layout: Layout, payload: Buffer) -> None:
     """Refuses a payload that is not a vector of this layout."""
     if len(payload) != packed_size(layout):
         raise ProtocolError(f"expected a vector of {packed_size(layout)} bytes, not {len(payload)}")
+    if all(segment.ring.binary for segment in layout):
+        return
     for ring, _, span, raw in _blocks(layout, np.frombuffer(payload, np.uint8)):
         if not ring.binary and int(_lanes(ring, span, raw).max()) >= ring.modulus:
             raise ProtocolError("a vector holds a value outside its ring")
@@ -66,13 +70,15 @@ def check(layout: Layout, payload: Buffer) -> None:
 
 def accumulate(layout: Layout, total: Vector, payload: Buffer, *, subtract: bool = False) -> None:
     """Adds a checked payload to `total`, a block at a time."""
-    level, sign = kernel.level(), -1 if subtract else 1
-    for ring, index, span, raw in _blocks(layout, np.frombuffer(payload, np.uint8)):
-        lanes = total[index][span]
+    level, sign, offset = kernel.level(), -1 if subtract else 1, 0
+    for segment, lanes in zip(layout, total, strict=False):  # Paillier adds to the first few only.
+        ring, size = segment.ring, packed_size((segment,))
+        packed, offset = np.frombuffer(payload, np.uint8, size, offset), offset + size
         if level is not None and ring.binary and not ring.wide and is_plain(ring, lanes):
-            kernel.compiled.add_packed(level, lanes, ring.value_bytes, ring.bits, raw, sign)
-        else:
-            (ring.subtract if subtract else ring.add)(lanes, _lanes(ring, span, raw))
+            kernel.compiled.add_packed(level, lanes, ring.value_bytes, ring.bits, packed, sign)
+            continue
+        for _, _, span, raw in _blocks((segment,), packed):
+            (ring.subtract if subtract else ring.add)(lanes[span], _lanes(ring, span, raw))
 
 
 def unpack(layout: Layout, payload: Buffer) -> Vector:

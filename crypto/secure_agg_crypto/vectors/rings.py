@@ -22,9 +22,9 @@ _SPARE_BYTES = 2**13 + 8
 """After lanes from `Ring.empty`, for the small segments that are packed behind them."""
 
 
-def aligned(size: int) -> NDArray[np.uint8]:
-    """Uninitialised bytes that start on a cache line, so that no vector load straddles two."""
-    raw = np.empty(size + 64, np.uint8)
+def aligned(size: int, *, zeroed: bool = False) -> NDArray[np.uint8]:
+    """Bytes that start on a cache line, so that no vector load straddles two."""
+    raw = (np.zeros if zeroed else np.empty)(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size]
 
 
@@ -66,7 +66,7 @@ class Ring:
         return self.view(aligned(size + _SPARE_BYTES)[:size])
 
     def zeros(self, length: int) -> Lanes:
-        return np.zeros((length, 2) if self.wide else length, self.lane)
+        return self.view(aligned(length * self.value_bytes, zeroed=True))
 
     def view(self, raw: NDArray[np.uint8]) -> Lanes:
         return raw.view(self.lane).reshape(-1, 2) if self.wide else raw.view(self.lane)

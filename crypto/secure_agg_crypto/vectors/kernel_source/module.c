@@ -20,9 +20,13 @@ static int has_floats(const Py_buffer *buffer, Py_ssize_t size) {
   return size >= 4 && has_lanes(buffer, size, 8);
 }
 
+/* No ring has lanes more than twice as wide as itself, unless they are single bytes. */
+static int has_ring(const Py_buffer *lanes, Py_ssize_t width, Py_ssize_t bits) {
+  return has_lanes(lanes, width, 8) && bits >= (width > 1 ? 4 * width : 1) && bits <= 8 * width;
+}
+
 static int is_packing(const Py_buffer *lanes, Py_ssize_t width, Py_ssize_t bits, const Py_buffer *raw) {
-  if (!has_lanes(lanes, width, 8) || bits < 1 || bits > 8 * width) return 0;
-  if (width > 1 && bits < 4 * width) return 0; /* No ring has lanes so much wider than itself. */
+  if (!has_ring(lanes, width, bits)) return 0;
   Py_ssize_t count = lanes->len / width;
   return raw->len == count / 8 * bits + (count % 8 * bits + 7) / 8;
 }
@@ -106,6 +110,28 @@ static PyObject *py_pack(PyObject *self, PyObject *args) {
   return finish(valid, -1, b, 2);
 }
 
+/* A block's bytes end before the next block's lanes start. */
+static void pack_over(int level, uint8_t *lanes, size_t count, size_t width, size_t bits, uint8_t *spare) {
+  for (size_t start = 0; start < count && bits < 8 * width; start += PACKED_BLOCK) {
+    size_t n = least(PACKED_BLOCK, count - start);
+    pack(level, lanes + start * width, n, width, bits, spare);
+    memcpy(lanes + start / 8 * bits, spare, (n * bits + 7) / 8);
+  }
+}
+
+static PyObject *py_pack_over(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[1];
+  Py_ssize_t width, bits;
+  if (!PyArg_ParseTuple(args, "iw*nn", &level, b, &width, &bits)) return NULL;
+  int valid = is_level(level, PORTABLE) && has_ring(b, width, bits);
+  uint8_t *spare = valid ? PyMem_Malloc(least(b[0].len, PACKED_BLOCK * width)) : NULL;
+  if (valid && !spare) return PyBuffer_Release(b), PyErr_NoMemory();
+  UNLOCKED(pack_over(level, b[0].buf, b[0].len / width, width, bits, spare))
+  PyMem_Free(spare);
+  return finish(valid, -1, b, 1);
+}
+
 static PyObject *py_add_packed(PyObject *self, PyObject *args) {
   int level, sign;
   Py_buffer b[2];
@@ -152,7 +178,7 @@ static PyObject *py_look_up(PyObject *self, PyObject *args) {
 #define METHOD(name) {#name, py_##name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
     METHOD(add_masks), METHOD(count_beyond),   METHOD(to_lanes), METHOD(pack), METHOD(add_packed),
-    METHOD(multiply),  METHOD(scale_and_flip), METHOD(look_up),  {NULL},
+    METHOD(multiply),  METHOD(scale_and_flip), METHOD(look_up),  METHOD(pack_over), {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernel", NULL, 0, methods};
 

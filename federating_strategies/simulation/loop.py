@@ -92,7 +92,8 @@ class _Loop:
             self._drop_out()
             step = side.step
             uses_channel = bool(step.broadcast or step.personal or step.take)
-            size = len(step.broadcast) + (packed_size(step.secure.layout) if step.secure else 0)
+            size = len(step.broadcast) * (side.stage in ("upload", "plain"))
+            size += packed_size(step.secure.layout) if step.secure and side.stage == "upload" else 0
             self._hosts.prepare(uses_channel=uses_channel, message_bytes=size)
             self._hosts.ask(sorted(side.waiting), self._request, self._take)
             side.advance()

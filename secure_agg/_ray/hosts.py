@@ -21,6 +21,8 @@ from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.steps import Workload
 
 _BATCH_BYTES = 2**23
+_SHARED_BYTES = 2**26
+"""A call costs milliseconds, so where actors are few they share this much in larger batches."""
 _BATCH_CLIENTS = 128
 _IN_FLIGHT = 2
 
@@ -56,7 +58,8 @@ class RayHosts(Hosts):
     def prepare(self, *, uses_channel: bool, message_bytes: int) -> None:
         if uses_channel and not self._public:
             self._exchange_keys()
-        self._batch = max(1, min(_BATCH_CLIENTS, _BATCH_BYTES // (message_bytes + 1)))
+        room = max(_BATCH_BYTES, _SHARED_BYTES // self._count)
+        self._batch = max(1, min(_BATCH_CLIENTS, room // (message_bytes + 1)))
 
     def ask(
         self,

@@ -104,9 +104,13 @@ def build(members: Sequence[Any], type_spec: fl.StructType) -> Any:
     container: Any = type_spec.python_container
     if kind_of_type(type_spec) == SPARSE:
         return container(**named)
-    splits = named["nested_row_splits"]
-    splits = list(splits.values() if isinstance(splits, dict) else splits)
+    splits = levels(named["nested_row_splits"])
     return container.from_nested_row_splits(named["flat_values"], splits, validate=False)
+
+
+def levels(splits: Any) -> list[Any]:
+    """Lists packed `nested_row_splits`, which are a dict if their type names them."""
+    return list(splits.values() if isinstance(splits, dict) else splits)
 
 
 def check(value: tuple[Any, ...], type_spec: fl.StructType, kind: str, path: str) -> None:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tff_calls import assert_matches, open_call
 
 import secure_agg as sa
+from deployment import CLIENTS, Deployment
 
 CASES = Path(__file__).resolve().parents[1] / "tff_cases"
 MATRICES = [[[1, 0, 2], [0, 0, 3]], [[0, 0, 0], [0, 0, 0]], [[0, 4, 0], [5, 0, 0]], [[6, 0, 0]] * 2]
@@ -339,3 +340,66 @@ def test_a_dict_with_the_same_names_is_summed_as_any_other():
     member = fl.StructType(list(type_of(RAGGED).items()))
     total = fl.federated_computation(lambda x: fl.federated_secure_sum(x, 9), at_clients(member))
     assert total([ragged_parts([0, 3])] * 3)["flat_values"].tolist() == [3, 6, 9]
+
+
+def reloaded(computation, folder):
+    sa.save_computation(computation, folder / "saved.pb")
+    return sa.load_computation(folder / "saved.pb")
+
+
+@pytest.mark.parametrize(
+    ("spec", "value", "message"),
+    [
+        (SPARSE, sparse_parts([[0, 3]], [1]), "outside dense_shape"),
+        (SPARSE, sparse_parts([[0, -1]], [1]), "outside dense_shape"),
+        (SPARSE, sparse_parts([[0, 1]], [1, 2]), "a row for each value"),
+        (SPARSE, sparse_parts([[0, 1]], [1], [-2, 3]), "negative size"),
+        (tf.SparseTensorSpec(None, tf.int32), sparse_parts([[0]], [1]), "a column for each"),
+        (RAGGED, ragged_parts([1, 3]), "starts at 0"),
+        (RAGGED, ragged_parts([]), "starts at 0"),
+        (RAGGED, ragged_parts([0, 2, 1, 3]), "must not decrease"),
+        (RAGGED, ragged_parts([0, 2]), "must end at"),
+        (RAGGED, ragged_parts([0, 98765]), "must end at"),
+        (
+            tf.RaggedTensorSpec([None] * 3, tf.int32, row_splits_dtype=tf.int32),
+            {"flat_values": [1, 2, 3], "nested_row_splits": [[0, 1], [0, 1, 3]]},
+            r"splits\[0\] must end at",
+        ),
+        (
+            tf.RaggedTensorSpec(None, tf.int32, ragged_rank=1),
+            {"flat_values": 1, "nested_row_splits": [[0, 1]]},
+            "is a scalar",
+        ),
+    ],
+)
+def test_a_saved_computation_checks_components(spec, value, message, tmp_path):
+    unused = sa.tf_computation(lambda x: 0, spec)
+    nested = sa.tf_computation(lambda x: x, {"a": [spec]})
+    count = sa.tf_computation(lambda d: d.reduce(0, lambda n, _: n + 1), tf.data.DatasetSpec(spec))
+    for computation, argument in (unused, value), (nested, {"a": [value]}), (count, [value]):
+        with pytest.raises(sa.InputError, match=f"not a valid tf.*{message}") as caught:
+            reloaded(computation, tmp_path)(argument)
+        assert "98765" not in str(caught.value)
+
+
+def test_components_are_checked_for_a_function_that_takes_them_apart(tmp_path):
+    last = sa.tf_computation(lambda flat_values, nested_row_splits: flat_values[2], RAGGED)
+    assert reloaded(last, tmp_path)(ragged(ROWS)) == 3
+    with pytest.raises(sa.InputError, match="must end at"):
+        reloaded(last, tmp_path)(ragged_parts([0, 2]))
+
+
+def test_between_machines_malformed_components_stay_out_of_the_sum(tmp_path):
+    add_up = sa.tf_computation(lambda x: tf.reduce_sum(x.to_tensor()), RAGGED)
+
+    @fl.federated_computation(at_clients(type_of(RAGGED)))
+    def total(rows):
+        return fl.federated_secure_sum(fl.federated_map(add_up, rows), 100)
+
+    with Deployment(tmp_path) as deployment:
+        server, digest = deployment.server(timeout=60), sa.computation_digest(total)
+        for name, end in zip(CLIENTS, [3, 3, 3, 2], strict=True):
+            run = deployment.client(name).run_computations
+            deployment.threads.submit(run, ragged_parts([0, end]), digest, rounds=1)
+        result = server.run(total, None)
+    assert (result.value, result.report.included) == (18, CLIENTS[:3])

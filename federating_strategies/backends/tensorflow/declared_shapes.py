@@ -10,7 +10,7 @@ from typing import Any
 import federated_language as fl
 
 from federating_strategies import composites
-from federating_strategies.backends.tensorflow import type_specs
+from federating_strategies.backends.tensorflow import assertions, type_specs
 from federating_strategies.backends.tensorflow.lazy import tf
 
 
@@ -72,5 +72,4 @@ def _ragged(value: Any, shape: Any) -> Any:
 
 def _asserting(conditions: list[Any], kind: str, shape: Any) -> Any:
     text = f"a tf.{kind} does not have the declared shape {shape.as_list()}"
-    check = tf.raw_ops.Assert(condition=tf.reduce_all(conditions), data=[text])
-    return tf.control_dependencies([check])
+    return assertions.asserting(conditions, text)

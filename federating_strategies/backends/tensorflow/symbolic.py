@@ -13,7 +13,12 @@ from typing import Any
 import federated_language as fl
 
 from federating_strategies import composites, values
-from federating_strategies.backends.tensorflow import declared_shapes, tensors, type_specs
+from federating_strategies.backends.tensorflow import (
+    assertions,
+    declared_shapes,
+    tensors,
+    type_specs,
+)
 from federating_strategies.backends.tensorflow.lazy import tf
 
 _DICTS = (dict, OrderedDict)
@@ -46,10 +51,10 @@ def pack(flat: Iterator[Any], type_spec: fl.Type, shapes: Iterator[Any] = _NO_SH
 
 def pack_struct(members: list[Any], type_spec: fl.StructType, shapes: Iterator[Any]) -> Any:
     """The last step of `pack` for a struct whose members are packed."""
-    packed = values.pack_struct(members, type_spec)
-    if composites.kind_of_type(type_spec):
-        return declared_shapes.impose(packed, next(shapes))
-    return packed
+    if kind := composites.kind_of_type(type_spec):
+        members = assertions.valid_components(members, type_spec, kind)
+        return declared_shapes.impose(values.pack_struct(members, type_spec), next(shapes))
+    return values.pack_struct(members, type_spec)
 
 
 def unpack(value: Any, type_spec: fl.Type) -> list[Any]:

@@ -10,7 +10,7 @@ from typing import Any
 import federated_language as fl
 from federated_language.proto import computation_pb2
 
-from federating_strategies import values
+from federating_strategies import composites, values
 from federating_strategies.backends.tensorflow import (
     bindings,
     captures,
@@ -139,6 +139,8 @@ def _arguments(
     args, kwargs = fl.framework.unpack_arg(fn, parameter_type, lookup, unpack)
     if args and args[0] is lookup:
         return [symbolic.pack_struct(members, parameter_type, shapes)], {}
+    if composites.kind_of_type(parameter_type):  # `fn` takes the components; check them even so
+        symbolic.pack_struct(members, parameter_type, shapes)
     return args, kwargs
 
 

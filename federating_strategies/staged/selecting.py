@@ -8,8 +8,15 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import values
-from federating_strategies.staged.nodes import Kind, Node, RejectedError, broadcast, local
-from secure_agg_crypto.errors import InputError
+from federating_strategies.staged.nodes import (
+    Kind,
+    Node,
+    RejectedError,
+    broadcast,
+    local,
+    postorder,
+)
+from secure_agg_crypto.errors import InputError, ProtocolError
 
 SECURE_SELECT = "federated_secure_select"
 MAX_KEYS = 2**16
@@ -27,7 +34,21 @@ def select(keys: Node, max_key: Node, source: Node, slicer: Slicer, member: fl.T
 def secure_select(keys: Node, max_key: Node, source: Node, slicer: Slicer, member: fl.Type) -> Node:
     table = broadcast(local(False, member, functools.partial(_table, slicer), max_key, source))
     table.label = SECURE_SELECT
-    return local(True, member, _take, keys, table)
+    if (constant := _constant_at_clients(max_key)) is not None:
+        table = local(True, member, _whole, table, constant)
+    return local(True, member, _take, table, keys)
+
+
+def _constant_at_clients(node: Node) -> Node | None:
+    """The clients' own copy of a server's value, if it depends on no placed input."""
+    copies: dict[Node, Node] = {}
+    for part in postorder([node], ()):
+        if part.kind is not Kind.LOCAL:
+            return None
+        copies[part] = local(
+            True, part.type, part.operation, *(copies[d] for d in part.dependencies)
+        )
+    return copies[node]
 
 
 def _asked_for(slicer: Slicer, keys: dict[int, Any], max_key: Any, source: Any) -> dict[int, Any]:
@@ -52,7 +73,16 @@ def _table(slicer: Slicer, max_key: Any, source: Any) -> list[Any]:
     return table
 
 
-def _take(keys: Any, table: list[Any]) -> list[Any]:
+def _whole(table: list[Any], max_key: Any) -> list[Any]:
+    # A short table would fail only the clients with a key past its end, and so show who they are.
+    if len(table) != max_key:
+        raise ProtocolError(
+            f"the server sent {len(table)} slices for {SECURE_SELECT}, whose max_key is {max_key}"
+        )
+    return table
+
+
+def _take(table: list[Any], keys: Any) -> list[Any]:
     if keys.size and not 0 <= keys.min() <= keys.max() < len(table):
         raise InputError(f"a key of {SECURE_SELECT} is outside [0, max_key)")
     return [table[key] for key in keys.tolist()]

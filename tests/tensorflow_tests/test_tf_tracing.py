@@ -206,6 +206,73 @@ def test_computations_call_computations():
     assert outer([1, 2, 3]) == (11, 16)
 
 
+def ints(*shape):
+    return tf.TensorSpec(shape, tf.int32)
+
+
+def rows(count):
+    return tf.RaggedTensorSpec([count, None], tf.int32)
+
+
+def last_size(dataset):
+    return dataset.reduce(0, lambda _, x: x.shape[0])
+
+
+@pytest.mark.parametrize(
+    ("size", "declared", "given", "right", "wrong"),
+    [
+        (lambda x: x.shape[0], ints(3), ints(None), [6, 6, 6], [6, 6]),
+        (lambda x: tf.reduce_sum(x) // x.shape[0], ints(3), ints(None), [3, 3, 3], [6, 6]),
+        (lambda x: x.shape[1], ints(None, 3), ints(1, None), [[1, 2, 3]], [[1, 2]]),
+        (lambda x: x.shape[0], ints(3), tf.TensorSpec(None, tf.int32), [1, 2, 3], [[1], [2], [3]]),
+        (lambda x: x.shape[1], ints(None, 3), tf.TensorSpec(None, tf.int32), [[1, 2, 3]], 1),
+        (lambda x: 3, ints(), tf.TensorSpec(None, tf.int32), 1, [1]),
+        (lambda x: x["a"].shape[0], {"a": ints(3)}, {"a": ints(None)}, {"a": [1] * 3}, {"a": []}),
+        (
+            lambda x: x.nrows(),
+            rows(3),
+            rows(None),
+            tf.ragged.constant([[1], [], [2]]),
+            tf.ragged.constant([[1], [2]]),
+        ),
+        (
+            last_size,
+            tf.data.DatasetSpec(ints(3)),
+            tf.data.DatasetSpec(ints(None)),
+            [[1, 2, 3]],
+            [[1, 2, 3], [1, 2]],
+        ),
+        (
+            last_size,
+            tf.data.DatasetSpec(rows(3)),
+            tf.data.DatasetSpec(rows(None)),
+            [tf.ragged.constant([[1], [], [2]])],
+            [tf.ragged.constant([[1], [2]])],
+        ),
+    ],
+)
+def test_an_inner_call_checks_sizes_that_were_open(size, declared, given, right, wrong):
+    inner = sa.tf_computation(size, declared)
+    outer = sa.tf_computation(lambda x: inner(x), given)
+    assert outer(right) == 3
+    with pytest.raises(sa.InputError, match="inner call.*declared shape"):
+        outer(wrong)
+
+
+def test_a_checked_inner_call_works_in_a_branch_and_under_a_tape():
+    square = sa.tf_computation(lambda x: tf.reduce_sum(x * x), (np.float32, [2]))
+
+    @sa.tf_computation((np.float32, [None]))
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = tf.cond(tf.size(x) == 2, lambda: square(x), lambda: tf.reduce_sum(x))
+        return tape.gradient(y, x)
+
+    assert slope([1.0, 2.0]).tolist() == [2, 4]
+    assert slope([5.0]).tolist() == [1]
+
+
 def test_the_same_function_gives_the_same_bytes():
     def trace():
         outside = tf.Variable(2)

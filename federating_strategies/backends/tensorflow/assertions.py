@@ -22,6 +22,20 @@ def asserting(conditions: list[Any], text: str) -> Any:
     return tf.control_dependencies([check])
 
 
+def with_shape(tensor: Any, shape: Any) -> Any:
+    """Holds an inner call's argument to its parameter's shape, where tracing could not."""
+    if tensor.shape.is_subtype_of(shape):
+        return tensor
+    # The padding leaves a size to compare on every axis, even if the rank is too low.
+    found = tf.pad(tf.shape(tensor, tf.int64), [[0, shape.rank]])
+    matches = [tf.equal(tf.rank(tensor), shape.rank)]
+    matches += [tf.equal(found[axis], size) for axis, size in enumerate(shape) if size is not None]
+    text = f"an argument of an inner call does not have the declared shape {shape.as_list()}"
+    # `ensure_shape` alone is pruned if the callee reads nothing but the static shape.
+    with asserting(matches, text):
+        return tf.ensure_shape(tensor, shape)
+
+
 def valid_components(members: list[Any], type_spec: fl.StructType, kind: str) -> list[Any]:
     """Returns the members of a sparse or ragged tensor, held to the rules of `composites.check`."""
     named = dict(zip(type_spec.fields(), members, strict=True))

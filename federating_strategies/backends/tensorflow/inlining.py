@@ -36,7 +36,8 @@ def _inline(computation: Any, argument: Any) -> Any:
     inputs = {}
     if signature.parameter is not None:
         names = [name for name, _ in bindings.read(block.parameter, signature.parameter)]
-        inputs = dict(zip(names, symbolic.unpack(argument, signature.parameter), strict=True))
+        leaves = symbolic.unpack(argument, signature.parameter, check=True)
+        inputs = dict(zip(names, leaves, strict=True))
     results = bindings.read(block.result, signature.result)
     captured = {name: tf.identity(tensor) for name, tensor in inputs.items()}
     outputs = tf.graph_util.import_graph_def(graph_def, captured, [name for name, _ in results])

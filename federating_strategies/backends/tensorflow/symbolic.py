@@ -57,23 +57,23 @@ def pack_struct(members: list[Any], type_spec: fl.StructType, shapes: Iterator[A
     return values.pack_struct(members, type_spec)
 
 
-def unpack(value: Any, type_spec: fl.Type) -> list[Any]:
-    """The inverse of `pack`."""
+def unpack(value: Any, type_spec: fl.Type, *, check: bool = False) -> list[Any]:
+    """The inverse of `pack`. With `check`, the graph asserts the sizes that `value` leaves open."""
     if isinstance(type_spec, fl.StructType):
         members = zip(values.struct_elements(value, type_spec, "value"), type_spec, strict=True)
-        return [leaf for member, member_type in members for leaf in unpack(member, member_type)]
+        return [leaf for member, t in members for leaf in unpack(member, t, check=check)]
     if not isinstance(type_spec, fl.SequenceType):
         if kind := composites.kind_of_value(value):
             raise composites.not_dense(kind, type_spec, "value")
         spec = tensors.spec(type_spec)
         tensor = tf.convert_to_tensor(value, spec.dtype)
         tensor.shape.assert_is_compatible_with(spec.shape)
-        return [tensor]
+        return [assertions.with_shape(tensor, spec.shape) if check else tensor]
     element = type_spec.element
     # A dataset holds the rows of a ragged matrix in variants, though their type is a dense one.
     dense = all(isinstance(spec, tf.TensorSpec) for spec in tf.nest.flatten(value.element_spec))
     if not (dense and _is_plain(element) and type_specs.to_type(value.element_spec) == element):
-        value = _map(value, element, lambda leaves: _plain(leaves, element))
+        value = _map(value, element, lambda leaves: _plain(leaves, element), check=check)
     return [tf.data.experimental.to_variant(value)]
 
 
@@ -106,10 +106,16 @@ def _is_plain(type_spec: fl.Type) -> bool:
     return type_spec.python_container in containers and all(map(_is_plain, type_spec))
 
 
-def _map(dataset: Any, element_type: fl.Type, nest: Callable[[Iterator[Any]], Any]) -> Any:
+def _map(
+    dataset: Any,
+    element_type: fl.Type,
+    nest: Callable[[Iterator[Any]], Any],
+    *,
+    check: bool = False,
+) -> Any:
     spreads = type(dataset.element_spec) is tuple  # `map` passes a tuple as several arguments
 
     def renest(*args: Any) -> Any:
-        return nest(iter(unpack(args if spreads else args[0], element_type)))
+        return nest(iter(unpack(args if spreads else args[0], element_type, check=check)))
 
     return dataset.map(tf.autograph.experimental.do_not_convert(renest))

@@ -157,6 +157,14 @@ def unflatten(flat: Iterable[Any], type_spec: fl.Type) -> Any:
     return next(remaining)
 
 
+def size_in_bytes(value: Any) -> int:
+    """The size of a canonical value's arrays, with the contents of their strings."""
+    if isinstance(value, tuple | list):
+        return sum(map(size_in_bytes, value))
+    array = np.asarray(value)
+    return array.nbytes + (sum(map(len, array.flat)) if array.dtype == object else 0)
+
+
 def _sequence(value: Any, element_type: fl.Type, path: str) -> list[Any]:
     """Reads a dataset or an iterator to its end, which it may lack."""
     sized = isinstance(value, list | tuple | np.ndarray)
@@ -171,7 +179,7 @@ def _sequence(value: Any, element_type: fl.Type, path: str) -> list[Any]:
                 f"elements and {MAX_SEQUENCE_BYTES} bytes; take() a part of it"
             )
         elements.append(from_python(element, element_type, f"{path}[{len(elements)}]"))
-        size += sum(getattr(leaf, "nbytes", 0) for leaf in flatten(elements[-1]))
+        size += size_in_bytes(elements[-1])
     return elements
 
 

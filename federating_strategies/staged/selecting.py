@@ -65,7 +65,7 @@ def _table(slicer: Slicer, max_key: Any, source: Any) -> list[Any]:
     table, size = [], 0
     for key in range(int(max_key)):
         table.append(slicer((source, np.asarray(key, np.int32))))
-        size += sum(np.asarray(part).nbytes for part in values.flatten(table[-1]))
+        size += values.size_in_bytes(table[-1])
         if size > MAX_TABLE_BYTES:
             raise InputError(
                 f"the slices of {SECURE_SELECT} pass {MAX_TABLE_BYTES >> 20} MiB, and {remedy}"

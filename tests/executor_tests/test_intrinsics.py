@@ -151,6 +151,37 @@ def test_an_endless_iterator_is_refused(monkeypatch):
         run(fl.sequence_sum, fl.SequenceType(np.int32), [iter(lambda: 1, 0)])
 
 
+TEXTS = [
+    (fl.TensorType(np.str_), "x" * 400),
+    (fl.StructType([np.int32, fl.TensorType(np.str_, [2])]), (1, ["x" * 200] * 2)),
+]
+
+
+@pytest.mark.parametrize(("member", "value"), TEXTS, ids=["alone", "struct"])
+def test_an_iterators_limit_counts_the_contents_of_strings(member, value, monkeypatch):
+    monkeypatch.setattr("federating_strategies.values.MAX_SEQUENCE_BYTES", 1000)
+    same = computation(lambda x: x, fl.SequenceType(member))
+    with sa.context():
+        assert len(same(iter([value] * 2))) == 2
+        with pytest.raises(sa.InputError, match="1000 bytes"):
+            same(iter([value] * 9))
+
+
+@pytest.mark.parametrize(("member", "value"), TEXTS, ids=["alone", "struct"])
+def test_a_tables_limit_counts_the_contents_of_strings(member, value, monkeypatch):
+    monkeypatch.setattr("federating_strategies.staged.selecting.MAX_TABLE_BYTES", 1000)
+    whole = computation(lambda source, key: source, member, np.int32)
+
+    @computation(at_clients(vector(1)), at_server(np.int32), at_server(member))
+    def selected(keys, max_key, source):
+        return fl.federated_secure_select(keys, max_key, source, whole)
+
+    with sa.context():
+        assert len(selected([[1]] * 3, 2, value)) == 3
+        with pytest.raises(sa.InputError, match="MiB"):
+            selected([[1]] * 3, 9, value)
+
+
 def selecting(select):
     @computation(at_clients(vector(2)), at_server(np.int32))
     def selected(keys, base):

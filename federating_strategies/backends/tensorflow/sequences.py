@@ -148,14 +148,10 @@ def read(
             return elements
         components = [tensors.result(x, t) for x, t in zip(fetched, schema.types, strict=True)]
         elements.append(schema.element(components))
-        size += sum(map(_size, components))
+        size += values.size_in_bytes(components)
         too_long = len(elements) > values.MAX_SEQUENCE_ELEMENTS or size > values.MAX_SEQUENCE_BYTES
     raise InputError(
         f"a dataset is endless, or exceeds the limit of {values.MAX_SEQUENCE_ELEMENTS:,} elements "
         f"and {values.MAX_SEQUENCE_BYTES:,} bytes for a sequence; batch it, or shorten it with "
         "take()"
     )
-
-
-def _size(array: NDArray[Any]) -> int:
-    return array.nbytes + (sum(map(len, array.flat)) if array.dtype == object else 0)

@@ -18,6 +18,7 @@ from secure_agg._network.credentials import Credentials
 from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.checks import check_flag, reading
+from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath, replacing
 from secure_agg_crypto.identity.identities import checked_name
@@ -103,9 +104,15 @@ class ClientRound(Secret):
         if self._consent.policy.epsilon is not None and self._state is None:
             raise InputError("a privacy budget is kept in the state folder; give state=")
         self._progress: _Progress | None = None
+        self._terms: Terms | None = None
         self._failed = False
         if saved is not None:
             self._resume(saved)
+
+    @property
+    def terms(self) -> Terms | None:
+        """Those of the last round that this client accepted. The callback may read them."""
+        return self._terms
 
     def answer(self, request: bytes) -> bytes:
         """Returns the reply. A repeated request gets the same one.
@@ -126,6 +133,8 @@ class ClientRound(Secret):
             return progress.last_reply
         with self._record() as record:
             if opening is None:
+                if record and (earlier := self._answered_before(address, asked, record)):
+                    return earlier[_DIGEST_BYTES:]
                 progress = self._expecting(address)
             elif record and (earlier := record.answer_to(opening.round_id, 0, asked)):
                 return earlier[_DIGEST_BYTES:]  # Its secrets are in a snapshot, or are lost.
@@ -142,7 +151,7 @@ class ClientRound(Secret):
     def save(self, *, with_reply: bool = True) -> bytes:
         """This client's state, for `saved=`. Warning: it holds the round's secret keys.
 
-        Without its last reply, which may be a whole upload, it cannot answer that request again.
+        Without its last reply, which may be a whole upload, only a state folder can repeat that.
         """
         header: dict[str, Any] = {"member": self._name, "roster": self._roster_digest}
         if (progress := self._progress) is None:
@@ -173,6 +182,15 @@ class ClientRound(Secret):
             with contextlib.closing(RoundRecord(self._state)) as record:
                 yield record
 
+    def _answered_before(
+        self, address: dict[str, Any], asked: bytes, record: RoundRecord
+    ) -> bytes | None:
+        """The recorded answer, if this very request came in a turn that is behind the client."""
+        if (progress := self._progress) and address["turn"] < progress.turn:
+            with contextlib.suppress(ProtocolError):  # Any other request is out of turn.
+                return record.answer_to(progress.opening.round_id, address["turn"], asked)
+        return None
+
     def _expecting(self, address: dict[str, Any]) -> _Progress:
         progress = self._progress
         if progress is None or address["attempt"] != progress.opening.attempt.hex():
@@ -196,6 +214,7 @@ class ClientRound(Secret):
         consent = RoundConsent(self._consent, plan, work, journal)
         with consent.recording_refusals():
             consent.open()
+        self._terms = work.terms
         return _Progress(opening, ClientSide(plan, keys, work, consent), work, consent, random)
 
     def _cohort(self, announced: Any) -> Cohort:
@@ -234,7 +253,7 @@ class ClientRound(Secret):
             answer, address = Reply(), letters.address_of(letter) | {"sits_out": True}
             progress.consent.close("not included: it sat this round out")
         if earlier is not None and request.values is not None:
-            progress.random(1)  # The state must not stay where it can give the upload's noise.
+            progress.random.state = Ratchet().state  # The old one could give the upload's noise.
         warn_of_input(self._name, answer.wiped)
         reply = letters.write_reply(answer, address)
         if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.

@@ -10,6 +10,7 @@ from carrier import (
     KINDS,
     NAMES,
     PAIRWISE,
+    TERMS,
     VALUES,
     Parties,
     damaged,
@@ -158,6 +159,28 @@ def test_an_old_snapshot_repeats_each_answer_whatever_its_callback_gives(kind, k
         end = None if saved else 1
         assert [client.answer(x) for x in requests[turn:end]] == replies[turn:end]
     assert not calls
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_with_a_folder_the_newest_snapshot_repeats_every_answer(kind, keys, tmp_path):
+    parties = with_folder(kind, keys, tmp_path)
+    parties.finish()
+    client = parties.client("ann", saved=parties.members["ann"].save(with_reply=False))
+    assert [client.answer(x) for x in parties.asked["ann"]] == parties.replied["ann"]
+    assert client.terms == TERMS
+
+
+def test_a_snapshot_after_a_repeated_upload_cannot_give_that_uploads_randomness(keys, tmp_path):
+    parties = with_folder("no roster", keys, tmp_path)
+    parties.reach(3)
+
+    def ratchet():
+        client = parties.client("ann", saved=parties.saved["ann"][1])
+        client.answer(parties.asked["ann"][2])
+        saved = client.save()
+        return json.loads(saved[9 : 9 + int.from_bytes(saved[5:9])])["random"]
+
+    assert ratchet() != ratchet()  # So it does not follow from the state before the upload.
 
 
 @pytest.mark.parametrize("kind", PAIRWISE)

@@ -79,7 +79,7 @@ class SecureGrid(Grid):
         self._grid = grid
         self._like = _instructions.summable(like) if isinstance(like, ArrayRecord) else like
         self._names: dict[int, str] = {}
-        self._dtypes: dict[str, Any] = {}
+        self._first_sent: dict[frozenset[Any], dict[str, Any]] = {}
         self.last_report: Report | None = None
 
     def send_and_receive(
@@ -122,7 +122,8 @@ class SecureGrid(Grid):
         return self._grid.run
 
     def _round(self, messages: Sequence[Message], timeout: float | None) -> list[Message]:
-        _strategies.check_caller()
+        callers = _strategies.find_callers()
+        _strategies.check_averaging(callers)
         nodes = [message.metadata.dst_node_id for message in messages]
         if len(set(nodes)) != len(nodes):
             raise InputError("a round asks each node once, and these messages name one twice")
@@ -136,8 +137,6 @@ class SecureGrid(Grid):
             return [_failure(message, reason) for message in messages]
         terms = self._terms(model)
         template = _terms.model_of(model) if model else {}
-        broadcast |= {"dtypes": {key: array.dtype.name for key, array in template.items()}}
-        broadcast["metrics"] = terms.privacy is None
         exchanges = Exchanges(self._grid, messages, timeout)
         cohort = self._cohort(nodes, exchanges)
         contents: dict[int, RecordDict] = {}
@@ -145,6 +144,8 @@ class SecureGrid(Grid):
         try:
             server = ServerRound(terms, cohort, broadcast=broadcast, **self._round_options)
             result = exchanges.carry(server, cohort)
+            if exchanges.layout and exchanges.layout.weight:
+                _strategies.check_weight_key(callers, exchanges.layout.weight[1])
             sent = content[broadcast["record"]] if training and broadcast["record"] else {}
             shares = self._shares(result, exchanges.layout, template, sent)
             contents = {cohort[str(name)]: next(shares) for name in result.report.included}
@@ -163,11 +164,11 @@ class SecureGrid(Grid):
         ]
 
     def _model_terms(self, sent: dict[str, Any]) -> Terms | None:
-        """Each array keeps its first dtype, though strategies turn integers into floats."""
-        sent = {
-            key: np.broadcast_to(np.zeros((), self._dtypes.setdefault(key, x.dtype)), x.shape)
-            for key, x in sent.items()
-        }
+        """A model keeps its first dtypes, though strategies turn integers into floats."""
+        sent = self._first_sent.setdefault(
+            frozenset((key, x.shape) for key, x in sent.items()),
+            {key: np.broadcast_to(np.zeros((), x.dtype), x.shape) for key, x in sent.items()},
+        )
         like = sent if self._like is None else self._like
         if self._like is None and self._options.get("privacy") and self._options.get("l2_bound"):
             like = {key: x for key, x in sent.items() if is_float(x.dtype)}  # Only these get noise.
@@ -215,10 +216,10 @@ class SecureGrid(Grid):
             kept = sent if self._like is None else {}
             arrays = _replies.as_record({k: np.asarray(x) for k, x in means.items()}, kept)
         if "metrics" in result.value:
-            numbers = _metrics.decode(result.value["metrics"])
+            numbers = _metrics.decode(result.value["metrics"], result.report.total_weight or 0)
             if any(map(math.isnan, numbers)):
                 log.warning(
-                    "secure-agg: a node's metric is NaN or beyond 2**62, so its mean is NaN"
+                    "secure-agg: a node's metric is NaN or beyond 2**92, so its mean is NaN"
                 )
         count = len(result.report.included)
         total = result.report.total_weight or float(count)

@@ -14,7 +14,6 @@ from secure_agg._network.credentials import Credentials
 from secure_agg.flower import _instructions, _replies, _terms
 from secure_agg.flower._instructions import RECORD, SECURED, VERSION
 from secure_agg_crypto.checks import check_flag, reading
-from secure_agg_crypto.encoding.tensors import DTYPES
 from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
 from secure_agg_crypto.rounds.arrays import Weighted
 from secure_agg_crypto.rounds.policy import Policy
@@ -84,10 +83,10 @@ class SecureMod:
         def train(broadcast: Any) -> Any:
             with reading("the server's message"):
                 content = _instructions.from_broadcast(broadcast, message.metadata.message_type)
-                dtypes = {key: DTYPES[name] for key, name in broadcast["dtypes"].items()}
+                # Only the terms have passed the policy, so nothing else may decide the rounding.
+                dtypes, metrics = _terms.contents_of(client.terms)
                 given = {key: array.dtype for key, array in broadcast["arrays"].items()}
                 usual = broadcast["record"]
-                metrics = bool(broadcast["metrics"])
             try:
                 reply = call_next(Message(content, metadata=message.metadata), context)
             except ProtocolError as error:  # The words of this kind would go to the server.
@@ -122,7 +121,9 @@ class SecureMod:
             **settings,
         )
         letter = client.answer(asked["letter"])
-        context.state[RECORD] = ConfigRecord({"saved": client.save(with_reply=False)})
+        if kept is None or client.terms is not None:  # Else the folder has repeated an opening.
+            kept = ConfigRecord({"saved": client.save(with_reply=False)})
+        context.state[RECORD] = kept
         return fields | {"letter": letter}
 
 

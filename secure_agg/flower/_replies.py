@@ -90,14 +90,14 @@ def split(
                 numbers += listed
             elif name != f"{legacy}.status":
                 left_out.append(f"{name}[{key!r}]")
-    if metrics:
-        value["metrics"] = _metrics.encode(numbers)
     if metrics and weight_at is None:
         raise InputError(
             f"the app's reply has no {weight_key!r} in a MetricRecord, by which to weigh it; for "
             "another key, give SecureMod(weighted_by_key=...)"
         )
     weight = content[weight_at[0]][weight_at[1]] if metrics and weight_at else None
+    if metrics:
+        value["metrics"] = _metrics.encode(numbers, weight)
     return Parts(Layout(model, weight_at, tuple(places)), value, weight, left_out)
 
 

@@ -22,8 +22,7 @@ OPTIONS = frozenset(field.name for field in dataclasses.fields(Terms)) - {"like"
 
 def model_of(terms: Terms) -> dict[str, Array]:
     """Stand-ins for the tensors, under the keys that an `ArrayRecord` would give them."""
-    like = terms.like.unfolded()
-    model = like.unflatten([np.broadcast_to(x.dtype.type(0), x.shape) for x in like.leaves])
+    model = _stand_ins(terms)
     if isinstance(model, list | tuple):
         model = {str(index): array for index, array in enumerate(model)}
     if not isinstance(model, Mapping) or not all(hasattr(x, "dtype") for x in model.values()):
@@ -40,13 +39,24 @@ def for_training(terms: Terms) -> Terms:
         options[option] = {"arrays": by_key} if by_key else None
     if not (terms.bits or terms.precision_bits) and any(is_float(x.dtype) for x in model.values()):
         options["bits"] = DEFAULT_BITS
-    metrics = {} if terms.privacy else {"metrics": _metrics.encode([])}
+    metrics = {} if terms.privacy else {"metrics": _metrics.template()}
     return Terms({"arrays": model, **metrics}, **options)
 
 
 def for_metrics(max_weight: float, whole_weights: bool) -> Terms:
-    like = {"metrics": _metrics.encode([])}
+    like = {"metrics": _metrics.template()}
     return Terms(like, mean=True, max_weight=max_weight, whole_weights=whole_weights)
+
+
+def contents_of(terms: Any) -> tuple[dict[str, np.dtype[Any]], bool]:
+    """The dtype of each array in a round's terms, and whether they have metrics."""
+    like = _stand_ins(terms)
+    return {key: x.dtype for key, x in like.get("arrays", {}).items()}, "metrics" in like
+
+
+def _stand_ins(terms: Terms) -> Any:
+    like = terms.like.unfolded()
+    return like.unflatten([np.broadcast_to(x.dtype.type(0), x.shape) for x in like.leaves])
 
 
 def translated(policy: Policy) -> Policy:

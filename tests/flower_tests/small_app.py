@@ -76,7 +76,7 @@ def assert_mean(contents, nodes, model=MODEL, atol=1e-5):
     weights = [node * node for node in nodes]
     assert sum(x["metrics"]["num-examples"] for x in contents.values()) == sum(weights)
     for content in contents.values():
-        assert abs(content["metrics"]["loss"] - sum(nodes) / sum(weights)) < 1e-12
+        assert abs(content["metrics"]["loss"] - sum(nodes) / sum(weights)) < 2**-32
         for key, found in arrays_in(content["arrays"]).items():
             mean = np.average([step(node, model)[key] for node in nodes], axis=0, weights=weights)
             np.testing.assert_allclose(found, mean, rtol=0, atol=atol)

@@ -171,3 +171,16 @@ def test_with_a_state_folder_a_stale_node_never_masks_a_second_value(tmp_path):
     assert letters[0] == letters[1]
     assert grid.calls.count(("train", 2)) == 1
     assert_mean(contents, SIX)
+
+
+@pytest.mark.parametrize("exchange", [1, 2, 4])
+def test_with_a_state_folder_a_message_may_arrive_twice(exchange, tmp_path):
+    secure = SecureMod()
+
+    def twice(message, context, call_next):
+        if context.node_id == 2 and grid.exchanges == exchange:
+            secure(message, context, call_next)
+        return secure(message, context, call_next)
+
+    grid = grid_of(twice, configs={2: {"secure-agg-state": str(tmp_path)}}, nodes=SIX)
+    assert_mean(ask_securely(grid)[0], SIX)

@@ -23,7 +23,7 @@ from small_app import (
 )
 
 import secure_agg as sa
-from secure_agg.flower import SecureGrid
+from secure_agg.flower import SecureGrid, SecureMod
 
 MIXED = {
     "z.weight": np.array([[0.5, -1.0], [3.0, 0.0]], np.float32),
@@ -66,7 +66,7 @@ def test_a_strategy_gives_its_plain_result(name, options):
     for kind in ("train_metrics_clientapp", "evaluate_metrics_clientapp"):
         assert list(getattr(secure, kind)) == [1, 2, 3]
         for number, expected in getattr(plain, kind).items():
-            assert dict(getattr(secure, kind)[number]) == pytest.approx(dict(expected), abs=1e-12)
+            assert dict(getattr(secure, kind)[number]) == pytest.approx(dict(expected), abs=2**-32)
 
 
 @pytest.mark.parametrize("options", [{}, {"updates": True}])
@@ -91,6 +91,28 @@ def test_replies_keep_dtypes_shapes_and_the_order_that_was_sent():
     ]
 
 
+def test_another_model_on_the_same_grid_has_its_own_dtypes():
+    grid = SecureGrid(secured(), **LIMITS)
+    ask(grid, model={"0": np.arange(5)})
+    model = {"0": np.full((2, 2), 0.25, np.float32)}
+    assert_mean(ask(grid, model=model)[0], NODES, model)
+
+
+@pytest.mark.parametrize("key", ["num-examples", "tokens"])
+def test_a_strategy_gets_no_mean_by_another_weight_than_its_own(key, caplog):
+    def run(grid):
+        strategy = strategies.FedAvg(fraction_evaluate=0, weighted_by_key="tokens")
+        return arrays_in(strategy.start(grid, record(MODEL), num_rounds=1).arrays)
+
+    app = {"metrics": lambda node: usual_metrics(node) | {"tokens": 60 // node}}
+    found = run(SecureGrid(grid_of(SecureMod(weighted_by_key=key), **app), **LIMITS))
+    if key == "tokens":
+        np.testing.assert_allclose(found["w"], run(grid_of(**app))["w"], rtol=0, atol=1e-5)
+    else:
+        assert not found
+        assert "SecureMod(weighted_by_key='tokens')" in caplog.text
+
+
 def test_the_error_is_within_the_reported_bound():
     model = {"w": np.random.default_rng(1).uniform(-9, 9, 500)}
     grid = SecureGrid(secured(), **LIMITS)
@@ -102,7 +124,7 @@ def test_the_error_is_within_the_reported_bound():
 @pytest.mark.parametrize("kind", ["train", "evaluate"])
 def test_metrics_of_any_size(kind):
     def metrics(node):
-        sizes = {"large": node * 1e17, "tiny": node * 1e-11, "minus": -node / 3, "whole": node}
+        sizes = {"large": node * 1e17, "tiny": node * 1e-8, "minus": -node / 3, "whole": node}
         odd = {"nan": math.nan, "inf": -math.inf, "huge": 1e30}
         lists = {"list": [node * 0.1, -5e9], "counts": [node, 1], "none": []}
         return (
@@ -126,7 +148,7 @@ def test_metrics_of_any_size(kind):
         if key in ("nan", "inf", "huge"):
             assert math.isnan(found)
         else:
-            assert found == pytest.approx(plain[key], rel=1e-12, abs=2**-51)
+            assert found == pytest.approx(plain[key], rel=1e-12, abs=2**-32)
 
 
 def test_what_cannot_be_summed_is_left_out_with_a_warning(caplog):

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from flwr.app import Error, Message
 from flwr.clientapp import ClientApp
-from small_app import NODES, ask, ask_securely, assert_mean, grid_of, secured, step
+from small_app import LIMITS, MODEL, NODES, ask, ask_securely, assert_mean, grid_of, secured, step
 from wire_grid import WireGrid
 
 import secure_agg as sa
-from secure_agg.flower import SecureGrid, SecureMod
+from secure_agg.flower import SecureGrid, SecureMod, _grid
 
 COUNT, LOSS = 987_654_321_987, 0.123456789012345
 OWN = {"w": np.array([1.1, 2.2, 3.3], np.float32), "b": np.array([[4.4, 5.5]])}
@@ -27,7 +27,7 @@ def found_in(grid):
         **{key: [x.tobytes()[:8], x.astype(float).tobytes()[:8]] for key, x in OWN.items()},
     }
     forms["count"].append(struct.pack("<d", COUNT))
-    forms["loss"].append(struct.pack("<q", round(LOSS * 2**52))[:6])
+    forms["loss"].append(struct.pack("<q", round(LOSS * 2**32))[:6])
     data = b"".join(grid.replies)
     return {name for name, spellings in forms.items() if any(x in data for x in spellings)}
 
@@ -43,6 +43,49 @@ def test_no_reply_holds_an_array_a_count_or_a_metric(kind, private):
     assert contents[2]["metrics"]["num-examples"] == COUNT
     assert found_in(plain) == private
     assert found_in(secure) == set()
+
+
+def sums_of_metrics(monkeypatch, accuracies, counts):
+    """All that the server unmasks of the metrics in an evaluation, as sums by part and slot."""
+    rounds = []
+
+    def watched(*arguments, **options):
+        rounds.append(sa.ServerRound(*arguments, **options))
+        return rounds[-1]
+
+    def metrics(node):
+        return {"num-examples": counts[node - 2], "accuracy": accuracies[node - 2]}
+
+    monkeypatch.setattr(_grid, "ServerRound", watched)
+    ask_securely(secured(metrics=metrics), "evaluate", max_weight=500)
+    return {part: x * sum(counts) for part, x in rounds[0].result.value["metrics"].items()}
+
+
+def test_the_same_mean_of_a_metric_gives_the_server_the_same_sums(monkeypatch):
+    counts = [100, 400, 100, 400]
+    one = sums_of_metrics(monkeypatch, [0.5, 1.0, 0.5, 0.5], counts)
+    other = sums_of_metrics(monkeypatch, [0.5, 0.75, 0.5, 0.75], counts)
+    del one["spoilt"], other["spoilt"]  # They are random.
+    np.testing.assert_equal(one, other)
+
+
+def test_the_sums_of_a_nan_metric_are_no_multiples_of_the_nodes_count(monkeypatch):
+    case = [np.nan, 0.3, 0.7, 0.9], [137, 411, 59, 290]
+    flags = [round(sums_of_metrics(monkeypatch, *case)["spoilt"][0]) for _ in range(5)]
+    assert any(flag % 137 for flag in flags)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bool", "float16"])
+def test_a_broadcast_cannot_change_the_approved_rounding(dtype, monkeypatch):
+    def lying(*arguments, broadcast, **options):
+        arrays = {key: x.astype(dtype) for key, x in broadcast["arrays"].items()}
+        broadcast |= {"arrays": arrays, "dtypes": dict.fromkeys(arrays, dtype)}
+        return sa.ServerRound(*arguments, broadcast=broadcast, **options)
+
+    monkeypatch.setattr(_grid, "ServerRound", lying)
+    policy = sa.Policy(terms=[sa.Terms(MODEL, mean=True, **LIMITS)])
+    contents, _ = ask_securely(secured(policy, train=lambda node, _: step(node, MODEL)))
+    assert_mean(contents, NODES)
 
 
 @pytest.mark.parametrize("kind", ["train", "train.more", "evaluate"])

@@ -38,6 +38,12 @@ from secure_agg_crypto.rounds.steps import SitOutError
 _DIGEST_BYTES = 32
 
 
+@functools.lru_cache(maxsize=2)
+def _named(*names: str) -> Cohort:
+    """A resumed client reads the same names for each message."""
+    return Cohort.of_names(names)
+
+
 @dataclass(repr=False)
 class _Progress:
     """How far the client is in its round."""
@@ -219,7 +225,7 @@ class ClientRound(Secret):
 
     def _cohort(self, announced: Any) -> Cohort:
         own, names = self._credentials, announced["cohort"]
-        cohort = Cohort.of_roster(own.roster, names) if own else Cohort.of_names(names)
+        cohort = Cohort.of_roster(own.roster, names) if own else _named(*names)
         if cohort.names != names or self._name not in names:
             raise ValueError("the cohort is out of order, or lacks this client")
         return cohort
@@ -258,14 +264,18 @@ class ClientRound(Secret):
         reply = letters.write_reply(answer, address)
         if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.
             raise ProtocolError("the server left this client between the parts of an exchange")
-        kept = earlier or reply.digest() + self._seal.close(reply)
-        if record and not earlier:
-            kept = record.keep_answer(round_id, progress.turn, asked, kept)
-        if request.values is None and not kept.startswith(reply.digest()):
-            raise ProtocolError("this snapshot cannot reach the answer that is on record")
+        if record is None:
+            sent = self._seal.close(reply)
+        else:
+            kept = earlier or record.keep_answer(
+                round_id, progress.turn, asked, reply.digest() + self._seal.close(reply)
+            )
+            if request.values is None and not kept.startswith(reply.digest()):
+                raise ProtocolError("this snapshot cannot reach the answer that is on record")
+            sent = kept[_DIGEST_BYTES:]
         progress.turn += 1
         progress.recorded = record is not None
-        progress.last_request, progress.last_reply = asked, kept[_DIGEST_BYTES:]
+        progress.last_request, progress.last_reply = asked, sent
 
     def _resume(self, saved: bytes) -> None:
         if not isinstance(saved, bytes | bytearray | memoryview):

@@ -33,10 +33,10 @@ class Exchanges:
         return {node: str(fields.get("name", "")) for node, fields in answers.items()}
 
     def carry(self, server: ServerRound, nodes: Mapping[str, int]) -> Result:
-        names, opens = {node: name for name, node in nodes.items()}, True
+        names, opens = {node: name for name, node in nodes.items()}, {"opens": True}
         while server.result is None:
-            asked = {nodes[name]: {"letter": x, "opens": opens} for name, x in server.requests()}
-            answers, opens = self._exchange(asked), False
+            asked = {nodes[name]: {"letter": x, **opens} for name, x in server.requests()}
+            answers, opens = self._exchange(asked), {}
             del asked
             # Uploads come with a layout. One node cannot pass another exchange off as that one.
             if 2 * sum("layout" in fields for fields in answers.values()) > len(answers):

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import functools
+import json
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -11,6 +12,7 @@ from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.encoding.privacy import least_survivors
+from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import as_array
 from secure_agg_crypto.encoding.terms import (
     DEFAULT_PRECISION,
@@ -42,6 +44,8 @@ from secure_agg_crypto.rounds.steps import (
 )
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import zeros
+
+_MOST_KEPT_BYTES = 2**20
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -152,6 +156,16 @@ class ArrayWork(Workload):
         return Contribution(b"", self.secure, vector, arrays)
 
 
+def _read_description(text: str, clients: int) -> tuple[Terms, ArrayEncoding, Structure | None]:
+    described = json.loads(text)
+    terms = read_terms(described)
+    return terms, ArrayEncoding(terms, clients), read_form(described["broadcast"])
+
+
+_read_kept = functools.lru_cache(maxsize=4)(_read_description)
+"""Training repeats its terms in each round, and a resumed client reads them for each message."""
+
+
 class CallbackWork(ArrayWork):
     """One client, which reads the terms from the opening and gets its value from a callback."""
 
@@ -161,9 +175,10 @@ class CallbackWork(ArrayWork):
         if described is None:
             raise ProtocolError("the server sent a computation; this client approved none")
         with reading("the server's description of the arrays"):
-            terms, form = read_terms(described), described["broadcast"]
-            super().__init__(terms, ArrayEncoding(terms, len(cohort)), cohort)
-            self._form = read_form(form)
+            keep = len(opening.announcement) <= _MOST_KEPT_BYTES
+            read = _read_kept if keep else _read_description
+            terms, encoding, self._form = read(json.dumps(described), len(cohort))
+            super().__init__(terms, encoding, cohort)
         self.readings = [terms]
         """What the server may mean: release 0.1 announces the default precision as a number."""
         if "default_precision" not in described and terms.precision_bits == DEFAULT_PRECISION:

@@ -159,7 +159,8 @@ def _read_id(text: str) -> bytes:
 
 
 def _checked(kind: bytes, letter: Letter) -> bytes:
-    return b"".join([kind, _VERSION, *letter.body(), letter.digest()])
+    body = letter.body()
+    return b"".join([kind, _VERSION, *body, hash_of(body)])
 
 
 def _check_start(kind: bytes, data: Buffer) -> None:

@@ -17,7 +17,6 @@ from secure_agg_crypto.errors import InputError
 MAX_BITS = 128
 MAX_ODD_MODULUS = 2**63
 Lanes = NDArray[Any]
-_LOW = 2**64 - 1
 _SPARE_BYTES = 2**13 + 8
 """After lanes from `Ring.empty`, for the small segments that are packed behind them."""
 
@@ -92,9 +91,11 @@ class Ring:
             lanes &= self.lane.type(self.modulus - 1)
 
     def from_ints(self, numbers: Iterable[int]) -> Lanes:
-        reduced = [int(number) % self.modulus for number in numbers]
+        modulus = self.modulus
+        reduced = [int(number) % modulus for number in numbers]
         if self.wide:
-            return np.array([(n & _LOW, n >> 64) for n in reduced], self.lane).reshape(-1, 2)
+            raw = b"".join([number.to_bytes(16, "little") for number in reduced])
+            return np.frombuffer(raw, "<u8").astype(self.lane).reshape(-1, 2)
         return np.array(reduced, self.lane)
 
     def to_ints(self, lanes: Lanes) -> list[int]:

@@ -44,6 +44,8 @@ def one_round(rows, counts, mod, workflow):
     app = ClientApp(client_fn=client_fn, mods=[mod])
     configs = {10 + index: {"partition-id": index} for index in range(len(rows))}
     grid = WireGrid(lambda: app, configs, configs)
+    sizes = []
+    grid.seen = lambda reply: sizes.append(len(reply))
     start = ndarrays_to_parameters([np.zeros_like(rows[0])])
     strategy = FedAvg(fraction_evaluate=0, initial_parameters=start)
     context = LegacyContext(Context(1, 0, {}, RecordDict(), {}), ServerConfig(1), strategy)
@@ -54,7 +56,7 @@ def one_round(rows, counts, mod, workflow):
     error = float(np.abs(found - np.average(rows, axis=0, weights=counts)).max())
     if not error < 1e-3:
         raise RuntimeError(f"the round's mean is wrong by {error}")
-    return {"seconds": seconds, "upload": sum(map(len, grid.replies)) / len(rows), "error": error}
+    return {"seconds": seconds, "upload": sum(sizes) / len(rows), "error": error}
 
 
 def compare(clients, values, neighbours, threshold):
@@ -68,9 +70,14 @@ def compare(clients, values, neighbours, threshold):
         DefaultWorkflow()(SecureGrid(grid, protocol=protocol, **options), context)
 
     fit = SecAggPlusWorkflow(neighbours + 1, threshold, max_weight=MAX_WEIGHT, clipping_range=BOUND)
+    mod = SecureMod(sa.Policy(min_bound=BOUND))
+    # Our round is short enough for the machine's speed to swing, so it runs around Flower's.
+    runs = [one_round(rows, counts, mod, ours) for _ in range(3)]
+    theirs = one_round(rows, counts, secaggplus_mod, DefaultWorkflow(fit_workflow=fit))
+    runs += [one_round(rows, counts, mod, ours) for _ in range(2)]
     return {
-        "ours": one_round(rows, counts, SecureMod(sa.Policy(min_bound=BOUND)), ours),
-        "flower": one_round(rows, counts, secaggplus_mod, DefaultWorkflow(fit_workflow=fit)),
+        "ours": sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2],
+        "flower": theirs,
         "versions": {name: metadata.version(name) for name in ("flwr", "numpy", "cryptography")},
     }
 

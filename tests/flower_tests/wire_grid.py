@@ -14,7 +14,7 @@ def _carried(message, seen=None):
     proto = serde.message_to_proto(message)
     data = proto.SerializeToString()
     if seen is not None:
-        seen.append(data)
+        seen(data)
     return serde.message_from_proto(type(proto).FromString(data))
 
 
@@ -25,6 +25,7 @@ class WireGrid(Grid):
 
     def __init__(self, make_app, nodes, configs=None):
         self.make_app, self.exchanges, self.replies = make_app, 0, []
+        self.seen = self.replies.append
         self.silent = lambda node, exchange: False
         self.forgets = lambda node, exchange: False
         self.contexts = {
@@ -51,7 +52,7 @@ class WireGrid(Grid):
                 reply = Message(Error(2, repr(error)), reply_to=message)
             if not self.forgets(node, self.exchanges):
                 self.contexts[node] = serde.context_to_proto(context)
-            replies.append(_carried(reply, self.replies))
+            replies.append(_carried(reply, self.seen))
         return replies
 
     def set_run(self, run):

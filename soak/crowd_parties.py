@@ -51,6 +51,9 @@ def host(address: str, names: list[str]) -> None:
     wanted = max(soft, 256 + 16 * len(names))
     allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
     resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+    # A thread that waits for the interpreter lock wakes at this interval. With hundreds of them,
+    # the default of 5 ms spends both cores on waking.
+    sys.setswitchinterval(1)
     # Checking a roster takes a key operation for each member. Here one check serves all threads.
     loaded = mock.patch.object(Roster, "load", return_value=Roster.load(ROSTER))
     with loaded, ThreadPoolExecutor(len(names)) as pool:

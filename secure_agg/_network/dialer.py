@@ -15,6 +15,7 @@ from secure_agg._network.connection import BrokenError, Connection
 from secure_agg._network.network_pb2 import Frame
 from secure_agg._network.packets import Packet
 from secure_agg._network.proxies import proxy_for
+from secure_agg._network.threads import start_thread
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.identities import Identity
 from secure_agg_crypto.identity.roster import Roster
@@ -90,8 +91,7 @@ class Dialer:
         start = time.monotonic()
         self._wanted.set()
         if self._thread is None:
-            self._thread = threading.Thread(target=self._keep_link, daemon=True)
-            self._thread.start()
+            self._thread = start_thread(self._keep_link)
         while not self._closed.is_set():
             try:  # A wait without end would miss a signal that came just before it.
                 item = self._inbox.get(timeout=0.1)

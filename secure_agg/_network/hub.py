@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import queue
-import threading
 import time
 from collections.abc import Callable, Collection, Coroutine, Generator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -18,6 +17,7 @@ from secure_agg._network.descriptors import make_room_for
 from secure_agg._network.member_link import Demands, LinkCall, MemberLink
 from secure_agg._network.network_pb2 import Frame
 from secure_agg._network.packets import Packet, read_frame
+from secure_agg._network.threads import start_thread
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.identities import Identity
 from secure_agg_crypto.identity.roster import Roster
@@ -44,8 +44,7 @@ class Hub:
         check_free(address)
         self._closing = False
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
+        self._thread = start_thread(self._loop.run_forever)
         try:
             port = self._wait(self._listen(identity, str(address)))
         except BaseException:

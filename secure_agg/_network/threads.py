@@ -1,13 +1,28 @@
-"""Runs a party's blocking call for asyncio."""
+"""Starts a party's threads, and runs its blocking calls in them for asyncio."""
 
 import asyncio
 import contextlib
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from secure_agg_crypto.errors import SecureAggError
+
 T = TypeVar("T")
+
+
+def start_thread(work: Callable[[], None], *, daemon: bool = True) -> threading.Thread:
+    thread = threading.Thread(target=work, daemon=daemon)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        remedy = "check the limits on threads and memory"
+        if not threading.main_thread().is_alive() and (3, 12) <= sys.version_info < (3, 12, 3):
+            remedy = "keep the main thread alive, or use Python 3.12.3 or later"
+        raise SecureAggError(f"Python could not start a thread ({error}); {remedy}") from None
+    return thread
 
 
 async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
@@ -34,5 +49,5 @@ async def _own_thread(work: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=False).start()
+    start_thread(run, daemon=False)
     return await asyncio.wrap_future(future)

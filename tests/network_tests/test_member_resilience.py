@@ -96,7 +96,23 @@ threading.Thread(target=late).start()
 """
     process = deployment.spawn(sys.executable, "-c", program, deployment.roster, deployment.address)
     output, errors = process.communicate(timeout=60)
-    assert output == "8\n", errors
+    if (3, 12) <= sys.version_info < (3, 12, 3):  # These start no thread at that point.
+        assert errors.endswith("keep the main thread alive, or use Python 3.12.3 or later\n")
+    else:
+        assert output == "8\n", errors
+
+
+def test_without_threads_parties_name_the_cause_and_a_simulation_goes_on(deployment, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    client = deployment.client("ann")
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        for call in deployment.server, lambda: client.run(lambda _: 1):
+            with pytest.raises(sa.SecureAggError, match="could not start a thread .* the limits"):
+                call()
+        assert sa.secure_sum([1, 2, 3]).value == 6
 
 
 class MockProxy:

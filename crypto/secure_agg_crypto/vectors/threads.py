@@ -1,5 +1,6 @@
 """Spreads work that releases the interpreter lock over the cores."""
 
+import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -45,9 +46,12 @@ def for_each(function: Callable[[T], None], items: Iterable[T], threads: int) ->
         finally:
             _state.busy = False
 
-    helpers = [threading.Thread(target=work, daemon=True) for _ in range(threads - 1)]
-    for helper in helpers:
-        helper.start()
+    helpers = []
+    with contextlib.suppress(RuntimeError):  # If no more threads can start, fewer do the work.
+        for _ in range(threads - 1):
+            helper = threading.Thread(target=work, daemon=True)
+            helper.start()
+            helpers.append(helper)
     work()
     for helper in helpers:
         helper.join()

@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from federating_strategies import serialization
 from federating_strategies.serialization import decoding, protos
 from federating_strategies.serialization import executor_pb2 as pb
+from federating_strategies.values import size_in_bytes
 from secure_agg._service.rpc import LimitError
 from secure_agg._service.store import Session, Store
 from secure_agg_crypto.encoding.containers import contents
@@ -156,8 +157,7 @@ def _holds_function(type_spec: fl.Type) -> bool:
 
 def _size(value: Any) -> int:
     if isinstance(value, np.ndarray):
-        strings = sum(map(len, value.flat)) if value.dtype == object else 0
-        return _OBJECT_BYTES + value.nbytes + strings
+        return _OBJECT_BYTES + size_in_bytes(value)
     if isinstance(value, Message):
         return _OBJECT_BYTES + value.ByteSize()
     if isinstance(value, list | tuple | Mapping) and (found := contents(value)):

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 import secure_agg as sa
-from secure_agg._cli import reading
 from secure_agg._cli.terms_options import TermsOptions
-from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.encoding.tensors import Array, placeholder
 from secure_agg_crypto.errors import InputError
 
 _LARGEST_INTEGER = 2**20
@@ -31,7 +30,7 @@ class RandomInputs:
                 "--max-input and --sensitivity simulate integers, so --float-bound and --updates "
                 "cannot go with them"
             )
-        like = reading.placeholder((values,), np.dtype(np.int64 if whole else np.float32))
+        like = placeholder((values,), np.dtype(np.int64 if whole else np.float32))
         keywords = settings.keywords(like)
         if not whole and settings.l2_bound is None:
             keywords.setdefault("float_bound", 1)

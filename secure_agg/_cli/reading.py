@@ -7,9 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
 
 MAX_TEXT_BYTES = 100_000_000
@@ -70,11 +67,6 @@ def unsupported(path: Path, name: str | None, dtype: str) -> InputError:
         f"{where} has the dtype {dtype}, which cannot be summed; convert it to an integer, or to a "
         "float of 16, 32 or 64 bits"
     )
-
-
-def placeholder(shape: Any, dtype: np.dtype[Any]) -> Array:
-    """An array that has only a shape and a dtype, and takes no memory."""
-    return np.broadcast_to(np.zeros((), dtype.newbyteorder("=")), shape)
 
 
 def parse_json(path: Path, text: bytes) -> Any:

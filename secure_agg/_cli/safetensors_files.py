@@ -12,7 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from secure_agg._cli import reading
-from secure_agg_crypto.encoding.tensors import DTYPES, Array
+from secure_agg_crypto.encoding.tensors import DTYPES, Array, placeholder
 from secure_agg_crypto.errors import InputError
 
 SUFFIX = ".safetensors"
@@ -85,4 +85,4 @@ def _placeholder(path: Path, name: str, entry: Any) -> Array:
     if code not in _DTYPES:
         known_as = " (float8)" if code.startswith("F8") else ""
         raise reading.unsupported(path, name, f"{code[:20]!r}{known_as}")
-    return reading.placeholder(tuple(entry["shape"]), _DTYPES[code])
+    return placeholder(tuple(entry["shape"]), _DTYPES[code])

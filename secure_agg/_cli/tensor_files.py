@@ -13,7 +13,7 @@ import numpy as np
 
 from secure_agg._cli import model_folders, numpy_files, reading, safetensors_files
 from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.encoding.tensors import Array, placeholder
 from secure_agg_crypto.errors import InputError
 
 SUFFIXES = (".npy", ".npz", safetensors_files.SUFFIX)
@@ -59,7 +59,7 @@ class Input:
         if self._shards:
             like = self._value(pair for shard in self._shards for pair in shard.tensors.items())
         else:
-            like = self._value((k, reading.placeholder(x.shape, x.dtype)) for k, x in self._read())
+            like = self._value((k, placeholder(x.shape, x.dtype)) for k, x in self._read())
         metadata = {k: v for shard in reversed(self._shards) for k, v in shard.metadata.items()}
         return Template(like, metadata, self._folder)
 
@@ -94,7 +94,7 @@ def named(value: Any) -> dict[str, Any]:
 
 
 def template_of(structure: Structure) -> Template:
-    like = structure.unflatten([reading.placeholder(x.shape, x.dtype) for x in structure.leaves])
+    like = structure.unflatten([placeholder(x.shape, x.dtype) for x in structure.leaves])
     if not _fits_a_file(like):
         raise InputError(
             "a file holds one tensor, or tensors by name, and these terms have lists or nesting; "

@@ -19,7 +19,7 @@ from secure_agg.flower import _instructions, _metrics, _replies, _strategies, _t
 from secure_agg.flower._exchanges import Exchanges
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.encoding.privacy import check_privacy
-from secure_agg_crypto.encoding.tensors import is_float
+from secure_agg_crypto.encoding.tensors import is_float, placeholder
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.files import StrPath
@@ -167,7 +167,7 @@ class SecureGrid(Grid):
         """A model keeps its first dtypes, though strategies turn integers into floats."""
         sent = self._first_sent.setdefault(
             frozenset((key, x.shape) for key, x in sent.items()),
-            {key: np.broadcast_to(np.zeros((), x.dtype), x.shape) for key, x in sent.items()},
+            {key: placeholder(x.shape, x.dtype) for key, x in sent.items()},
         )
         like = sent if self._like is None else self._like
         if self._like is None and self._options.get("privacy") and self._options.get("l2_bound"):

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
@@ -14,6 +13,7 @@ from secure_agg._network.credentials import Credentials
 from secure_agg.flower import _instructions, _replies, _terms
 from secure_agg.flower._instructions import RECORD, SECURED, VERSION
 from secure_agg_crypto.checks import check_flag, reading
+from secure_agg_crypto.encoding.tensors import placeholder
 from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
 from secure_agg_crypto.rounds.arrays import Weighted
 from secure_agg_crypto.rounds.policy import Policy
@@ -101,7 +101,7 @@ class SecureMod:
                 if (array := parts.value["arrays"][key]).dtype != dtype and (
                     array.dtype == given.get(key, dtype) or array.dtype.kind == dtype.kind == "f"
                 ):
-                    template = np.broadcast_to(np.zeros((), dtype), array.shape)
+                    template = placeholder(array.shape, dtype)
                     parts.value["arrays"][key] = cast_like(array, template)
             fields["layout"] = parts.layout.to_text()
             if parts.left_out and metrics:  # Under privacy, names would be released with no noise.

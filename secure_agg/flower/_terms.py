@@ -11,7 +11,7 @@ import numpy as np
 
 from secure_agg.flower import _metrics
 from secure_agg_crypto.encoding import bounds
-from secure_agg_crypto.encoding.tensors import Array, is_float
+from secure_agg_crypto.encoding.tensors import Array, is_float, placeholder
 from secure_agg_crypto.encoding.terms import Terms, bounds_of
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.rounds.policy import Policy
@@ -56,7 +56,7 @@ def contents_of(terms: Any) -> tuple[dict[str, np.dtype[Any]], bool]:
 
 def _stand_ins(terms: Terms) -> Any:
     like = terms.like.unfolded()
-    return like.unflatten([np.broadcast_to(x.dtype.type(0), x.shape) for x in like.leaves])
+    return like.unflatten([placeholder(x.shape, x.dtype) for x in like.leaves])
 
 
 def translated(policy: Policy) -> Policy:

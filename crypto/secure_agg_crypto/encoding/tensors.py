@@ -32,6 +32,11 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind not in "biu"
 
 
+def placeholder(shape: Any, dtype: np.dtype[Any]) -> Array:
+    """An array that has only a shape and a dtype, and takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype.newbyteorder("=")), shape)
+
+
 def to_numpy(value: Any, path: str) -> Array:
     """Views a value as an array of whatever dtype it has. `path` names it in errors."""
     if type(value) is np.ndarray:

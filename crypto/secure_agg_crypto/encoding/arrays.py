@@ -118,6 +118,10 @@ class ArrayEncoding:
         return Codec(own, rules, like.tensors() if like.has_lists else None)
 
     def encode(self, arrays: Sequence[Array], who: Party, coins: Coins) -> Encoded:
+        with np.errstate(all="ignore"):  # A program's own setting must not refuse some values.
+            return self._encode(arrays, who, coins)
+
+    def _encode(self, arrays: Sequence[Array], who: Party, coins: Coins) -> Encoded:
         weight, counts = 1.0, []
         if self._weighted:
             *arrays, given = arrays

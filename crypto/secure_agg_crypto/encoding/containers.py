@@ -33,7 +33,7 @@ class Contents(NamedTuple):
 
 def contents(value: Any) -> Contents | None:
     """What a container holds. None for anything else, but a model is refused."""
-    if type(value) in _NUMBERS:
+    if type(value) in _NUMBERS or is_scipy_sparse(value):
         return None
     refuse_model(value)
     found = _contents(value)
@@ -122,6 +122,13 @@ def is_instance(value: Any, module: str, name: str) -> bool:
     """`isinstance` for a class of an optional package, without importing that."""
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and isinstance(value, kind)
+
+
+def is_scipy_sparse(value: Any) -> bool:
+    """One kind of these is a dict, whose keys are the places of its entries."""
+    return "scipy.sparse" in sys.modules and any(
+        is_instance(value, "scipy.sparse", name) for name in ("sparray", "spmatrix")
+    )
 
 
 def model_advice(value: Any) -> str | None:

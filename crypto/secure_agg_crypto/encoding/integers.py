@@ -10,7 +10,7 @@ from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
 from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.nodes import Leaf
-from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.encoding.tensors import Array, dtype_range
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WIDEST = Ring(2**128)
@@ -28,10 +28,6 @@ def integer_rule(leaf: Leaf, clients: int, result: np.dtype[Any], bound: Bound) 
     if bound.option == "max_input":
         low, high = 0, min(high, bound.value)
     return Exact(ring_for(clients, high - low), high - low, result.name, low)
-
-
-def dtype_range(dtype: np.dtype[Any]) -> tuple[int, int]:
-    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def ring_for(clients: int, largest: int) -> Ring:

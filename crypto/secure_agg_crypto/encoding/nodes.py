@@ -1,22 +1,50 @@
 """The two basic parts of a structure: a tensor, and a container of other parts."""
 
 import abc
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import collections
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.containers import contents, fill
-from secure_agg_crypto.encoding.tensors import Array, as_array, is_float
+from secure_agg_crypto.encoding.coercion import coerced, with_gaps
+from secure_agg_crypto.encoding.containers import contents, fill, is_instance
+from secure_agg_crypto.encoding.tensors import DTYPES, Array, as_array, is_float
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 ROOT = "value"
+_TABLES = "Series", "DataFrame"
+_TALLIES = collections.Counter, collections.defaultdict
+"""Dicts whose keys follow from the data, as a table's labels do."""
 
 
 def child_path(path: str, key: Any) -> str:
     """Paths name tensors in errors, and enter the context hash."""
     return f"{path}[{key!r}]"
+
+
+@dataclass(repr=False)
+class Reading:
+    """One value on its way to being a list of arrays."""
+
+    lenient: bool = False
+    """Whether every value of the right structure is made to fit. Under privacy a refusal that
+    depends on the data would be an answer without noise."""
+    any_float: bool = False
+    """Whether a float tensor keeps a float dtype of its own, for an encoding that takes any."""
+    arrays: list[Array] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What was dropped or changed. They are for the value's owner alone."""
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
+
+    def converted(self, array: Array, leaf: "Leaf") -> Array:
+        """Leniently, the nearest values in the leaf's dtype. What is no number becomes zero."""
+        made, changes = coerced(array, leaf.dtype)
+        self.notes += [f"{leaf.path}: {change}" for change in changes]
+        return made
 
 
 @dataclass(frozen=True)
@@ -27,8 +55,8 @@ class Node(abc.ABC):
     def leaves(self) -> Iterator["Leaf"]: ...
 
     @abc.abstractmethod
-    def collect(self, value: Any, arrays: list[Array]) -> None:
-        """Checks a value against this part, and appends an array for each leaf."""
+    def collect(self, value: Any, reading: Reading) -> None:
+        """Checks a value against this part, and gives the reading an array for each leaf."""
 
     @abc.abstractmethod
     def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
@@ -48,20 +76,30 @@ class Leaf(Node):
     def leaves(self) -> Iterator["Leaf"]:
         yield self
 
-    def collect(self, value: Any, arrays: list[Array]) -> None:
+    def collect(self, value: Any, reading: Reading) -> None:
         fits = type(value) is np.ndarray and value.dtype is self.dtype and value.shape == self.shape
-        arrays.append(value if fits else self.conform(value))
+        reading.arrays.append(value if fits else self.conform(value, reading))
 
     def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
         array = next(arrays)
         return array if array.ndim or self.boxed else array[()]
 
-    def conform(self, value: Any) -> Array:
-        array = as_array(value, self.path)
+    def conform(self, value: Any, reading: Reading) -> Array:
+        lenient = reading.lenient and not isinstance(value, Mapping)
+        array = with_gaps(value, self.path) if lenient else as_array(value, self.path)
         if array.shape != self.shape:
-            raise InputError(f"{self.path}: expected the shape {self.shape}, found {array.shape}")
-        if np.can_cast(array.dtype, self.dtype):
-            return array.astype(self.dtype, copy=False)
+            fault = f"{self.path}: expected the shape {self.shape}, found {array.shape}"
+            if not (lenient and any(is_instance(value, "pandas", name) for name in _TABLES)):
+                raise InputError(fault)
+            reading.note(f"{fault}, so it counts as zeros")  # Its rows follow from the data.
+            return np.zeros(self.shape, self.dtype)
+        if array.dtype.name in DTYPES:
+            if reading.any_float and is_float(array.dtype) and is_float(self.dtype):
+                return array.astype(DTYPES[array.dtype.name], copy=False)
+            if np.can_cast(array.dtype, self.dtype):
+                return array.astype(self.dtype, copy=False)
+        if lenient:
+            return reading.converted(array, self)
         # A Python number has no dtype of its own, so it may take any that holds it exactly.
         if type(value) in (int, float) and (is_float(self.dtype) or not is_float(array.dtype)):
             with np.errstate(all="ignore"):
@@ -94,9 +132,23 @@ class Branch(Node):
         for child in self.children:
             yield from child.leaves()
 
-    def collect(self, value: Any, arrays: list[Array]) -> None:
+    def collect(self, value: Any, reading: Reading) -> None:
+        if reading.lenient and self.keys is not None and isinstance(value, _TALLIES):
+            self._collect_tally(value, reading)
+            return
         for child, member in zip(self.children, self.members_of(value), strict=True):
-            child.collect(member, arrays)
+            child.collect(member, reading)
+
+    def _collect_tally(self, tally: Mapping[Any, Any], reading: Reading) -> None:
+        if unknown := len(tally.keys() - set(self.keys or ())):
+            reading.note(
+                f"{self.path}: {unknown} of its keys are not in the terms, and are dropped"
+            )
+        for key, child in self.items():
+            if key in tally:
+                child.collect(tally[key], reading)
+            else:
+                reading.arrays += [np.zeros(leaf.shape, leaf.dtype) for leaf in child.leaves()]
 
     def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
         return fill(self.container, self.keys, [x.build(arrays, labelled) for x in self.children])
@@ -133,7 +185,7 @@ class Constant(Node):
     def leaves(self) -> Iterator[Leaf]:
         yield from ()
 
-    def collect(self, value: Any, arrays: list[Array]) -> None:
+    def collect(self, value: Any, reading: Reading) -> None:
         pass
 
     def build(self, arrays: Iterator[Array], labelled: bool) -> Any:

@@ -12,10 +12,10 @@ from secure_agg_crypto.encoding import calibration, skellam
 from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Rule
 from secure_agg_crypto.encoding.coins import Coins
-from secure_agg_crypto.encoding.integers import Exact, dtype_range, integer_rule
+from secure_agg_crypto.encoding.integers import Exact, integer_rule
 from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.privacy import Noise, Privacy
-from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.encoding.tensors import Array, dtype_range
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WRAP_BITS = 100

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.encoding.containers import MAX_DEPTH
-from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, child_path
+from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, Reading, child_path
 from secure_agg_crypto.encoding.tensors import DTYPES, Array
 from secure_agg_crypto.errors import InputError
 
@@ -48,14 +48,14 @@ class NumberList(Node):
             path = self.path if len(self.places) == 1 else f"{self.path}[each {dtype.name}]"
             yield Leaf(path, places.shape, dtype)
 
-    def collect(self, value: Any, arrays: list[Array]) -> None:
+    def collect(self, value: Any, reading: Reading) -> None:
         found = self.read(value)
         if found is not None and _CASTABLE[found[1], np.frombuffer(self.codes, np.uint8)].all():
-            arrays += self._split(found[0])
+            reading.arrays += self._split(found[0])
         else:  # One number at a time, to convert or name it.
-            singles: list[Array] = []
+            singles = Reading(reading.lenient, notes=reading.notes)
             self.unfolded().collect(value, singles)
-            arrays += self._split([single[()] for single in singles])
+            reading.arrays += self._split([single[()] for single in singles.arrays])
 
     def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
         flat = np.empty(len(self.codes), object)

@@ -11,7 +11,7 @@ import numpy as np
 from secure_agg_crypto.encoding import number_lists
 from secure_agg_crypto.encoding.containers import check_depth, contents, refuse_cycles
 from secure_agg_crypto.encoding.labels import warn_if_labelled
-from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, Leaf, Node, child_path
+from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, Leaf, Node, Reading, child_path
 from secure_agg_crypto.encoding.number_lists import NumberList
 from secure_agg_crypto.encoding.tables import Column, Table, describe_pandas
 from secure_agg_crypto.encoding.tensors import Array, as_array, refuse_sparse
@@ -55,17 +55,22 @@ class Structure:
             return Constant(path, part) if isinstance(part, str | bytes | None) else None
 
         refuse_cycles(value)
-        form, arrays = cls(_Describer(constant).describe(value)).in_order(), list[Array]()
-        form.root.collect(value, arrays)
-        return form, arrays
+        form, reading = cls(_Describer(constant).describe(value)).in_order(), Reading()
+        form.root.collect(value, reading)
+        return form, reading.arrays
 
-    def flatten(self, value: Any) -> list[Array]:
+    def flatten(self, value: Any, reading: Reading | None = None) -> list[Array]:
         """Checks a value against this form, and lists its arrays."""
-        arrays: list[Array] = []
-        self.root.collect(value, arrays)
+        reading = reading or Reading()
+        self.root.collect(value, reading)
         if "pandas" in sys.modules:
-            _warn_of_lost_labels(self.root, value)
-        return arrays
+            try:
+                _warn_of_lost_labels(self.root, value)
+            except RuntimeWarning as warning:  # The program has made warnings errors.
+                if not reading.lenient:
+                    raise
+                reading.note(str(warning))
+        return reading.arrays
 
     def unflatten(self, arrays: Sequence[Array], *, labelled: bool = False) -> Any:
         return self.root.build(iter(arrays), labelled)
@@ -137,7 +142,12 @@ class _Describer:
 
 def _warn_of_lost_labels(node: Node, value: Any) -> None:
     if type(node) is Branch:
-        for child, member in zip(node.children, node.members_of(value), strict=True):
+        members = (
+            [value.get(key) for key in node.keys or ()]
+            if isinstance(value, dict)
+            else node.members_of(value)
+        )
+        for child, member in zip(node.children, members, strict=True):
             _warn_of_lost_labels(child, member)
     elif type(node) is Leaf and type(value) is not np.ndarray:
         warn_if_labelled(value, node.path)

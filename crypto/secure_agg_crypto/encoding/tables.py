@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.encoding.labels import Labels, is_frame, is_series
-from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, child_path
+from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, Reading, child_path
 from secure_agg_crypto.encoding.tensors import DTYPES, Array, as_array, is_float
 from secure_agg_crypto.errors import InputError, InputTypeError
 
@@ -19,11 +19,12 @@ class Column(Leaf):
     rows: Labels
     name: Any = field(default=None, compare=False)
 
-    def collect(self, value: Any, arrays: list[Array]) -> None:
+    def collect(self, value: Any, reading: Reading) -> None:
         if is_series(value):
-            arrays.append(_spread(self, value, self.rows.places(value.index, self.path, "row")))
+            places = self.rows.places(value.index, self.path, "row")
+            reading.arrays.append(_spread(self, value, places))
         else:
-            arrays.append(self.conform(value))
+            reading.arrays.append(self.conform(value, reading))
 
     def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
         if not labelled:
@@ -50,8 +51,8 @@ class Table(Branch):
         leaves = tuple(Leaf(child_path(path, key), (len(rows.keys),), x) for key, x in pairs)
         return cls(path, dict, columns.keys, leaves, rows=rows, columns=columns)
 
-    def collect(self, value: Any, arrays: list[Array]) -> None:
-        leaves = list(self.leaves())
+    def collect(self, value: Any, reading: Reading) -> None:
+        leaves, arrays = list(self.leaves()), reading.arrays
         if is_frame(value):
             rows = self.rows.places(value.index, self.path, "row")
             places = self.columns.places(value.columns, self.path, "column")

@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from secure_agg_crypto.encoding.containers import Walk, is_instance, refuse_model
+from secure_agg_crypto.encoding.containers import Walk, is_instance, is_scipy_sparse, refuse_model
 from secure_agg_crypto.errors import InputError, InputTypeError
 
 Array = NDArray[Any]
@@ -30,6 +30,10 @@ _PLAIN = {bool, int, float, str, bytes, *(dtype.type for dtype in DTYPES.values(
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind not in "biu"
+
+
+def dtype_range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
 def placeholder(shape: Any, dtype: np.dtype[Any]) -> Array:
@@ -84,6 +88,8 @@ def refuse_sparse(value: Any, path: str) -> None:
         raise InputTypeError(
             f"{path}: a {type(value).__name__} cannot be summed by position; make it dense first"
         )
+    if is_scipy_sparse(value):
+        raise InputTypeError(f"{path}: a {type(value).__name__} is sparse; pass .toarray()")
 
 
 def refuse_table(value: Any, path: str) -> None:

@@ -35,13 +35,21 @@ class Baseline:
                 )
 
     def subtract(self, arrays: Sequence[Array]) -> list[Array]:
+        """A client starts from the broadcast as its own dtype holds it, so that is taken off.
+
+        One that changes nothing then sends zeros, whatever the dtypes.
+        """
         differences = list(arrays)
-        with np.errstate(over="ignore", invalid="ignore"):  # The encoding names such a tensor.
+        with np.errstate(all="ignore"):  # The encoding names a tensor that is not finite.
             for index, base in self._arrays.items():
-                dtype = difference_leaf(self._leaves[index]).dtype
-                differences[index] = np.asarray(
-                    arrays[index].astype(dtype, copy=False) - np.asarray(base, dtype)
-                )
+                own, sent = arrays[index], difference_leaf(self._leaves[index]).dtype
+                work = max(sent, own.dtype, key=lambda dtype: dtype.itemsize)
+                start = np.asarray(base, own.dtype).astype(work, copy=False)
+                difference = np.asarray(own.astype(work, copy=False) - start)
+                if work != sent:  # What is finite stays so, and can be clipped.
+                    most = float(np.finfo(sent).max)
+                    difference.clip(-most, most, out=difference, where=np.isfinite(difference))
+                differences[index] = difference.astype(sent, copy=False)
         return differences
 
     def add(self, decoded: Decoded, bounds: Array) -> Decoded:

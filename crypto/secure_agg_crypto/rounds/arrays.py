@@ -4,16 +4,18 @@ import abc
 import dataclasses
 import functools
 import json
+import logging
 from collections.abc import Callable, Generator
 from typing import Any
 
-from secure_agg_crypto.checks import reading
+from secure_agg_crypto.checks import quoted, reading
 from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
+from secure_agg_crypto.encoding.nodes import Reading
 from secure_agg_crypto.encoding.privacy import least_survivors
 from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tensors import as_array
+from secure_agg_crypto.encoding.tensors import Array, as_array
 from secure_agg_crypto.encoding.terms import (
     DEFAULT_PRECISION,
     Terms,
@@ -46,6 +48,8 @@ from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import zeros
 
 _MOST_KEPT_BYTES = 2**20
+_NOTES_SHOWN = 10
+log = logging.getLogger("secure_agg")
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -110,6 +114,18 @@ class ArrayProgram:
         return SumSpec.of(self.encoding)
 
 
+def read_value(terms: Terms, value: Any, who: Party) -> list[Array]:
+    """A client's arrays. Under privacy it is warned, and not refused, if they do not fit."""
+    private = terms.privacy is not None
+    read = Reading(lenient=private, any_float=private or terms.updates)
+    arrays = terms.like.flatten(value, read)
+    for note in read.notes[:_NOTES_SHOWN]:
+        log.warning("%s, under privacy: %s", who, quoted(note))
+    if (more := len(read.notes) - _NOTES_SHOWN) > 0:
+        log.warning("%s, under privacy: and %d more such changes", who, more)
+    return arrays
+
+
 class ArrayWork(Workload):
     """The clients' part. A subclass says where their values come from."""
 
@@ -148,7 +164,7 @@ class ArrayWork(Workload):
         if isinstance(value, Weighted) and not weighted:
             raise InputError(who, ": this round takes no weight; the server must give max_weight")
         with concerning(who):
-            arrays = self.terms.like.flatten(value.value if weighted else value)
+            arrays = read_value(self.terms, value.value if weighted else value, who)
             if weighted:
                 arrays.append(as_array(value.weight, "its weight"))
         sent = self.baseline.subtract(arrays) if self.baseline else arrays

@@ -1,6 +1,7 @@
 """Tries a member's file against terms, as a round would. Nothing leaves the machine."""
 
 import dataclasses
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,16 @@ import numpy as np
 
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.encoding.coins import Coins
+from secure_agg_crypto.encoding.nodes import Reading
 from secure_agg_crypto.encoding.updates import Baseline
 from secure_agg_crypto.errors import InputError, Party, concerning
+from secure_agg_crypto.rounds.arrays import read_value
 
 _SMALLEST_COHORT = 2
 """Without noise, what this cohort cannot encode, none can."""
+log = logging.getLogger("secure_agg")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,13 +69,19 @@ def try_input(
     if terms.max_weight is None and weight is not None:
         raise InputError(who, ": this round takes no weight; leave out --weight")
     with concerning(who):
-        arrays = terms.like.flatten(value)
+        arrays = read_value(terms, value, path)
     if terms.updates:
-        base = arrays if start is None else terms.like.flatten(start)
+        base = arrays if start is None else terms.like.flatten(start, Reading(any_float=True))
         by_path = {leaf.path: array for leaf, array in zip(terms.like.leaves, base, strict=True)}
         arrays = Baseline(terms.like.leaves, by_path).subtract(arrays)
     if weight is not None:
         arrays.append(np.asarray(weight))
-    vector = trial_encoding(terms).encode(arrays, who, Coins())
+    try:
+        vector = trial_encoding(terms).encode(arrays, who, Coins())
+    except InputError as error:
+        if terms.privacy is None:
+            raise
+        log.warning("%s. Under privacy it is clamped or sent as zeros, and not refused", error)
+        vector = Encoded()
     measured = not terms.updates or start is not None
     return Fit(vector.clipped, vector.floats, vector.wiped, bool(terms.l2_bound), measured)

@@ -182,6 +182,13 @@ class ArrayEncoding:
         if self.noise:
             errors[:] = math.inf
         clipped = counts[-1] if self._counts_clipping else 0
+        if clipped:  # Members of releases 0.1 and 0.2 clip at the limit, and not at the bound.
+            for index, limit in self._limits.items():
+                excess = limit - bounds_of(self._terms)[index].value
+                errors[index] += excess * min(clipped, count) * self._heaviest / divisor
+        counted = zip(self._counters, counts, strict=True)
+        if any(total > count * segment.largest for segment, total in counted):
+            decoded.impossible.append("the weights or the count of clipped values")
         weight = divisor if self._weighted else None
         return dataclasses.replace(
             decoded, error_bounds=errors, clipped=clipped, noise=self.noise, total_weight=weight
@@ -196,17 +203,19 @@ class ArrayEncoding:
             peaks=np.concatenate([separate.peaks, joined.peaks])[order],
             error_bounds=np.concatenate([separate.error_bounds, joined.error_bounds])[order],
             noise_std=joined.noise_std,
+            impossible=separate.impossible + joined.impossible,
         )
 
     def _rule(self, leaf: Leaf, clients: int, bound: Bound) -> Rule:
         if is_float(leaf.dtype):
             limit = _limit(leaf.dtype, bound.value)
+            clip = bound.value if self._terms.clip else None
             if bits := self._terms.bits:
-                return quantised(leaf.dtype, clients, limit, self._heaviest, bits, self._terms.clip)
+                return quantised(leaf.dtype, clients, limit, self._heaviest, bits, clip)
             step = limit * 2.0 ** (1 - self._precision) * self._unit
             if self.fine and leaf.dtype == _FLOAT64:
                 step = min(step, self._fine_step(limit, clients))
-            return fixed_point(leaf.dtype, clients, limit, step, self._heaviest, self._terms.clip)
+            return fixed_point(leaf.dtype, clients, limit, step, self._heaviest, clip)
         if self.noise:
             return noisy_rule(leaf, clients, bound, self.noise, mean=self._terms.mean)
         if self._weighted:

@@ -11,7 +11,7 @@ import operator
 import typing
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
@@ -61,6 +61,8 @@ class Decoded:
     noise_std: float = 0.0
     noise: Noise | None = None
     total_weight: float | None = None
+    impossible: list[str] = field(default_factory=list)
+    """The tensors whose totals no inputs within the bounds could give."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,10 @@ class Rule(abc.ABC):
     def limit(self) -> float | None:
         """The bound beyond which `encode` refuses a value, if there is one."""
         return None
+
+    def is_possible(self, lanes: Lanes, count: int) -> bool:
+        """Whether `count` clients that keep to the rule can give these totals."""
+        return self.ring.greatest(lanes) <= count * self.largest
 
     def warning(self, values: Array) -> str | None:
         """What a client should be told about values that the rule takes all the same."""
@@ -243,6 +249,7 @@ class Codec:
         self, total: Vector, count: int, context: bytes = b"", divisor: Fraction = Fraction(1)
     ) -> Decoded:
         arrays: dict[int, Array] = {}
+        impossible: list[int] = []
         peaks, error_bounds = np.zeros((2, len(self.leaves)))
         for group, lanes in zip(self._groups, total, strict=True):
             rule, spans, filled = group.rule, group.spans, group.filled
@@ -256,11 +263,16 @@ class Codec:
                         raise InputError(f"{self.leaves[index].path}: {error}") from None
                 raise
             arrays |= {i: flat[span].reshape(self.leaves[i].shape) for i, span in spans.items()}
+            if not rule.is_possible(lanes, count):
+                impossible += [i for i in filled if not rule.is_possible(lanes[spans[i]], count)]
             if filled and is_float(flat.dtype):
                 peaks[filled] = _peaks(flat, group.sizes)
                 error_bounds[filled] = rule.error_bounds(peaks[filled], count, float(divisor))
         ordered = [arrays[index] for index in range(len(arrays))]
-        return Decoded(ordered, [leaf.path for leaf in self.leaves], peaks, error_bounds)
+        paths = [leaf.path for leaf in self.leaves]
+        return Decoded(
+            ordered, paths, peaks, error_bounds, impossible=[paths[i] for i in sorted(impossible)]
+        )
 
     def _explain(
         self, rule: Rule, members: list[int], arrays: Sequence[Array], who: Party, weight: float

@@ -22,7 +22,12 @@ _QUOTED_DTYPES = ("float16", "float32", "float64")
 
 
 def fixed_point(
-    dtype: np.dtype[Any], clients: int, bound: float, step: float, max_weight: float, clip: bool
+    dtype: np.dtype[Any],
+    clients: int,
+    bound: float,
+    step: float,
+    max_weight: float,
+    clip: float | None,
 ) -> Rule:
     """Rounds `value * weight` to a multiple of `step`, for values within `bound`."""
     reach = math.ceil(bound * max_weight / step)
@@ -61,18 +66,25 @@ class FixedPoint(Rule):
     dtype: np.dtype[Any]
     bound: float
     step: float
-    clip: bool
+    clip: float | None
+    """Where values are clipped, if they are. `bound` can be above it, by the dtype's rounding."""
 
     @property
     def description(self) -> str:
         name = self.dtype.name
         dtype = f"'{name}'" if name in _QUOTED_DTYPES else name
-        settings = f"dtype=dtype({dtype}), bound={self.bound}, step={self.step}, clip={self.clip}"
+        clip = self.clip is not None
+        settings = f"dtype=dtype({dtype}), bound={self.bound}, step={self.step}, clip={clip}"
         return self._describe("_FixedPoint", settings)
 
     @property
     def limit(self) -> float | None:
         return None if self.clip else self.bound
+
+    @property
+    def edge(self) -> float:
+        """The size beyond which a value is clipped or refused."""
+        return self.clip or self.bound
 
     def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
         reach, scale = self.largest // 2, weight / self.step
@@ -89,7 +101,7 @@ class FixedPoint(Rule):
             block, out = values[start : start + _BLOCK], lanes[start : start + _BLOCK]
             scaled = scratch[: len(block)]
             if not self.check(block):
-                block = np.clip(block.astype(work), -self.bound, self.bound)
+                block = np.clip(block.astype(work), -self.edge, self.edge)
             np.multiply(block, scale, out=scaled, dtype=work)
             if reach < _EXACT_BELOW and not self.ring.wide:
                 # This addition rounds to the nearest integer, and leaves it in the low bits.
@@ -108,8 +120,8 @@ class FixedPoint(Rule):
             return False
         values, reach = np.ascontiguousarray(values), self.largest // 2
         buffers = values, values.itemsize, out, out.itemsize
-        faults = kernel.compiled.to_lanes(level, *buffers, self.bound, scale, reach, reach, key)
-        if faults > self.clip:
+        faults = kernel.compiled.to_lanes(level, *buffers, self.edge, scale, reach, reach, key)
+        if faults > bool(self.clip):
             self.check(values)
         return True
 
@@ -119,7 +131,7 @@ class FixedPoint(Rule):
             low, high = float(values.min()), float(values.max())
         if not (math.isfinite(low) and math.isfinite(high)):
             raise UnfitError("a value is NaN or infinite; remove it")
-        within = max(-low, high) <= self.bound
+        within = max(-low, high) <= self.edge
         if not within and not self.clip:
             raise UnfitError(
                 f"a value is beyond float_bound, {self.bound:g}; raise the bound, or clip "

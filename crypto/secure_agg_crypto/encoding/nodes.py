@@ -141,9 +141,7 @@ class Branch(Node):
 
     def _collect_tally(self, tally: Mapping[Any, Any], reading: Reading) -> None:
         if unknown := len(tally.keys() - set(self.keys or ())):
-            reading.note(
-                f"{self.path}: {unknown} of its keys are not in the terms, and are dropped"
-            )
+            reading.note(f"{self.path}: {unknown} of its keys are unknown, and so are dropped")
         for key, child in self.items():
             if key in tally:
                 child.collect(tally[key], reading)

@@ -68,7 +68,16 @@ class _Noisy(Rule):
         return lanes
 
     def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
+        offset = self.room - self.exact.low * count
+        return self.exact.decode_less(self._raised(lanes), offset, divisor)
+
+    def is_possible(self, lanes: Lanes, count: int) -> bool:
+        most = count * self.exact.largest + 2 * self.room
+        return self.ring.greatest(self._raised(lanes)) <= most
+
+    def _raised(self, lanes: Lanes) -> Lanes:
+        """The totals plus the room for noise, so that none is negative."""
         raised = lanes.copy()
         self.ring.add(raised, self.ring.from_ints([self.room]))
         self.ring.reduce(raised)
-        return self.exact.decode_less(raised, self.room - self.exact.low * count, divisor)
+        return raised

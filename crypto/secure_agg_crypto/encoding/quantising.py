@@ -19,7 +19,12 @@ MAX_REACH = 2**50
 
 
 def quantised(
-    dtype: np.dtype[Any], clients: int, bound: float, max_weight: float, bits: int, clip: bool
+    dtype: np.dtype[Any],
+    clients: int,
+    bound: float,
+    max_weight: float,
+    bits: int,
+    clip: float | None,
 ) -> Rule:
     """Shares the ring among the clients, so that even the largest sum cannot wrap."""
     reach = min((2**bits - 1) // (2 * clients), MAX_REACH)
@@ -56,7 +61,7 @@ class _Quantised(FixedPoint):
         if self.by_kernel(kernel.aes_level(), values, scale, key, lanes):
             return lanes
         if not self.check(values):
-            values = np.clip(values.astype(np.float64), -self.bound, self.bound)
+            values = np.clip(values.astype(np.float64), -self.edge, self.edge)
         rounded = np.empty(len(values), np.int64)
         round_randomly(values, scale, key, reach, rounded)
         return np.add(rounded, reach, out=lanes, casting="unsafe")

@@ -100,7 +100,15 @@ class RotatedFloats:
             errors.append(rounding + cast_error(leaf.dtype, np.array(peaks[-1])))
         deviation = math.sqrt(count * self.noise.variance) * step if self.noise else 0.0
         paths = [leaf.path for leaf in self._leaves]
-        return Decoded(arrays, paths, np.array(peaks), np.array(errors), noise_std=deviation)
+        decoded = Decoded(arrays, paths, np.array(peaks), np.array(errors), noise_std=deviation)
+        if math.sqrt(np.einsum("i,i", vector, vector)) > self._longest(count) * step:
+            decoded.impossible.append("the floats under l2_bound")
+        return decoded
+
+    def _longest(self, count: int) -> float:
+        """The greatest norm, in steps, of a sum of so many clients that keep to the bound."""
+        noise = skellam.reach(count * self.noise.variance, 100) if self.noise else 0
+        return count * self._bound * self._scale * 1.001 + (count + noise) * math.sqrt(self._length)
 
     def _norm(self, vector: Array, who: Party) -> float:
         with np.errstate(over="ignore", invalid="ignore"):

@@ -14,6 +14,7 @@ from secure_agg_crypto.encoding.codec import Decoded
 
 _TOLERATED_ERROR = 0.01
 _NAMES_SHOWN = 5
+_FINER = "give a tighter float_bound or l2_bound, or raise precision_bits or bits"
 _PACKAGES = "secure_agg.", "secure_agg_crypto.", "federating_strategies."
 
 
@@ -23,6 +24,11 @@ def error_bounds(decoded: Sequence[Decoded]) -> dict[str, float]:
 
 def warn_of_result(decoded: Sequence[Decoded], wiped: Sequence[str]) -> None:
     """`wiped` is what simulated clients found. A real server is never told."""
+    if impossible := [name for part in decoded for name in part.impossible]:
+        _warn(
+            f"the result is wrong: no inputs within the bounds give the total of "
+            f"{_listed(impossible)}. A party's software is altered or faulty; do not publish it"
+        )
     faults = []
     if wiped:
         faults.append(f"rounding wipes out a client's {_listed(wiped)}")
@@ -34,12 +40,12 @@ def warn_of_result(decoded: Sequence[Decoded], wiped: Sequence[str]) -> None:
     if rough:
         faults.append(f"the error bound of {_listed(rough)} is over 1% of its result")
     if faults:
-        _warn(", and ".join(faults))
+        _warn(f"{', and '.join(faults)}; {_FINER}")
 
 
 def warn_of_input(client: object, wiped: Sequence[str]) -> None:
     if wiped:
-        _warn(f"client {client}: rounding wipes out its {_listed(wiped)}")
+        _warn(f"client {client}: rounding wipes out its {_listed(wiped)}; {_FINER}")
 
 
 def _tensors(decoded: Sequence[Decoded]) -> Iterator[tuple[str, float, float]]:
@@ -57,9 +63,8 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
 
 
-def _warn(fault: str) -> None:
+def _warn(text: str) -> None:
     """Never raises: a sum would be lost, or a client's failure tell the server of its value."""
-    text = f"{fault}; give a tighter float_bound or l2_bound, or raise precision_bits or bits"
     frames = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     own = itertools.takewhile(lambda module: module.startswith(_PACKAGES), modules)

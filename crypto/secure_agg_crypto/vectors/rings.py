@@ -90,6 +90,13 @@ class Ring:
         elif self.binary:
             lanes &= self.lane.type(self.modulus - 1)
 
+    def greatest(self, lanes: Lanes) -> int:
+        """The largest of reduced values, or 0 if there are none."""
+        if not self.wide:
+            return int(lanes.max(initial=0))
+        high = lanes[:, 1].max(initial=0)
+        return int(high) << 64 | int(lanes[:, 0].max(initial=0, where=lanes[:, 1] == high))
+
     def from_ints(self, numbers: Iterable[int]) -> Lanes:
         modulus = self.modulus
         reduced = [int(number) % modulus for number in numbers]

@@ -1,6 +1,7 @@
-"""Runs scripts under release a7cbe47, which is taken from the git history.
+"""Runs scripts under a release, which is taken from the git history.
 
-A test module gets the fixture with `release = released.release`.
+A test module gets a fixture with `release = released.release`. That one is 0.1, `release_02` is
+0.2, and `each_release` gives each in turn.
 """
 
 import os
@@ -13,7 +14,7 @@ import pytest
 
 from support import ROOT
 
-COMMIT = "a7cbe47"
+COMMITS = {"0.1": "a7cbe47", "0.2": "7d02ecc"}
 _CONTENTS = "secure_agg", "federating_strategies", "crypto", "pyproject.toml"
 
 # Runs a script, and fails if any of the project's code or entry points came from elsewhere.
@@ -37,8 +38,8 @@ finally:
 
 
 class Release:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, version, folder):
+        self.version, self.folder = version, folder
 
     def start(self, script, *arguments, cwd=None):
         """Starts a script file, with pipes for its output. The caller ends the process."""
@@ -66,17 +67,31 @@ class Release:
 
 @pytest.fixture(scope="session")
 def release(tmp_path_factory):
-    git = "git", "-C", ROOT
+    return _unpacked("0.1", tmp_path_factory)
+
+
+@pytest.fixture(scope="session")
+def release_02(tmp_path_factory):
+    return _unpacked("0.2", tmp_path_factory)
+
+
+@pytest.fixture(scope="session", params=list(COMMITS))
+def each_release(request, tmp_path_factory):
+    return _unpacked(request.param, tmp_path_factory)
+
+
+def _unpacked(version, tmp_path_factory):
+    git, commit = ("git", "-C", ROOT), COMMITS[version]
     if not (shutil.which("git") and (ROOT / ".git").exists()):
-        pytest.skip(f"release {COMMIT} comes from the git history, and this copy has none")
-    if subprocess.run([*git, "cat-file", "-e", COMMIT], capture_output=True).returncode:
-        pytest.skip(f"this copy's git history does not reach release {COMMIT}")
+        pytest.skip(f"release {commit} comes from the git history, and this copy has none")
+    if subprocess.run([*git, "cat-file", "-e", commit], capture_output=True).returncode:
+        pytest.skip(f"this copy's git history does not reach release {commit}")
     folder = tmp_path_factory.mktemp("release")
     archive = folder / "release.tar"
-    subprocess.run([*git, "archive", "--output", archive, COMMIT, *_CONTENTS], check=True)
+    subprocess.run([*git, "archive", "--output", archive, commit, *_CONTENTS], check=True)
     subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
     _register(folder)
-    return Release(folder)
+    return Release(version, folder)
 
 
 def _register(folder):

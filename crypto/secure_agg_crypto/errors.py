@@ -67,16 +67,23 @@ class PrivateRefusalError(ProtocolError):
 class TooFewClientsError(SecureAggError):
     """So many clients left that the sum cannot be released safely."""
 
-    def __init__(self, remaining: int, required: int, total: int, *where: object) -> None:
-        super().__init__(*where)
+    def __init__(
+        self, remaining: int, required: int, total: int, *parts: object, where: str | None = None
+    ) -> None:
+        """`where` says when they left. It may also come by position, and then in parts."""
+        super().__init__()
         self.remaining = remaining
         self.required = required
         self.total = total
-        self._reworded(*where)
+        self._reworded(*parts, *([] if where is None else [where]))
 
     @property
     def where(self) -> str:
         return "".join(map(str, self.parts))
+
+    @where.setter
+    def where(self, text: str) -> None:
+        self._reworded(text)
 
     def __str__(self) -> str:
         return (

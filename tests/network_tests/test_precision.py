@@ -12,7 +12,7 @@ import secure_agg as sa
 from deployment import CLIENTS
 from secure_agg._network import packets
 
-release = released.release
+release, release_02 = released.release, released.release_02
 MONEY = np.array([8888908.89, 360.0])
 STEP = 2e9 / 2**22
 COARSE = (4 * np.rint(MONEY / STEP) * STEP).tolist()
@@ -41,6 +41,15 @@ def test_new_members_are_right_to_the_cent(deployment):
     for name in CLIENTS:
         deployment.join(name, MONEY)
     assert server.sum(like=MONEY, float_bound=1e9).value.round(2).tolist() == [35555635.56, 1440]
+
+
+def test_a_member_of_02_keeps_the_round_right_to_the_cent(release_02, deployment):
+    server, old = deployment.server(timeout=60), start(release_02, deployment, MEMBER, "bob")
+    for name in ("ann", "cat", "dan"):
+        deployment.join(name, lambda x: MONEY if x is None else sa.Weighted(x, 1 / 6))
+    assert server.sum(like=MONEY, float_bound=1e9).value.round(2).tolist() == [35555635.56, 1440]
+    assert server.mean(np.arange(512), max_weight=1).report.included == CLIENTS
+    old.result()
 
 
 def test_one_released_client_makes_all_fall_back_and_is_named(release, deployment):

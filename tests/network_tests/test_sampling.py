@@ -11,7 +11,7 @@ import released
 import secure_agg as sa
 from deployment import Deployment
 
-release = released.release
+release, release_02 = released.release, released.release_02
 VALUES = {"ann": 1, "bob": 2, "cat": 4, "dan": 8, "eve": 16}
 NAMES = tuple(VALUES)
 TERMS = sa.Terms(0, max_input=16)
@@ -173,6 +173,15 @@ def test_a_member_that_declined_is_not_awaited(five):
     join(five, NAMES[1:4])
     assert members(result.result()) == NAMES[1:4]
     assert "not approved" in result.result().report.reasons["ann"]
+
+
+def test_members_of_02_take_part_in_a_sample(five, release_02):
+    (five.folder / "old.py").write_text(RELEASED_MEMBERS)
+    with five.server(protocol="two-server") as server:
+        old = five.threads.submit(release_02.run, "old.py", five.address, cwd=five.folder)
+        join(five, NAMES[1:4])
+        assert members(server.aggregate(TERMS, clients=NAMES[:3])) == NAMES[:3]
+    assert old.result() == "[True]\n"
 
 
 def test_released_members_are_too_old_for_a_sample_and_stay(five, release):

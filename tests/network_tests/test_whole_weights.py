@@ -9,7 +9,7 @@ import released
 import secure_agg as sa
 from deployment import CLIENTS, Deployment
 
-release = released.release
+release, release_02 = released.release, released.release_02
 WEIGHTS = dict(zip(CLIENTS, [1, 20, 300, 1000], strict=True))
 OLD_MEMBER = """
 import json, sys
@@ -68,6 +68,18 @@ def test_a_released_member_is_too_old_for_them_and_stays_for_the_next_round(rele
     assert second.report.included == CLIENTS
     np.testing.assert_allclose(second.value, model * mean_factor(4), atol=1e-5)
     assert json.loads(old.result()) == [[2, True]]
+
+
+def test_a_member_of_02_takes_them(release_02, deployment):
+    script, model = deployment.folder / "old_member.py", np.float32([0.5, -1.25])
+    script.write_text(OLD_MEMBER)
+    where = deployment.roster, deployment.key("dan"), deployment.address
+    with deployment.server(timeout=60) as server:
+        join(deployment, CLIENTS[:3])
+        old = deployment.threads.submit(release_02.run, script, *where)
+        result = server.aggregate(terms(model, True), model)
+    np.testing.assert_allclose(result.value, model * mean_factor(4), atol=1e-5)
+    assert json.loads(old.result()) == [[1, True]]
 
 
 @pytest.mark.parametrize("culprit", ["client 1", "client 2", "client 3"])

@@ -11,7 +11,7 @@ _MARKS = {
     "[\u2000-\u200a\u205f\u3000]": "a typographic space; type an ordinary one in its place",
     r"^\s*\w+ =3D ": "mail's quoted-printable encoding; save the file from a mail program",
 }
-_STRING = r'"(?:[^"\\]|\\.)*+"'
+_STRING = r'(?<!\\)"(?:[^"\\]|\\.)*+"'
 _UNFINISHED = re.compile(r'\s*\w+\s*=\s*("(?:[^"\\]|\\.)*+)?')
 
 

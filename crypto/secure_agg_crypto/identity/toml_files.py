@@ -6,9 +6,10 @@ import tomllib
 from collections.abc import Collection
 from typing import Any
 
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.errors import InputError, InputTypeError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.pasting import diagnose
+from secure_agg_crypto.identity.toml_limits import check_limits
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -20,6 +21,8 @@ def read_text(path: StrPath) -> str:
             raw = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except TypeError:
+        raise InputTypeError(f"expected the path of a file, found {type(path).__name__}") from None
     if len(raw) > MAX_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES} bytes")
     utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -34,6 +37,7 @@ def read_text(path: StrPath) -> str:
 
 def parse(text: str, path: StrPath, kind: str, version: int) -> dict[str, Any]:
     """Parses a file of one of our formats, and returns its fields but `format` and `version`."""
+    check_limits(text, path)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from packaging import tags
 
 FOLDER = Path("crypto/secure_agg_crypto/vectors")
 NAME = "_kernel.abi3.so"
@@ -30,6 +31,11 @@ def compile_kernel(root: Path, out: Path, *more: str) -> None:
     subprocess.run(command, check=True)
 
 
+def platform_tag() -> str:
+    """This machine's best tag, bar those that promise to run on other Linux systems too."""
+    return next(tag for tag in tags.platform_tags() if not tag.startswith(("many", "musl")))
+
+
 class KernelHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self._scratch = tempfile.TemporaryDirectory()
@@ -45,8 +51,7 @@ class KernelHook(BuildHookInterface):
         if version == "editable":
             shutil.move(built, in_place)
             return
-        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
-        build_data.update(pure_python=False, tag=f"cp311-abi3-{platform}")
+        build_data.update(pure_python=False, tag=f"cp311-abi3-{platform_tag()}")
         build_data["force_include"][str(built)] = f"secure_agg_crypto/vectors/{NAME}"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

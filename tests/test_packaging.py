@@ -1,8 +1,12 @@
 """The package installs and runs outside the checkout, and another can add a protocol."""
 
+import platform
+import runpy
 import subprocess
+import sysconfig
 
 import pytest
+from packaging import tags
 
 from secure_agg_crypto.vectors import kernel
 from support import ROOT, python
@@ -23,6 +27,7 @@ def test_it_installs_and_runs_elsewhere(source, compiler, tmp_path, monkeypatch)
     if source != "git":
         python("-m", "build", "--no-isolation", f"--{source}", "--outdir", tmp_path / "dist", ROOT)
         (requirement,) = (tmp_path / "dist").iterdir()
+        assert "manylinux" not in requirement.name
     elif (ROOT / ".git").exists():
         subprocess.run(["git", "clone", "--quiet", ROOT, tmp_path / "clone"], check=True)
         requirement = f"git+{(tmp_path / 'clone').as_uri()}"
@@ -39,6 +44,20 @@ def test_it_installs_and_runs_elsewhere(source, compiler, tmp_path, monkeypatch)
     assert python("-c", script, cwd=tmp_path, PYTHONPATH=str(site)) == "6\n"
     version = python(site / "bin/secure-agg", "--version", cwd=tmp_path, PYTHONPATH=str(site))
     assert ("route: compiled kernel" if compiler else "the kernel is not built") in version
+
+
+@pytest.mark.parametrize(
+    ("version", "machine", "tag"),
+    [("14.6.1", "arm64", "macosx_14_0_arm64"), ("10.15.7", "x86_64", "macosx_10_15_x86_64")],
+)
+def test_the_wheel_of_a_mac_has_a_tag_that_it_installs(version, machine, tag, monkeypatch):
+    hook = runpy.run_path(ROOT / "hatch_build.py")
+    major, minor, _ = version.split(".")
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(platform, "mac_ver", lambda: (version, ("", "", ""), machine))
+    monkeypatch.setattr(sysconfig, "get_platform", lambda: f"macosx-{major}.{minor}-{machine}")
+    assert hook["platform_tag"]() == tag
+    assert tag in tags.mac_platforms((int(major), int(minor)), machine)
 
 
 PLUGIN_USER = """

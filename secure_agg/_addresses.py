@@ -6,6 +6,7 @@ import re
 import socket
 from typing import NamedTuple
 
+from secure_agg_crypto.checks import shown
 from secure_agg_crypto.errors import InputError
 
 _PLAIN_HOST = re.compile(r"\[[0-9a-fA-F:.]+\]|[\w.-]+")
@@ -32,7 +33,10 @@ class Address(NamedTuple):
 
 def split_address(address: object) -> tuple[str, str]:
     """The text before and after the last colon, unchecked, for an address that Ray judges."""
-    host, _, port = str(address).rpartition(":")
+    try:
+        host, _, port = str(address).rpartition(":")
+    except ValueError:  # A number too long to write out.
+        return "", ""
     return host, port
 
 
@@ -43,9 +47,9 @@ def parse_address(address: object, *, any_host: bool = False) -> Address:
     """
     host, port = split_address(address)
     if not ((_ANY_HOST if any_host else _PLAIN_HOST).fullmatch(host) and _PORT.fullmatch(port)):
-        raise InputError(f"expected HOST:PORT, such as 127.0.0.1:8000, found {address!r}")
+        raise InputError(f"expected HOST:PORT, such as 127.0.0.1:8000, found {shown(address)}")
     if int(port) > 65535:
-        raise InputError(f"expected HOST:PORT, but the port in {address!r} is above 65535")
+        raise InputError(f"expected HOST:PORT, but the port in {shown(address)} is above 65535")
     return Address(host, int(port))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from federating_strategies.simulation.inputs import ReadOnce, snapshot
-from secure_agg_crypto.checks import check_integer
+from secure_agg_crypto.checks import check_integer, shown
 from secure_agg_crypto.encoding.labels import Labels, is_positional, is_series
 from secure_agg_crypto.encoding.tensors import Array, as_array, refuse_masked
 from secure_agg_crypto.errors import InputError
@@ -25,7 +25,9 @@ def read_values(values: Any, num_clients: int | None, unused: Container[int]) ->
             return [snapshot(value) for value in values]
         return ReadOnce(iter(values), check_integer("num_clients", num_clients, least=0), unused)
     if num_clients not in (None, len(values)):
-        raise InputError(f"values has {len(values)} entries, but num_clients is {num_clients}")
+        raise InputError(
+            f"values has {len(values)} entries, but num_clients is {shown(num_clients)}"
+        )
     return values
 
 

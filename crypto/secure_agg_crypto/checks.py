@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+import reprlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -10,21 +11,42 @@ from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.parties import MAX_CLIENTS
 
 _MAX_QUOTE = 500
+_MAX_SHOWN = 120
+_MAX_DIGITS = 40
+
+
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring, self.maxother = 2, _MAX_SHOWN, _MAX_SHOWN
+
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to write out a very long number."""
+        if abs(x) < 10**_MAX_DIGITS:
+            return repr(x)
+        return f"a {'negative ' * (x < 0)}number of over {_MAX_DIGITS} digits"
+
+
+def shown(value: object) -> str:
+    """A setting as an error quotes it: its `repr`, but short, whatever its size."""
+    text = _Brief().repr(value)
+    return text if len(text) <= _MAX_SHOWN else f"{text[:_MAX_SHOWN]}..."
 
 
 def check_integer(name: str, value: object, *, least: int, most: int = MAX_CLIENTS) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise InputError(f"{name} must be a whole number, found {type(value).__name__}")
     if not least <= int(value) <= most:
-        raise InputError(f"{name} must be from {least} to {most}, found {value}")
+        raise InputError(f"{name} must be from {least} to {most}, found {shown(int(value))}")
     return int(value)
 
 
 def check_fraction(name: str, value: object) -> float:
     """Checks a setting that is a part of the cohort."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < 1:
-        raise InputError(f"{name} must be a fraction from 0 to below 1, found {value!r}")
-    return float(value)
+    real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (real and 0 <= value < 1 and float(value) < 1):  # type: ignore[operator, arg-type]
+        raise InputError(f"{name} must be a fraction from 0 to below 1, found {shown(value)}")
+    return float(value)  # type: ignore[arg-type]
 
 
 def check_positive(name: str, value: object) -> float:
@@ -32,7 +54,9 @@ def check_positive(name: str, value: object) -> float:
         value = value.item()
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (real and 1e-100 <= value <= 1e100):  # type: ignore[operator]
-        raise InputError(f"{name} must be a positive number, from 1e-100 to 1e100; found {value!r}")
+        raise InputError(
+            f"{name} must be a positive number, from 1e-100 to 1e100; found {shown(value)}"
+        )
     return float(value)  # type: ignore[arg-type]
 
 

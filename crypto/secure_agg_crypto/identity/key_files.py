@@ -8,6 +8,7 @@ from typing import Any
 import tomli_w
 from nacl import exceptions, pwhash, secret
 
+from secure_agg_crypto.checks import shown
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity import toml_files
@@ -25,7 +26,7 @@ def generate_key(name: str, folder: StrPath, *, passphrase: str | None = None) -
     """Writes `NAME.key` (mode 0600) and `NAME.pub`, never over a file. Returns the first's path."""
     identity = Identity.generate(checked_name(name))
     if name.startswith(".") or set(name) & set('/\\:*?"<>|'):
-        raise InputError(f"{name!r} cannot name a file; leave out slashes and the like")
+        raise InputError(f"{shown(name)} cannot name a file; leave out slashes and the like")
     public = {"version": VERSION, "name": identity.name, "key": identity.public.key_text}
     private: dict[str, Any] = {"format": _SECRET_FORMAT, **public}
     raw = identity.signing_key.reveal() + identity.box_key.reveal()

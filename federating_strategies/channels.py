@@ -15,7 +15,7 @@ from federated_language.proto import computation_pb2
 from federating_strategies import serialization, values
 from federating_strategies.serialization import protos
 from federating_strategies.serialization.encoding import as_type
-from secure_agg_crypto.checks import check_integer
+from secure_agg_crypto.checks import check_integer, shown
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.key_files import load_identity
@@ -171,12 +171,16 @@ class ChannelGrid:
         passphrase: str | None = None,
         session: str | bytes | None = None,
     ) -> None:
+        if not isinstance(channels or {}, Mapping):
+            raise InputError(f"channels must map placements to a class, found {shown(channels)}")
+        if isinstance(session, int) and session.bit_length() > 4096:
+            raise InputError(f"session must be text or bytes, found {shown(session)}")
         self.kinds: dict[frozenset[str], type[Channel]] = {
             frozenset(pair): BoxChannel for pair in itertools.combinations(_PLACEMENTS, 2)
         }
         for pair, kind in (channels or {}).items():
             if not (isinstance(kind, type) and issubclass(kind, Channel)):
-                raise InputError(f"expected a Channel class for {pair}, found {kind!r}")
+                raise InputError(f"expected a Channel class for {shown(pair)}, found {shown(kind)}")
             self.kinds[_pair(pair)] = kind
         if not self.kinds[_pair(("clients", "aggregator"))].confidential:
             raise InputError(

@@ -16,7 +16,7 @@ from federating_strategies.staged.sums import (
     WEIGHTED_MEAN,
 )
 from secure_agg._dense_only import require_dense
-from secure_agg_crypto.checks import check_flag, check_integer, check_positive
+from secure_agg_crypto.checks import check_flag, check_integer, check_positive, shown
 from secure_agg_crypto.encoding.privacy import Privacy
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, require_max_weight
 from secure_agg_crypto.errors import InputError, InputTypeError
@@ -113,7 +113,11 @@ def _quantised_setting(terms: Terms, limits: dict[str, Any]) -> list[Any]:
 
 
 def _checked_weight(weight: Any) -> fl.Value:
-    weight = fl.framework.ensure_federated_value(fl.to_value(weight, None), fl.CLIENTS, "weight")
+    try:
+        weight = fl.to_value(weight, None)
+    except ValueError:
+        raise InputError(f"weight must be placed at the clients, found {shown(weight)}") from None
+    weight = fl.framework.ensure_federated_value(weight, fl.CLIENTS, "weight")
     weight_type = weight.type_signature.member
     if not _is_real(weight_type, "iufV") or weight_type.shape != ():
         raise InputTypeError(f"a weight is one real number, found {weight_type}")

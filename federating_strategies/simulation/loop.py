@@ -15,7 +15,7 @@ from federating_strategies.simulation.hosts import (
     TimedReply,
     convert_values,
 )
-from secure_agg_crypto.checks import check_integer
+from secure_agg_crypto.checks import check_integer, shown
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.protocols.interface import Protocol, at_least
@@ -53,7 +53,8 @@ class Scenario:
             check_integer("a client's index in dropouts", client, least=0)
             if not isinstance(moment, str) or moment not in _ANSWERED_STAGES:
                 raise InputError(
-                    Party(client), f" cannot drop {moment!r}; use {', '.join(_ANSWERED_STAGES)}"
+                    Party(client),
+                    f" cannot drop {shown(moment)}; use {', '.join(_ANSWERED_STAGES)}",
                 )
 
     def never_uploads(self) -> set[int]:

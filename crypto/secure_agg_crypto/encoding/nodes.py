@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from secure_agg_crypto.checks import shown
 from secure_agg_crypto.encoding.containers import contents, fill
 from secure_agg_crypto.encoding.tensors import Array, as_array, is_float
 from secure_agg_crypto.errors import InputError, InputTypeError
@@ -16,7 +17,10 @@ ROOT = "value"
 
 def child_path(path: str, key: Any) -> str:
     """Paths name tensors in errors, and enter the context hash."""
-    return f"{path}[{key!r}]"
+    try:
+        return f"{path}[{key!r}]"
+    except ValueError:  # A number too long to write out.
+        raise InputError(f"{path}: {shown(key)} cannot be a key") from None
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,7 @@ class Branch(Node):
             if not partial and (missing := [key for key in self.keys if key not in by_key]):
                 raise InputError(f"{self.path}: the key {missing[0]!r} is missing")
             if unknown := [key for key in by_key if key not in known]:
-                raise InputError(f"{self.path}: the key {unknown[0]!r} is not expected")
+                raise InputError(f"{self.path}: the key {shown(unknown[0])} is not expected")
             return [by_key.get(key) for key in self.keys]
         if not isinstance(value, list | tuple) or not issubclass(self.container, list | tuple):
             raise InputTypeError(

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from importlib import metadata
 from typing import Any, ClassVar, Self
 
-from secure_agg_crypto.checks import check_integer
+from secure_agg_crypto.checks import check_integer, shown
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.identity.key_store import Keyring
@@ -115,7 +115,7 @@ def resolve(protocol: Protocol | str) -> Protocol:
     if isinstance(protocol, Protocol):
         return protocol
     if not isinstance(protocol, str):
-        raise InputError(f"protocol must be a name or a Protocol instance, found {protocol!r}")
+        raise InputError(f"protocol must be a name or a Protocol instance, found {shown(protocol)}")
     return protocol_class(protocol)()
 
 
@@ -124,7 +124,9 @@ def protocol_class(name: str) -> type[Protocol]:
     points = metadata.entry_points(group=ENTRY_POINT_GROUP)
     matches = {point.value: point for point in points.select(name=name)}
     if not matches:
-        raise InputError(f"unknown protocol {name!r}; installed: {', '.join(sorted(points.names))}")
+        raise InputError(
+            f"unknown protocol {shown(name)}; installed: {', '.join(sorted(points.names))}"
+        )
     if len(matches) > 1:
         raise InputError(f"several packages register the protocol {name!r}: {sorted(matches)}")
     found = matches.popitem()[1].load()

@@ -69,14 +69,14 @@ def test_the_round_record_is_migrated_once_and_lists_its_old_rounds(stored):
             assert record.has_answered("00/1")
             with pytest.raises(sa.ProtocolError, match="already released"):
                 record.release("00/1/0", b"other", lambda: b"new")
-        assert version() == 2
+        assert version() == 3
 
 
 def test_a_newer_or_damaged_record_is_refused_and_left_alone(stored):
     path = stored / "rounds.sqlite"
     with contextlib.closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 3")
-    with pytest.raises(sa.InputError, match="version 3"):
+        database.execute("PRAGMA user_version = 4")
+    with pytest.raises(sa.InputError, match="version 4"):
         RoundRecord(stored)
     path.write_bytes(b"not a database" * 99)
     with pytest.raises(sa.InputError, match="cannot use the round record"):

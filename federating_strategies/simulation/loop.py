@@ -59,12 +59,16 @@ class Scenario:
     def never_uploads(self) -> set[int]:
         return {client for client, moment in self.dropouts.items() if moment != "after_upload"}
 
-    def plan(self, clients: int, *, secure: bool = True, least: int = 0) -> RoundPlan:
+    def plan(
+        self, clients: int, *, secure: bool = True, least: int = 0, max_corrupt: float = 0
+    ) -> RoundPlan:
         """The plan that all parties share. With no `secure` sum, any number of clients will do."""
         if absent := [client for client in self.dropouts if client >= clients]:
             raise InputError(f"dropouts names client {absent[0]}, but there are {clients} clients")
         cohort = Cohort(range(clients), self.grid.keys.roster_digest)
-        protocol = at_least(self.protocol, least).settle(clients) if secure else self.protocol
+        protocol = self.protocol
+        if secure:
+            protocol = at_least(protocol, least).withstanding(clients, max_corrupt).settle(clients)
         return RoundPlan(cohort, protocol, os.urandom(16), 0, os.urandom(16))
 
 

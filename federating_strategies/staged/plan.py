@@ -14,6 +14,8 @@ import federated_language as fl
 from federating_strategies.staged.nodes import Kind, Node, postorder
 from federating_strategies.staged.selecting import SECURE_SELECT
 from federating_strategies.staged.sums import SecureSum
+from secure_agg_crypto.encoding.privacy import least_survivors
+from secure_agg_crypto.rounds.revisions import RELEASE_0_2, Needs, needs_of_noise
 
 
 @dataclass
@@ -58,18 +60,24 @@ class Plan:
     def sums(self) -> list[SecureSum]:
         return [node.operation for step in self.steps for node in step.secure]
 
-    @property
-    def needs(self) -> str:
-        """What the plan uses that members of release 0.1 do not know, if anything."""
+    def needs(self, clients: int) -> Needs:
+        """What the plan uses that older members do not know."""
         sent = (node.label for step in self.steps for node in step.of(Kind.BROADCAST))
-        needs = [SECURE_SELECT] * (SECURE_SELECT in sent)
-        if any(secure.is_quantised for secure in self.sums):
-            needs.append("a mean with bits, l2_bound or privacy")
-        return ", ".join(needs)
+        needs = {SECURE_SELECT: RELEASE_0_2} if SECURE_SELECT in sent else {}
+        for secure in self.sums:
+            if secure.is_quantised:
+                needs["a mean with bits, l2_bound or privacy"] = RELEASE_0_2
+            needs |= needs_of_noise(secure.privacy, clients)
+        return needs
 
     def least_clients(self, clients: int) -> int:
         """The protocol must unmask no smaller sum."""
-        return max((secure.least_clients(clients) for secure in self.sums), default=0)
+        return max((least_survivors(secure.privacy, clients) for secure in self.sums), default=0)
+
+    @property
+    def max_corrupt(self) -> float:
+        """The protocol must withstand this share."""
+        return max((x.privacy.max_corrupt for x in self.sums if x.privacy), default=0.0)
 
     @property
     def disclosures(self) -> list[Node]:

@@ -56,7 +56,12 @@ class SimulatedStrategy(StagedStrategy):
                 "allow_plain_aggregation is False; use a secure sum or mean"
             )
         scenario = self._scenario if plan.steps else Scenario(self._scenario.protocol)
-        shared = scenario.plan(clients, secure=bool(plan.sums), least=plan.least_clients(clients))
+        shared = scenario.plan(
+            clients,
+            secure=bool(plan.sums),
+            least=plan.least_clients(clients),
+            max_corrupt=plan.max_corrupt,
+        )
         sides = ServerProgram(plan, clients), ClientProgram(plan, range(clients))
         result = simulate(scenario, shared, *sides)
         results: list[Any] = result.value

@@ -16,7 +16,7 @@ from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.containers import map_members
 from secure_agg_crypto.encoding.integers import integer_rule
 from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, child_path
-from secure_agg_crypto.encoding.privacy import Privacy, least_survivors
+from secure_agg_crypto.encoding.privacy import Privacy
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms
@@ -119,10 +119,9 @@ class SecureSum:
     def is_quantised(self) -> bool:
         return self.uri in (QUANTISED_MEAN, QUANTISED_WEIGHTED_MEAN)
 
-    def least_clients(self, clients: int) -> int:
-        """The protocol must unmask no smaller sum."""
-        privacy = _quantised_options(self.setting).get("privacy") if self.is_quantised else None
-        return least_survivors(privacy, clients)
+    @property
+    def privacy(self) -> Privacy | None:
+        return _quantised_options(self.setting).get("privacy") if self.is_quantised else None
 
     def encoding(
         self, shapes: Sequence[Array] | None, clients: int, coarse: bool

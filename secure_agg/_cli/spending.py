@@ -4,9 +4,8 @@ import dataclasses
 from typing import Any, Self
 
 from secure_agg._cli.display import finite
-from secure_agg._network.journal import Journal
+from secure_agg._network import account
 from secure_agg._network.record import RoundRecord
-from secure_agg_crypto.encoding.privacy import epsilon_of
 
 # Release 0.1 had no noise, and recorded only that a round was answered.
 _UPLOADS = (
@@ -29,21 +28,28 @@ class Spent:
     computations: int
     """The uploads with noise that may also have sent something without it."""
     unapproved_sensitivity: bool
+    budget_order: int | None
+    budget_epsilon: float | None
+    """As a budget counts it, at its one order. `epsilon` is at the best order."""
 
     @classmethod
     def of(cls, record: RoundRecord, delta: float | None) -> Self:
-        uses = Journal(record).spent()
         with record.transaction() as db:
+            total = account.recount(db)
             noisy = [bool(row[0]) for row in db.execute(_UPLOADS)]
             (under_terms,) = db.execute(_NOISY_TERMS).fetchone()
-        delta = delta or min((noise.delta for noise in uses), default=None)
+        delta = delta or total.delta
         return cls(
-            epsilon=finite(epsilon_of(uses.items(), delta)) if uses and delta else None,
+            epsilon=finite(total.epsilon(delta)) if total.delta and delta else None,
             delta=delta,
             uploads_with_noise=noisy.count(True),
             uploads_without_noise=noisy.count(False),
             computations=noisy.count(True) - under_terms,
-            unapproved_sensitivity=not all(noise.enforced for noise in uses),
+            unapproved_sensitivity=not total.enforced,
+            budget_order=total.order,
+            budget_epsilon=finite(total.epsilon(delta, total.order))
+            if total.order and delta
+            else None,
         )
 
     def fields(self) -> dict[str, Any]:
@@ -51,6 +57,11 @@ class Spent:
 
     def lines(self) -> list[str]:
         lines = []
+        if self.budget_epsilon is not None:
+            lines.append(
+                f"a budget counts epsilon {self.budget_epsilon:.4g}, at its fixed order of "
+                f"{self.budget_order}"
+            )
         if self.uploads_with_noise:
             loss = "without a bound" if self.epsilon is None else f"{self.epsilon:.4g}"
             lines.append(

@@ -51,7 +51,7 @@ class Approval:
         strategy = ClientStrategy(cohort.number_of(self._name), len(cohort), self._allow_unsafe_ops)
         with reading("the server's call"):  # No data of this client's is read in here.
             plan, derived = strategy.prepare(self._parsed[digest], public, self._data)
-            least_clip = _least_clip(plan, len(cohort))
+            least_clip, needs = _least_clip(plan, len(cohort)), plan.needs(len(cohort))
         if plan.disclosures and not self._allow_disclosure:
             labels = ", ".join(dict.fromkeys(node.label for node in plan.disclosures))
             raise ProtocolError(
@@ -60,7 +60,7 @@ class Approval:
             )
         program = ClientProgram(plan, cohort.names, derived)
         program.has_fixed_bounds = not strategy.takes_public_values
-        program.least_clip = least_clip
+        program.least_clip, program.needs = least_clip, needs
         return program
 
 

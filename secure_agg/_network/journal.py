@@ -5,12 +5,14 @@ import datetime
 import hashlib
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from secure_agg._network import account
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.encoding.privacy import Noise
 from secure_agg_crypto.protocols.interface import Protocol
+from secure_agg_crypto.rounds.budget import Spending
 from secure_agg_crypto.rounds.cohort import Cohort
 
 _SHARED = ("terms", "protocol", "cohort", "contributors")
@@ -67,11 +69,12 @@ class Journal:
         input_hash: str | None,
         name: str,
         costs: Sequence[Noise],
-        check_spent: Callable[[Mapping[Noise, int]], None],
+        check_spent: Callable[[Spending], int | None],
     ) -> Entry | None:
         """If another round has an upload under a `name` that is given, returns that instead.
 
         `check_spent` may refuse the `costs`, and nothing can be spent between its look and them.
+        It returns the budget's order, if there is a budget.
         """
         with self._record.transaction() as db:
             row = db.execute("SELECT round FROM rounds WHERE id = ?", [entry]).fetchone()
@@ -81,17 +84,15 @@ class Journal:
             if name and (earlier := _last_upload(db, round_id, "name", name)):
                 return earlier
             if costs:
-                check_spent(_spent(db))
-                rows = [(entry, json.dumps(dataclasses.asdict(cost))) for cost in costs]
-                db.executemany("INSERT INTO spending VALUES (?, ?)", rows)
+                account.charge(db, entry, costs, check_spent(account.spent(db)))
             hashed = {"input_hash": input_hash} if input_hash else {}
             _update(db, entry, uploaded=True, outcome="uploaded", **hashed)
             return None
 
-    def spent(self) -> dict[Noise, int]:
-        """How often this member has uploaded with each noise. A round that then failed counts."""
+    def spent(self) -> Spending:
+        """What this member's uploads with noise have cost. A round that then failed counts."""
         with self._record.transaction() as db:
-            return _spent(db)
+            return account.spent(db)
 
     def update(self, entry: int, **fields: Any) -> None:
         with self._record.transaction() as db:
@@ -109,6 +110,11 @@ class Journal:
         with self._record.transaction() as db:
             return _select(db, "1", [])
 
+    def last_result(self, contributors: Sequence[str]) -> Entry | None:
+        """The latest round whose result holds just these clients. It looks back from the newest."""
+        with self._record.transaction() as db:
+            return _last(db, "contributors = ?", [_digest(json.dumps(list(contributors)))])
+
     def last_upload(self, other_than: str, **equal: str) -> Entry | None:
         """The latest upload in another round that has this `name`, or this `input_hash`."""
         ((column, value),) = equal.items()
@@ -116,14 +122,13 @@ class Journal:
             return _last_upload(db, other_than, column, value)
 
 
-def _spent(db: Any) -> dict[Noise, int]:
-    rows = db.execute("SELECT noise, COUNT(*) FROM spending GROUP BY noise")
-    return {Noise(**json.loads(noise)): count for noise, count in rows}
-
-
 def _last_upload(db: Any, other_than: str, column: str, value: str) -> Entry | None:
-    where = f"id = (SELECT MAX(id) FROM rounds WHERE uploaded AND {column} = ? AND round != ?)"
-    return next(iter(_select(db, where, [value, other_than])), None)
+    return _last(db, f"uploaded AND {column} = ? AND round != ?", [value, other_than])
+
+
+def _last(db: Any, where: str, parameters: Iterable[Any]) -> Entry | None:
+    newest = f"id = (SELECT id FROM rounds WHERE {where} ORDER BY id DESC LIMIT 1)"
+    return next(iter(_select(db, newest, parameters)), None)
 
 
 def _select(db: Any, where: str, parameters: Iterable[Any]) -> list[Entry]:
@@ -169,11 +174,15 @@ def _well_formed(entry: Entry) -> bool:
     )
 
 
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()
+
+
 def _update(db: Any, entry: int, **fields: Any) -> None:
     for column in _SHARED:
         if fields.get(column) is not None:
             text = json.dumps(fields[column])
-            fields[column] = hashlib.sha256(text.encode()).digest()
+            fields[column] = _digest(text)
             db.execute("INSERT OR IGNORE INTO texts VALUES (?, ?)", [fields[column], text])
     settings = ", ".join(f"{column} = ?" for column in fields)
     db.execute(f"UPDATE rounds SET {settings} WHERE id = ?", [*fields.values(), entry])

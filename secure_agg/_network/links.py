@@ -19,10 +19,9 @@ from secure_agg_crypto.identity.identities import Identity, PublicIdentity, fing
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.derivation import Label, encode
+from secure_agg_crypto.rounds.revisions import REVISION
 
 SERVICE, METHOD = "secure_agg.network.v1.Rounds", "Link"
-REVISION = 1
-"""Rises whenever members learn something that a server may ask of them."""
 _HOST, _ISSUER = "secure-agg-server", "secure-agg identity"
 _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_HEADER_BYTES),

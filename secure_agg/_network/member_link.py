@@ -12,6 +12,7 @@ import grpc
 from secure_agg._network.packets import MAX_HEADER_BYTES, Assembly, Packet, read_frame
 from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
+from secure_agg_crypto.rounds.revisions import Needs, unmet
 
 RECONNECT_SECONDS = 10.0
 _MAX_RESTARTS = 3
@@ -28,8 +29,7 @@ class Demands:
     timeout: float | None
     joining: bool
     """Whether to wait for a member that is not connected, and to let one that declines return."""
-    needs: str
-    """What the round uses that release 0.1 does not know, if anything."""
+    needs: Needs
     everyone: bool = False
     """Whether the round is lost without any one member."""
 
@@ -174,7 +174,7 @@ class MemberLink:
                     self._told = [*self._told[-1:], untold[0]]
             elif request is not None and request.packet.frame.ticket != asked:
                 asked = request.packet.frame.ticket
-                if (needs := request.demands.needs) and not self.revision:
+                if needs := unmet(request.demands.needs, self.revision):
                     self._refuse(request, f"its secure-agg is too old for {needs}; upgrade it")
                     continue
                 for chunk in request.packet.chunks():

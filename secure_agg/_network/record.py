@@ -14,7 +14,7 @@ from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.vectors.packing import Buffer
 
-VERSION = 2
+VERSION = 3
 FILE_NAME = "rounds.sqlite"
 KEPT_ANSWER_BYTES = 2**30
 """Older answers are discarded past this total. Their rounds stay on record, and are refused."""
@@ -45,8 +45,25 @@ _VERSION_2 = (
     "INSERT INTO rounds (round, role, outcome) "
     "SELECT round, 'aggregator', 'released' FROM released ORDER BY id",
 )
-_MIGRATIONS = (_VERSION_1, _VERSION_2)
-"""A record of version `n` lacks those from `n` on. Each only adds, in one transaction."""
+_VERSION_3 = (
+    *(f"DROP INDEX by_{column}" for column in ("name", "input_hash")),
+    *(
+        f"CREATE INDEX uploads_by_{column} ON rounds ({column}) WHERE uploaded"
+        for column in ("name", "input_hash")
+    ),
+    "CREATE TABLE kept (size INTEGER)",
+    "INSERT INTO kept SELECT IFNULL(SUM(size), 0) FROM released "
+    "WHERE id IN (SELECT id FROM answers)",
+    "CREATE TABLE budget (renyi_order INTEGER)",
+    "CREATE TABLE spending_total (total TEXT, digest BLOB)",
+    *(
+        f"CREATE TRIGGER recount_after_{change} AFTER {change} ON spending "
+        "BEGIN DELETE FROM spending_total; END"
+        for change in ("update", "delete")
+    ),
+)
+_MIGRATIONS = (_VERSION_1, _VERSION_2, _VERSION_3)
+"""A record of version `n` lacks those from `n` on. They run in one transaction, and lose no row."""
 
 
 class RoundRecord:
@@ -109,12 +126,18 @@ class RoundRecord:
                 "INSERT INTO answers VALUES (?, ?, ?)",
                 ((row, i, fresh[i : i + _PART_BYTES]) for i in range(0, len(fresh), _PART_BYTES)),
             )
-            self._db.execute(
-                "DELETE FROM answers WHERE id < ? AND id IN (SELECT id FROM (SELECT id, "
-                "SUM(size) OVER (ORDER BY id DESC) AS total FROM released) WHERE total > ?)",
-                [row, KEPT_ANSWER_BYTES],
-            )
+            self._db.execute("UPDATE kept SET size = size + ?", [len(fresh)])
+            self._discard_answers(before=row or 0)
             return fresh
+
+    def _discard_answers(self, before: int) -> None:
+        oldest = (
+            "SELECT id, released.size FROM released, kept "
+            "WHERE id = (SELECT MIN(id) FROM answers) AND id < ? AND kept.size > ?"
+        )
+        while found := self._db.execute(oldest, [before, KEPT_ANSWER_BYTES]).fetchone():
+            self._db.execute("DELETE FROM answers WHERE id = ?", [found[0]])
+            self._db.execute("UPDATE kept SET size = size - ?", [found[1]])
 
     def _repeat(self, request: bytes, row: int, first_request: bytes, size: int) -> bytes:
         if request != first_request:

@@ -13,19 +13,15 @@ from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.cohort import Cohort
+from secure_agg_crypto.rounds.revisions import RELEASE_0_2, Needs, unmet
 
 Clients = Iterable[str] | int | None
 """Names, or a number to draw from those connected, or None for the whole roster."""
+SAMPLING: Needs = {"a sampled cohort": RELEASE_0_2}
 
 
-def choose_cohort(
-    clients: Any,
-    roster: Roster,
-    protocol: Protocol,
-    hub: Hub,
-    timeout: float | None,
-    cancelled: Callable[[], bool],
-) -> Cohort:
+def cohort_or_size(clients: Any, roster: Roster, protocol: Protocol) -> Cohort | int:
+    """The cohort if it is known already, and otherwise how many clients to draw."""
     if not isinstance(clients, numbers.Number):
         return Cohort.of_roster(roster, clients)
     size = check_integer("clients", clients, least=1, most=len(roster.clients))
@@ -33,14 +29,31 @@ def choose_cohort(
         return Cohort.of_roster(roster)
     # Any cohort of this size is refused alike, so there is no need to wait for one.
     Cohort.of_roster(roster, [client.name for client in roster.clients[:size]]).settle(protocol)
+    return size
+
+
+def draw_cohort(
+    size: int,
+    needs: Needs,
+    roster: Roster,
+    hub: Hub,
+    timeout: float | None,
+    cancelled: Callable[[], bool],
+) -> Cohort:
+    """Draws from the connected clients that are recent enough for the round."""
+    needs = {**SAMPLING, **needs}
     start, shown = time.monotonic(), None
     while True:
         connected = hub.connected_clients()
-        able = [roster.clients[party].name for party in connected if hub.revision(party)]
+        lacks = {roster.clients[x].name: unmet(needs, hub.revision(x)) for x in connected}
+        able = [name for name, lacking in lacks.items() if not lacking]
         if len(able) >= size:
             return Cohort.of_roster(roster, secrets.SystemRandom().sample(able, size))
-        old = [roster.clients[party].name for party in connected if not hub.revision(party)]
-        note = f"secure-agg is too old for a sampled cohort at {', '.join(old)}" if old else ""
+        note = "; ".join(
+            f"secure-agg is too old for {words} at "
+            + ", ".join(name for name in lacks if lacks[name] == words)
+            for words in dict.fromkeys(filter(None, lacks.values()))
+        )
         if cancelled():
             raise ProtocolError("the round was cancelled")
         everyone_is_here = len(connected) == len(roster.clients)

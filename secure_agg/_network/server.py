@@ -18,7 +18,7 @@ from federating_strategies.staged.server_side import ServerProgram
 from secure_agg._network.computation_rounds import ServerStrategy
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.hub import Hub
-from secure_agg._network.sampling import Clients, choose_cohort
+from secure_agg._network.sampling import Clients, cohort_or_size, draw_cohort
 from secure_agg._network.server_loop import Conduct, ServerLoop, failure_of
 from secure_agg._network.server_record import ServerRecord
 from secure_agg._network.threads import in_thread
@@ -34,6 +34,7 @@ from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.plan import RoundPlan, hash_of
 from secure_agg_crypto.rounds.report import Meter, Report, Result, describe_partial
+from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.rounds.steps import Program
 from secure_agg_crypto.vectors.packing import Buffer
@@ -107,11 +108,18 @@ class Server:
             share_result: Send the result to the clients that are in it.
         """
         conduct = self._conduct(require_all=require_all, share_result=share_result)
-        cohort = self._choose(clients)
-        program = ArrayProgram(terms, len(cohort), broadcast)
+        size, choose = self._cohort(clients)
+        program = ArrayProgram(terms, size, broadcast)
         conduct = dataclasses.replace(conduct, needs=program.needs)
         described = program.describe(), b"", program.public
-        return self._round(cohort, conduct, program, *described, least=program.least_clients)
+        return self._round(
+            choose(conduct.needs),
+            conduct,
+            program,
+            *described,
+            least=program.least_clients,
+            max_corrupt=program.max_corrupt,
+        )
 
     def sum(
         self,
@@ -169,23 +177,25 @@ class Server:
             raise InputError(f"expected a computation to call, found one of type {signature}")
         parsed.check(allow_unsafe_ops)
 
-        conduct, cohort = self._conduct(require_all=require_all), self._choose(clients)
+        conduct = self._conduct(require_all=require_all)
+        size, choose = self._cohort(clients)
 
         def run_plan(plan: Plan, public: bytes, derived: bytes) -> tuple[list[Any], Report]:
-            program = ServerProgram(plan, len(cohort))
+            program, needs = ServerProgram(plan, size), plan.needs(size)
             described = None, compiled.canonical_bytes(computation), [public]
             result = self._round(
-                cohort,
-                dataclasses.replace(conduct, needs=plan.needs),
+                choose(needs),
+                dataclasses.replace(conduct, needs=needs),
                 program,
                 *described,
-                least=plan.least_clients(len(cohort)),
+                least=plan.least_clients(size),
+                max_corrupt=plan.max_corrupt,
                 derived=derived,
                 counts=bool(plan.steps),
             )
             return result.value, result.report
 
-        strategy = ServerStrategy(len(cohort), run_plan, allow_unsafe_ops)
+        strategy = ServerStrategy(size, run_plan, allow_unsafe_ops)
         argument = arguments[0] if len(arguments) == 1 else arguments or None
         return Result(*strategy.invoke(parsed, signature, argument))
 
@@ -249,16 +259,14 @@ class Server:
         checked: dict[str, Any] = {name: check_flag(name, given) for name, given in flags.items()}
         return Conduct(self._timeout, self._gather_timeout, self._cancelled, **checked)
 
-    def _choose(self, clients: Clients) -> Cohort:
+    def _cohort(self, clients: Clients) -> tuple[int, Callable[[Needs], Cohort]]:
+        """The cohort's size, and its choice once it is known what a round of that size needs."""
         self._check_open()
-        return choose_cohort(
-            clients,
-            self._own.roster,
-            self._protocol,
-            self._hub,
-            self._gather_timeout,
-            self._cancelled,
-        )
+        asked = cohort_or_size(clients, self._own.roster, self._protocol)
+        if isinstance(asked, Cohort):
+            return len(asked), lambda _: asked
+        setting = self._own.roster, self._hub, self._gather_timeout, self._cancelled
+        return asked, lambda needs: draw_cohort(asked, needs, *setting)
 
     def _note_end(self, error: BaseException | None) -> None:
         clean = isinstance(error, GeneratorExit) or (
@@ -295,19 +303,20 @@ class Server:
         public: Sequence[Buffer],
         *,
         least: int,
+        max_corrupt: float,
         derived: bytes = b"",
         counts: bool = True,
     ) -> Result:
-        """No sum of fewer than `least` clients can be unmasked.
+        """`least` and `max_corrupt` are what its noise asks of the protocol.
 
         A computation in which clients have no part `counts` as no round.
         """
         protocol = self._usual_protocol
         least = len(cohort) if conduct.require_all else least
         if cohort.is_sample or least:
-            protocol = cohort.settle(self._protocol, least)
+            protocol = cohort.settle(self._protocol, least, max_corrupt)
         sample = {"cohort": cohort.names} if cohort.is_sample else {}
-        announcement = announce(protocol, arrays, **sample)
+        announcement = announce(protocol, arrays, conduct.needs, **sample)
         with self._turn():
             self._rounds += counts
             names = self._hub.task, self._rounds, os.urandom(16)

@@ -5,18 +5,20 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from secure_agg._network import packets
 from secure_agg._network.hub import Hub
 from secure_agg._network.member_link import Demands
 from secure_agg._network.packets import Packet
+from secure_agg._network.sampling import SAMPLING
 from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
 from secure_agg_crypto.parties import AGGREGATOR, SERVER, ClientSet
 from secure_agg_crypto.rounds.broadcasts import write_broadcast
 from secure_agg_crypto.rounds.report import Result
+from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.vectors.packing import Buffer
 
@@ -30,8 +32,8 @@ class Conduct:
     timeout: float | None
     gather_timeout: float | None
     cancelled: Callable[[], bool]
-    needs: str = ""
-    """What the round uses that clients of release 0.1 do not know."""
+    needs: Needs = field(default_factory=dict)
+    """What the round uses that older clients do not know."""
     require_all: bool = False
     share_result: bool = False
 
@@ -109,13 +111,13 @@ class ServerLoop:
 
     def _demands(self, parties: list[int]) -> Demands:
         side, conduct = self._side, self._conduct
-        needs = ["a sampled cohort"] if side.plan.cohort.is_sample else []
-        if side.stage == "join" and conduct.needs:
-            needs.append(conduct.needs)
+        needs = dict(SAMPLING) if side.plan.cohort.is_sample else {}
+        if side.stage == "join":
+            needs |= conduct.needs
         joining = side.stage in ("join", "open")
         everyone = conduct.require_all and AGGREGATOR not in parties
         timeout = conduct.gather_timeout if joining else conduct.timeout
-        return Demands(side.max_payload, timeout, joining, ", ".join(needs), everyone)
+        return Demands(side.max_payload, timeout, joining, needs, everyone)
 
     def _close(self, result: Result | None, cause: str) -> None:
         side, names = self._side, self._side.plan.cohort.names

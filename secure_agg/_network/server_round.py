@@ -75,9 +75,9 @@ class ServerRound(Secret):
         self._parties = {name: party for party, name in self._names.items()}
         program = ArrayProgram(terms, len(cohort), broadcast, with_step=True)
         least = len(cohort) if check_flag("require_all", require_all) else program.least_clients
-        settled = cohort.settle(resolve(protocol), least)
+        settled = cohort.settle(resolve(protocol), least, program.max_corrupt)
         described = program.describe()
-        announcement = announce(settled, described, cohort=cohort.names)
+        announcement = announce(settled, described, program.needs, cohort=cohort.names)
         opening = Opening(os.urandom(16), 1, os.urandom(16), announcement)
         plan = RoundPlan.opened(cohort, settled, opening, b"")
         meter = Meter(cohort.names, time.perf_counter)

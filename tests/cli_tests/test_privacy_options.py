@@ -45,7 +45,8 @@ def test_sum_adds_the_noise_that_it_reports_to_counts(cli):
     done = cli("sum", *["n.npy"] * 3, *options)
     noise = np.array(json.loads(done.out)) - 15
     assert float(done.err.split("deviation of ")[1].split()[0]) == pytest.approx(noise.std(), 0.1)
-    assert gaussian_epsilon(noise.std() / 2, 1, 1e-6) == pytest.approx(1, 0.15)
+    others = noise.std() * math.sqrt(2 / 3)  # A member knows its own noise.
+    assert gaussian_epsilon(others / 2, 1, 1e-6) == pytest.approx(1, 0.15)
     assert "error at most" not in done.err
 
 
@@ -121,8 +122,9 @@ def test_simulate_shows_bits_error_and_epsilon(cli):
     found = strict(cli(*command, "--json").out)
     assert 16 < found["bits_per_value"] == found["upload_bytes"] * 8 / 8192 < 19
     assert found["rms_error"] == pytest.approx(found["noise_std"], 0.06)
+    others = found["noise_std"] * math.sqrt(3 / 4)
     for key, rounds in [("epsilon", 1), ("total_epsilon", 3)]:
-        assert found[key] == pytest.approx(gaussian_epsilon(found["noise_std"], rounds, 1e-6), 0.05)
+        assert found[key] == pytest.approx(gaussian_epsilon(others, rounds, 1e-6), 0.05)
     assert 1.99 < found["total_epsilon"] <= 2
     assert (found["error_bound"], found["clipped"], "_noises" in found) == (None, None, False)
     shown = cli(*command).out
@@ -186,7 +188,7 @@ def test_a_budget_is_spent_refused_after_a_restart_and_logged(cli, deployment):
     round_.result(60)
     assert cli(*log).out.endswith("1 upload had no noise, and so no epsilon\n")
     spent = strict(cli(*log, "--json", "--delta", 1e-3).out)[-1]["spent"]
-    expected = gaussian_epsilon(4 * report["noise_std"], 1, 1e-3)
+    expected = gaussian_epsilon(4 * report["noise_std"] * math.sqrt(3 / 4), 1, 1e-3)
     assert spent["epsilon"] == pytest.approx(expected, 0.03)
     assert (spent["uploads_with_noise"], spent["uploads_without_noise"]) == (1, 1)
     assert cli(*log, "--delta", 1).refuses("delta")

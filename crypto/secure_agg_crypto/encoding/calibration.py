@@ -9,10 +9,17 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from secure_agg_crypto.encoding.privacy import Noise, Privacy, epsilon_of, least_survivors
+from secure_agg_crypto.encoding.privacy import (
+    Noise,
+    Privacy,
+    colluding_clients,
+    corrupt_clients,
+    epsilon_of,
+    honest_clients,
+    least_survivors,
+)
 from secure_agg_crypto.encoding.skellam import MAX_TABLE_DEVIATION
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
 MAX_BITS = 64
 _EXACT_BITS = 50
@@ -67,7 +74,7 @@ def for_floats(
 @functools.lru_cache(maxsize=32)
 def for_counts(clients: int, values: int, privacy: Privacy) -> Noise:
     l2 = privacy.sensitivity or 1.0
-    honest = _honest(clients, privacy)
+    honest = honest_clients(privacy, clients)
 
     def scaling(multiplier: float) -> Scaling:
         variance = (multiplier * l2) ** 2 / honest
@@ -89,7 +96,7 @@ def _try_floats(
         return None
     if privacy is None:
         return Scaling(_shortened(scale_for(clients, values, 1, bits, 0, k)) / bound, None)
-    honest = _honest(clients, privacy)
+    honest = honest_clients(privacy, clients)
 
     def scaling(multiplier: float) -> Scaling:
         sigma = multiplier / math.sqrt(honest)  # Like the norm below, for a bound of 1.
@@ -105,21 +112,16 @@ def _try_floats(
     return _least_noise(scaling, privacy)
 
 
-def _honest(clients: int, privacy: Privacy) -> int:
-    corrupt = Allowance.of(clients, privacy.max_corrupt, 0).corrupt
-    return least_survivors(privacy, clients) - corrupt
-
-
 def _noise(clients: int, privacy: Privacy, variance: float, l1: float, l2: float) -> Noise:
-    survivors = least_survivors(privacy, clients)
     return Noise(
         variance=_shortened(variance, math.ceil),
         l1=l1,
         l2=l2,
-        survivors=survivors,
-        corrupt=survivors - _honest(clients, privacy),
+        survivors=least_survivors(privacy, clients),
+        corrupt=corrupt_clients(privacy.max_corrupt, clients),
         delta=privacy.delta,
         enforced=privacy.sensitivity is None,
+        colluding=colluding_clients(privacy.max_corrupt, clients),
     )
 
 

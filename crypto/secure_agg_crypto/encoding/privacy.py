@@ -17,7 +17,10 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
 ORDERS = np.concatenate([np.arange(2, 257), np.rint(2 ** (np.arange(129, 385) / 16))])
-"""Every order up to 256, then 16 to each doubling, which a small epsilon needs."""
+"""Every order up to 256, then 16 to each doubling, which a small epsilon needs.
+
+A round record stores a total for each, so these are part of its format.
+"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +37,8 @@ class Privacy:
         sensitivity: The most that one person can change a client's integers, as an L2 norm over all
             of them. Warning: nothing checks this promise.
         max_dropout: The share of the cohort that may drop out. Past it, nothing is released.
-        max_corrupt: The share whose noise does not count, as they may tell it to the server.
+        max_corrupt: The share whose noise does not count, as they may tell it to the server. It is
+            at least one client unless it is 0, since a member that gets the result knows its own.
     """
 
     epsilon: float
@@ -89,6 +93,33 @@ def least_survivors(privacy: Privacy | None, clients: int) -> int:
     return clients - Allowance.of(clients, 0, privacy.max_dropout).dropped if privacy else 0
 
 
+def colluding_clients(max_corrupt: float, clients: int) -> int:
+    """How many may side with the server."""
+    return Allowance.of(clients, max_corrupt, 0).corrupt
+
+
+def corrupt_clients(max_corrupt: float, clients: int) -> int:
+    """How many clients' noise does not count. A member can take its own off the result."""
+    return max(colluding_clients(max_corrupt, clients), int(max_corrupt > 0))
+
+
+def honest_clients(privacy: Privacy, clients: int) -> int:
+    """The fewest whose noise counts in any sum that can be released."""
+    survivors = least_survivors(privacy, clients)
+    if not (honest := _honest(survivors, corrupt_clients(privacy.max_corrupt, clients))):
+        raise InputError(
+            f"max_dropout and max_corrupt leave none of {clients} clients whose noise counts; "
+            "lower one of them"
+        )
+    return honest
+
+
+def _honest(survivors: int, corrupt: int) -> int:
+    if survivors == corrupt == 1:  # No protocol releases a sum of fewer than two.
+        return 1
+    return max(survivors - corrupt, 0)
+
+
 @dataclasses.dataclass(frozen=True)
 class Noise:
     """The noise in one secure sum, in the integers of its ring."""
@@ -104,14 +135,20 @@ class Noise:
     delta: float
     enforced: bool
     """Whether the clients' clipping holds the norms, and not just the caller's promise."""
+    colluding: int = 0
+    """Those of the corrupt that may side with the server, which the protocol must withstand."""
+
+    @property
+    def honest(self) -> int:
+        return _honest(self.survivors, self.corrupt)
 
     def divergences(self, orders: Array = ORDERS) -> Array:
         """One round's Rényi divergence at each order."""
-        if self.survivors <= self.corrupt:
+        if not self.honest:
             return np.full(len(orders), math.inf)
-        counted = (self.survivors - self.corrupt) * self.variance
+        counted = self.honest * self.variance
         gaussian = orders * self.l2**2 / (2 * counted)
-        discrete = ((2 * orders - 1) * self.l2**2 + 6 * self.l1) / (4 * counted**2)
+        discrete = ((2 * orders - 1) * self.l2**2 + 6 * self.l1) / (4 * counted * counted)
         return np.asarray(gaussian + np.minimum(discrete, 3 * self.l1 / (2 * counted)))
 
 
@@ -121,7 +158,9 @@ def epsilon_of(
     """The loss of some noises together, each used so many times."""
     alphas = np.asarray(orders, np.float64)
     parts = [times * noise.divergences(alphas) for noise, times in uses if times]
-    if not parts:
-        return 0.0
-    losses = sum(parts) + np.log1p(-1 / alphas) - np.log(delta * alphas) / (alphas - 1)
-    return max(float(np.min(losses)), 0.0)
+    return max(float(np.min(losses(sum(parts), delta, alphas))), 0.0) if parts else 0.0
+
+
+def losses(divergences: Array | float, delta: float, orders: Array = ORDERS) -> Array:
+    """The epsilon that each order's total divergence proves."""
+    return np.asarray(divergences + np.log1p(-1 / orders) - np.log(delta * orders) / (orders - 1))

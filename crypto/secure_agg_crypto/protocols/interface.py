@@ -76,6 +76,13 @@ class Protocol(abc.ABC):
         check_integer("the number of clients", clients, least=least)
         return dataclasses.replace(self, min_clients=least)  # type: ignore[call-arg]
 
+    def withstanding(self, clients: int, max_corrupt: float) -> Self:
+        """Before `settle`: the protocol, made to hold if this share sides with the server.
+
+        A protocol whose secrecy rests on some share of honest clients must override this.
+        """
+        return self
+
     def check_floors(self, clients: int, floors: Floors) -> None:
         """A member's check of the settled protocol that the server proposes."""
         if self.min_clients < floors.min_clients:

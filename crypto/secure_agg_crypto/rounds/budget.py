@@ -2,25 +2,54 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from secure_agg_crypto.encoding.privacy import Noise, epsilon_of
+import numpy as np
+
+from secure_agg_crypto.encoding.privacy import ORDERS, Noise, corrupt_clients, epsilon_of, losses
+from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.floors import Floors
-from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import SumSpec
 
 
+class Spending(NamedTuple):
+    """All of a member's costs together."""
+
+    divergences: Array = np.zeros(len(ORDERS))
+    """The total at each order. Any may become the budget's, until one is fixed."""
+    delta: float | None = None
+    """The smallest of the costs' own. None if there are no costs."""
+    enforced: bool = True
+    order: int | None = None
+    """The order at which the budget is counted, from the first upload under a budget onwards."""
+
+    def plus(self, cost: Noise, times: int = 1) -> "Spending":
+        return self._replace(
+            divergences=self.divergences + times * cost.divergences(),
+            delta=min(cost.delta, self.delta or 1),
+            enforced=self.enforced and cost.enforced,
+        )
+
+    def epsilon(self, delta: float, order: int | None = None) -> float:
+        """At one order, or at the best."""
+        found = losses(self.divergences, delta)
+        return max(float(np.min(found if order is None else found[order == ORDERS])), 0.0)
+
+
 def costs_of(plan: RoundPlan, secure: SumSpec, *, approved: bool) -> list[Noise]:
     """Each noise as this member counts it: with the floor of survivors that it enforces, and with
     as many corrupt clients as its own floors allow for. Approved terms stand in for a roster.
     """
-    floors = plan.cohort.floors or (Floors(max_corrupt=0) if approved else Floors())
-    corrupt = Allowance.of(len(plan.cohort), floors.max_corrupt, 0).corrupt
+    if roster := plan.cohort.roster:  # All of its corrupt members may be in a sample.
+        corrupt = corrupt_clients(roster.floors.max_corrupt, len(roster.clients))
+    else:
+        corrupt = 0 if approved else corrupt_clients(Floors.max_corrupt, len(plan.cohort))
     return [
         dataclasses.replace(
             noise,
@@ -42,8 +71,8 @@ def check_floor(plan: RoundPlan, secure: SumSpec) -> None:
         )
 
 
-def check_enforceable(plan: RoundPlan) -> None:
-    """Outside the active mode a client takes the server's word for who survived."""
+def check_enforceable(plan: RoundPlan, costs: Sequence[Noise]) -> None:
+    """The protocol must hold against a server that lies, and against those who side with it."""
     floors, protocol = plan.cohort.floors, plan.protocol
     if floors and floors.active is None and isinstance(protocol, Pairwise) and not protocol.active:
         raise ProtocolError(
@@ -51,6 +80,18 @@ def check_enforceable(plan: RoundPlan) -> None:
             "which this member's privacy budget rests; to trust the server, set active = false in "
             "the roster"
         )
+    clients = len(plan.cohort)
+    colluding = min(max((cost.colluding for cost in costs), default=0), clients - 2)
+    if floors and colluding / clients > floors.max_corrupt:
+        try:
+            cautious = dataclasses.replace(floors, max_corrupt=colluding / clients)
+            protocol.check_floors(clients, cautious)
+        except ProtocolError as error:
+            raise ProtocolError(
+                f"the protocol does not withstand the {colluding} corrupt clients that the privacy "
+                f"allows for ({error}); the server must raise its protocol's max_corrupt, or is "
+                "too old to do so by itself"
+            ) from None
 
 
 def check_dtypes(terms: Terms) -> None:
@@ -67,10 +108,15 @@ def check_dtypes(terms: Terms) -> None:
 
 
 def check_budget(
-    policy: Policy, secure: SumSpec, costs: Sequence[Noise], spent: Mapping[Noise, int]
-) -> None:
+    policy: Policy, secure: SumSpec, costs: Sequence[Noise], spent: Spending
+) -> int | None:
+    """Returns the order at which the costs fit the budget, which must then stay.
+
+    A server chooses each round after seeing the last, and a budget is proven against that only at
+    one order (Feldman and Zrnic, 2021).
+    """
     if policy.epsilon is None or policy.delta is None:
-        return
+        return None
     if secure.exact:
         raise ProtocolError("this round has no noise, and this member has a privacy budget")
     if not all(cost.enforced for cost in costs):
@@ -79,11 +125,16 @@ def check_budget(
         )
     alone = epsilon_of(Counter(costs).items(), policy.delta)
     if alone > policy.epsilon:
-        honest = min(max(cost.survivors - cost.corrupt, 0) for cost in costs)
+        honest = min(cost.honest for cost in costs)
         raise ProtocolError(
             f"this round has too little noise: counting that of {honest} honest survivors, it "
             f"alone costs an epsilon of {alone:.4g}, over this member's privacy budget"
         )
-    total = epsilon_of((Counter(spent) + Counter(costs)).items(), policy.delta)
-    if total > policy.epsilon:
+    if not costs:
+        return spent.order
+    room = policy.epsilon - losses(spent.divergences, policy.delta)
+    rounds_left = room / sum(cost.divergences() for cost in costs)
+    order = spent.order or int(ORDERS[np.argmax(rounds_left)])
+    if not rounds_left[order == ORDERS][0] >= 1:
         raise ProtocolError("this round would go past this member's privacy budget")
+    return order

@@ -20,6 +20,7 @@ from secure_agg_crypto.protocols.roles import Responder
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening, Preview, Reply, Request, StepValues
 from secure_agg_crypto.rounds.plan import MAX_JSON_BYTES, RoundPlan, chain, hash_of, read_json
+from secure_agg_crypto.rounds.revisions import Needs, take_needs, unmet, with_needs
 from secure_agg_crypto.rounds.steps import Contribution, SumSpec, Workload
 from secure_agg_crypto.vectors.rings import Vector
 
@@ -28,8 +29,11 @@ Accept = Callable[[Cohort, Any, Opening], W]
 """From the cohort, the description of arrays if any, and the opening. It may refuse."""
 
 
-def announce(protocol: Protocol, arrays: Any = None, **more: Any) -> bytes:
-    text = json.dumps({"protocol": protocol.description, "arrays": arrays, **more}).encode()
+def announce(
+    protocol: Protocol, arrays: Any = None, needs: Needs | None = None, **more: Any
+) -> bytes:
+    announced = {"protocol": protocol.description, "arrays": arrays, **more}
+    text = json.dumps(with_needs(announced, needs or {})).encode()
     if len(text) > MAX_JSON_BYTES:
         raise InputError(
             f"the description of these tensors is over the limit of {MAX_JSON_BYTES} bytes; put "
@@ -44,9 +48,12 @@ def read_opening(
     """Checks an invitation against the client's own floors. `cohort_of` gets the announcement."""
     with reading("the server's announcement"):
         announced = read_json(opening.announcement)
+        revision = take_needs(announced)
         cohort = cohort_of(announced)
         protocol, arrays = cohort.accept(announced["protocol"]), announced["arrays"]
     workload = accept(cohort, arrays, opening)
+    if lacking := unmet(workload.needs, revision):
+        raise ProtocolError(f"the server's secure-agg is too old for {lacking}; upgrade it")
     return RoundPlan.opened(cohort, protocol, opening, workload.derived), workload
 
 

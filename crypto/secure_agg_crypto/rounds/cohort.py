@@ -83,10 +83,11 @@ class Cohort:
             pinned |= {client: by_name[str(name)] for client, name in enumerate(self.names)}
         return KeyStore(pinned, [identity], self.digest).keyring(party, random)
 
-    def settle(self, protocol: Protocol, least: int = 0) -> Protocol:
+    def settle(self, protocol: Protocol, least: int = 0, max_corrupt: float = 0) -> Protocol:
         """The server's protocol with every setting fixed, if the members would accept it.
 
-        No sum of fewer than `least` clients can then be unmasked.
+        No sum of fewer than `least` clients can then be unmasked, and it holds if the share
+        `max_corrupt` sides with the server.
         """
         protocol = at_least(protocol, least)
         undecided = self.floors and self.floors.active is None and len(self) <= MAX_NEIGHBOURS
@@ -94,6 +95,7 @@ class Cohort:
             # Only in the active mode can clients hold a server that lies to this floor.
             active = None if protocol.neighbours or protocol.threshold else True
             protocol = dataclasses.replace(protocol, active=active)
+        protocol = protocol.withstanding(len(self), max_corrupt)
         try:
             return self.accept(protocol.settle(len(self), self.floors).description)
         except ProtocolError as error:

@@ -5,6 +5,7 @@ may answer with bytes in the clear, with a vector for a secure sum, or with both
 """
 
 import abc
+import types
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -14,6 +15,7 @@ from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.privacy import Noise
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Layout, Vector
 
@@ -108,6 +110,8 @@ class Workload(abc.ABC):
     """The lowest bound at which any step clips, so that a client can refuse before it computes."""
     derived: bytes = b""
     """A hash of the values that every party must have computed alike, for the context."""
+    needs: Needs = types.MappingProxyType({})
+    """What an older server would do otherwise than these clients."""
 
     @abc.abstractmethod
     def step(

@@ -18,7 +18,8 @@ _CORRECTNESS = 2.0**-20
 
 @functools.lru_cache(maxsize=64)
 def _part(share: float, clients: int) -> int:
-    return math.floor(Fraction(share).limit_denominator(10**9) * clients)
+    """A share is below 1, so however near it is, it is not everyone."""
+    return min(math.floor(Fraction(share).limit_denominator(10**9) * clients), max(clients - 1, 0))
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,27 @@ class Pairwise(Protocol):
             self._warn_of_dropouts(clients, t, "the roster" if from_floor else cause)
         return dataclasses.replace(settled, neighbours=k, threshold=t, active=active)
 
+    def withstanding(self, clients: int, max_corrupt: float) -> Self:
+        # With one honest client left, the sum itself shows that client's upload.
+        share = min(max_corrupt, max(clients - 2, 0) / max(clients, 1))
+        corrupt = Allowance.of(clients, share, 0).corrupt
+        complete = (self.neighbours or clients) >= clients - 1
+        if complete and self.threshold is not None and self.threshold <= corrupt:
+            raise InputError(
+                f"the privacy's max_corrupt allows for {corrupt} of {clients} clients, who could "
+                f"unmask an input at a threshold of {self.threshold}; raise it, or leave it unset"
+            )
+        if corrupt <= Allowance.of(clients, self.max_corrupt, 0).corrupt:
+            return self
+        if self.max_dropout + share < 1:
+            return dataclasses.replace(self, max_corrupt=share)
+        # Members judge a sparse graph by the roster's share of dropouts, not by a reduced one.
+        dropout = min(max(clients - self.min_clients, 0) / clients, (1 - share) / 2)
+        neighbours = self.neighbours or clients - 1
+        return dataclasses.replace(
+            self, max_corrupt=share, max_dropout=dropout, neighbours=neighbours
+        )
+
     def _warn_of_dropouts(self, clients: int, t: int, cause: str) -> None:
         wanted = Allowance.of(clients, 0, self.max_dropout).dropped
         # By identity, so that a caller's own 1 / 3 counts as explicit.

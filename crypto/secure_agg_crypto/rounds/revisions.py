@@ -1,0 +1,62 @@
+"""What a round needs of its parties' releases, and how one that is too old is named.
+
+A link tells the server each member's revision. Other transports do not, so the announcement carries
+the needs as well. It also shows a member that its server is recent enough.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from secure_agg_crypto.checks import quoted
+from secure_agg_crypto.encoding.privacy import (
+    Privacy,
+    colluding_clients,
+    honest_clients,
+    least_survivors,
+)
+from secure_agg_crypto.errors import ProtocolError
+
+RELEASE_0_2 = 1
+REVISION = 2
+"""Rises whenever members learn something that a server may ask of them. Release 0.1 is 0."""
+Needs = Mapping[str, int]
+"""From the words for something that a round uses, to the first revision that knows it."""
+
+
+def needs_of_noise(privacy: Privacy | None, clients: int) -> dict[str, int]:
+    """Release 0.2 rounded a share of the cohort down to nobody, and so added less noise."""
+    if privacy is None:
+        return {}
+    before = least_survivors(privacy, clients) - colluding_clients(privacy.max_corrupt, clients)
+    same = honest_clients(privacy, clients) == before
+    return {} if same else {"noise that holds against a member": 2}
+
+
+def unmet(needs: Needs, revision: int) -> str:
+    """What a party of this revision is too old for, if anything."""
+    return ", ".join(words for words, least in needs.items() if least > revision)
+
+
+def with_needs(announced: dict[str, Any], needs: Needs) -> dict[str, Any]:
+    """Adds the needs that are past release 0.2, which refuses them as `options` unknown to it."""
+    newer = {words: least for words, least in needs.items() if least > RELEASE_0_2}
+    if not newer:
+        return announced
+    if arrays := announced["arrays"]:
+        arrays = arrays | {"options": arrays["options"] | _as_options(newer)}
+    return announced | {"arrays": arrays, "needs": newer}
+
+
+def take_needs(announced: dict[str, Any]) -> int:
+    """Undoes `with_needs` in place, and returns the revision that the server has shown."""
+    needs = announced.pop("needs", {})
+    if lacking := unmet(needs, REVISION):
+        raise ProtocolError(f"this member is too old for {quoted(lacking)}; upgrade it")
+    if announced["arrays"]:
+        for option in _as_options(needs):
+            announced["arrays"]["options"].pop(option, None)
+    return int(max([RELEASE_0_2, *needs.values()]))
+
+
+def _as_options(needs: Needs) -> dict[str, bool]:
+    return {f"{words} (revision {least})": True for words, least in needs.items()}

@@ -99,6 +99,24 @@ def test_a_cost_of_release_02_is_counted_anew(stored, cli):
     run(counts(0.1), stored, 1.2)
 
 
+def test_a_computations_cost_of_release_02_is_counted_anew(stored, cli):
+    under_terms = spent(cli, stored)["epsilon"]
+    about = """UPDATE texts SET text = '{"computation": "00"}' WHERE text LIKE '{"like"%'"""
+    sql(stored, about)
+    assert (spent(cli, stored)["computations"], spent(cli, stored)["epsilon"]) == (1, under_terms)
+
+
+def test_a_record_of_version_3_keeps_its_order_and_its_total(tmp_path, cli):
+    folder, terms = (
+        shutil.copytree(ROOT / "tests/fixtures/v3", tmp_path / "v3"),
+        counts(1, rounds=2),
+    )
+    assert spent(cli, folder)["budget_order"] == max(range(2, 257), key=lambda a: room(1, a) / a)
+    run(terms, folder, 1)
+    with pytest.raises(sa.ProtocolError, match="past this member's privacy budget"):
+        run(terms, folder, 1)
+
+
 def test_migration_keeps_every_row_and_counts_the_kept_answers(stored):
     tables = "answered", "released", "answers", "texts", "rounds", "spending"
     before = [sql(stored, f"SELECT * FROM {table}") for table in tables]

@@ -168,7 +168,8 @@ def _simulate(
         floats = options["float_bound"] is not None or options["l2_bound"] is not None
         like = _infer_like(setting.backend, inputs, uploading, loaded, floats=floats)
     program = ArrayProgram(Terms(like, **options), clients, broadcast)
-    plan = setting.plan(clients, least=program.least_clients) if program.least_clients else plan
+    if program.least_clients:
+        plan = setting.plan(clients, least=program.least_clients, max_corrupt=program.max_corrupt)
     work = _LoadedWork(program.terms, program.encoding, plan.cohort)
     work.baseline = program.baseline
     work.inputs, work.loaded, work.weights = inputs, loaded, weights

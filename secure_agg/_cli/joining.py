@@ -211,6 +211,5 @@ def _preview(
 def _absent(state: StrPath, included: tuple[str, ...]) -> list[str]:
     """The rest of the cohort, which the record holds. A server of release 0.1 names nobody."""
     with contextlib.closing(RoundRecord(state)) as record:
-        entries = reversed(Journal(record).entries())
-    entry = next((x for x in entries if x.contributors == list(included)), None)
+        entry = Journal(record).last_result(included)
     return sorted(set(entry.cohort or ()).difference(included)) if entry else []

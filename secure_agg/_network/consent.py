@@ -13,7 +13,7 @@ import functools
 import hashlib
 import hmac
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,6 +24,7 @@ from secure_agg_crypto.encoding.terms import Terms, describe_terms
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
 from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.budget import (
+    Spending,
     check_budget,
     check_dtypes,
     check_enforceable,
@@ -75,7 +76,7 @@ class RoundConsent(Guard):
         self._least_clip = workload.least_clip
         self._discloses = workload.discloses
         self._costs: list[Noise] = []
-        self._check_spent: Callable[[Mapping[Noise, int]], None] = lambda _: None
+        self._check_spent: Callable[[Spending], int | None] = lambda _: None
         self._work = workload if isinstance(workload, CallbackWork) else None
         self._approved = (
             consent.policy.terms is not None if self._work else workload.has_fixed_bounds
@@ -198,8 +199,8 @@ class RoundConsent(Guard):
         costs = self._costs = costs_of(self._plan, secure, approved=self._approved)
         self._check_spent = functools.partial(check_budget, policy, secure, costs)
         if policy.epsilon is not None:
-            self._check_spent(self.journal.spent() if self.journal else {})
-            check_enforceable(self._plan)
+            self._check_spent(self.journal.spent() if self.journal else Spending())
+            check_enforceable(self._plan, costs)
 
     def _spend(self, secure: SumSpec) -> None:
         if not self._approved:

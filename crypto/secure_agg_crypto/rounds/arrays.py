@@ -31,6 +31,7 @@ from secure_agg_crypto.rounds.broadcasts import (
 )
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
+from secure_agg_crypto.rounds.revisions import RELEASE_0_2, Needs, needs_of_noise
 from secure_agg_crypto.rounds.steps import (
     CoinsFor,
     Contribution,
@@ -74,16 +75,17 @@ class ArrayProgram:
         self.baseline = baseline_of(terms, self._form, self.public or [self._step_broadcast])
         self.least_clients = least_survivors(terms.privacy, clients)
         """The protocol must unmask no smaller sum."""
+        self.max_corrupt = terms.privacy.max_corrupt if terms.privacy else 0.0
 
     @property
-    def needs(self) -> str:
-        """What this round uses that members of release 0.1 do not know, if anything."""
+    def needs(self) -> Needs:
+        """What this round uses that older members do not know."""
         needs = new_options(self.terms)
         if self.terms.like.has_labels:
             needs.append("matching by label (like=x.to_numpy() adds by position)")
         if self._form and self._form.has_constants:
             needs.append("text, bytes or None in a broadcast")
-        return ", ".join(needs)
+        return dict.fromkeys(needs, RELEASE_0_2) | needs_of_noise(self.terms.privacy, self._clients)
 
     def describe(self) -> dict[str, Any]:
         """For the announcement."""
@@ -124,6 +126,7 @@ class ArrayWork(Workload):
         self.least_clip = encoding.least_clip
         self._encoding = encoding
         self._names = cohort.names
+        self.needs = needs_of_noise(terms.privacy, len(cohort))
 
     @abc.abstractmethod
     def value(self, client: int, broadcast: Buffer) -> Any:

@@ -9,10 +9,11 @@ from typing import Annotated
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, fitting, options, reading
+from secure_agg._cli import display, fitting, model_checks, options, reading
 from secure_agg._cli.tensor_files import Input
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._cli.terms_summary import summary
+from secure_agg_crypto.encoding.sizes import check_memory
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import replacing
 
@@ -34,8 +35,10 @@ def terms(
             raise InputError("--from only shows terms; to change them, edit the file or use --like")
         made = sa.Terms.load(source)
     elif like is not None:
-        template = Input(like).template().like
-        made = sa.Terms(template, name=name or "", **settings.keywords(template))
+        model = Input(like)
+        template, digests = model.template().like, model_checks.digests(model.settings())
+        keywords = settings.keywords(template)
+        made = sa.Terms(template, name=name or "", model_settings=digests, **keywords)
     else:
         raise InputError("give --like with a file of the tensors to expect, or --from")
     fitting.trial_encoding(made)  # Refuses bounds that no round could hold.
@@ -43,6 +46,7 @@ def terms(
         _keep_earlier(out, made)
         made.save(out)
     display.show_lines(summary(made))
+    display.show_warnings(model_checks.of_factors(leaf.path for leaf in made.like.leaves))
     if out is None and source is None:
         print("not saved: give --out FILE to write these terms", file=sys.stderr)
 
@@ -58,6 +62,10 @@ def check(
 ) -> None:
     """Say whether a file fits the terms, and how many values would be clipped. Nothing is sent."""
     agreed = sa.Terms.load(terms)
+    with concerning(str(terms)):
+        check_memory(agreed.like)
+    own = Input(file)
+    model_checks.check(file, found := own.settings(), agreed)
     unweighed = weight is None and agreed.max_weight is not None
     if weight is None and agreed.max_weight is not None:
         weight = agreed.max_weight // 1 if agreed.whole_weights else agreed.max_weight
@@ -65,11 +73,15 @@ def check(
     if like is not None:
         if not agreed.updates:
             raise InputError(f"--like is for terms with updates, and {terms} has none")
-        start = starting_model(Input(like))
+        model_checks.check(like, (base := Input(like)).settings(), agreed)
+        start = starting_model(base)
         with concerning(str(like)):
             agreed.like.flatten(start)
-    fit = fitting.try_input(agreed, file, Input(file).load(), weight, start)
+    fit = fitting.try_input(agreed, file, own.load(), weight, start)
     display.show_lines([*summary(agreed), f"{file} fits the terms; {fit}"])
+    display.show_warnings(model_checks.unchecked(file, found, agreed.model_settings))
+    if found and not agreed.model_settings:
+        print(f"no model's settings were checked: {terms} has no digests of them", file=sys.stderr)
     if unweighed:
         print("no weight was checked: join needs --weight, and check takes it", file=sys.stderr)
     if not fit.measured:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from secure_agg._cli import reading, safetensors_files
+from secure_agg._cli import model_meaning, quantization, reading, safetensors_files
 from secure_agg._cli.safetensors_files import SUFFIX, Shard
 from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
@@ -26,7 +26,11 @@ _CONFIG_FILES = (
     *("tokenizer.model", "spiece.model", "spm.model", "sentencepiece*.model"),
     *("configuration_*.py", "modeling_*.py", "tokenization_*.py", "*processing_*.py"),
     *("LICENSE", "LICENSE.*", "NOTICE", "NOTICE.*"),
+    *("sentence_*_config.json", "config_sentence_transformers.json"),
 )
+_MODULES = "modules.json"
+"""Lists the steps of a sentence-transformers model, each with a subfolder."""
+_NO_SETTINGS = "is not a model's settings: it is damaged, or nested too deeply"
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Folder:
     configs: dict[str, bytes]
     others: list[str]
     """What an output does not keep."""
+    described_by: list[str]
+    """The files that say what the tensors mean."""
 
 
 def read(path: Path, watch: reading.Watch, *, configs: bool) -> Folder:
@@ -52,6 +58,8 @@ def read(path: Path, watch: reading.Watch, *, configs: bool) -> Folder:
         )
     if len(models) > 1:
         raise InputError(f"{path} holds both {models[0]} and {models[1]}; remove the stale one")
+    if not models[0].startswith("adapter_"):  # An adapter holds floats, whatever its base does.
+        _refuse_quantized(path, names, watch)
     shards = [safetensors_files.read_header(path / name, watch) for name in singles or listed]
     for shard in shards if indexes else ():
         if odd := shard.tensors.keys() ^ listed[shard.path.name]:
@@ -59,10 +67,21 @@ def read(path: Path, watch: reading.Watch, *, configs: bool) -> Folder:
                 f"{shard.path} and its index disagree about the tensor {min(odd)!r}; save the "
                 "model again"
             )
-    wanted = [name for name in names if configs and _is_config(name)]
+    own = list(filter(_is_config, names))
+    modules, weightless = _module_files(path, names, watch)
+    wanted = own + modules * weightless if configs else []
     kept = {name: _read_text(path / name, watch) for name in wanted}
-    others = sorted(set(names) - {*models, *listed, *kept})
-    return Folder(shards, indexes[0] if indexes else None, index, kept, others)
+    others = sorted(set(names) - {*models, *listed, *(name.partition("/")[0] for name in kept)})
+    described_by = [name for name in own + modules if model_meaning.counts(name)]
+    return Folder(shards, indexes[0] if indexes else None, index, kept, others, described_by)
+
+
+def settings(path: Path, folder: Folder, watch: reading.Watch) -> model_meaning.Settings:
+    found: model_meaning.Settings = {}
+    for file in folder.described_by:
+        with watch.open(path / file, _NO_SETTINGS):
+            found |= model_meaning.of_file(file, _read_text(path / file, watch))
+    return found
 
 
 def write(
@@ -77,7 +96,28 @@ def write(
         text = json.dumps({**template.index, "metadata": metadata}, indent=2)
         (path / template.index_name).write_text(f"{text}\n")
     for name, content in template.configs.items():
+        (path / name).parent.mkdir(exist_ok=True)
         (path / name).write_bytes(content)
+
+
+def _refuse_quantized(path: Path, names: list[str], watch: reading.Watch) -> None:
+    quantization.check_files(path, names)
+    if (config := path / "config.json").name in names:
+        with watch.open(config, _NO_SETTINGS):
+            quantization.check_config(config, json.loads(_read_text(config, watch)))
+
+
+def _module_files(path: Path, names: list[str], watch: reading.Watch) -> tuple[list[str], bool]:
+    """The modules' settings, and whether they are whole: a subfolder's weights are not summed."""
+    if _MODULES not in names:
+        return [], True
+    with watch.open(path / _MODULES, _NO_SETTINGS):
+        places = {module["path"] for module in json.loads(_read_text(path / _MODULES, watch))}
+    folders = [name for name in names if name in places]
+    with reading.reporting(path):
+        inside = [f"{name}/{file}" for name in folders for file in os.listdir(path / name)]
+    files = [name for name in inside if name.endswith("/config.json")]
+    return [_MODULES, *files], not any(name.endswith((SUFFIX, ".bin")) for name in inside)
 
 
 def _read_index(path: Path, watch: reading.Watch) -> tuple[dict[str, Any], dict[str, set[str]]]:

@@ -1,6 +1,7 @@
 """The `serve` command."""
 
 import contextlib
+import dataclasses
 import json
 import logging
 import os
@@ -11,11 +12,12 @@ from typing import Annotated
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, options, outputs, rescue
-from secure_agg._cli.tensor_files import Input, Template, first_mismatch, template_of
+from secure_agg._cli import display, model_checks, options, outputs, rescue
+from secure_agg._cli.tensor_files import Input, Template, first_mismatch, named, template_of
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._cli.terms_summary import fingerprint
 from secure_agg._network.record import FILE_NAME
+from secure_agg_crypto.encoding.sizes import check_memory
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import replacing
 
@@ -74,6 +76,10 @@ def serve(
         agreed, template = None, source.template()
     else:
         raise InputError("give --terms, or --like with a file of the tensors to expect")
+    found = source.settings() if source else {}
+    if source and agreed:
+        model_checks.check(source.path, found, agreed)
+    digests = model_checks.digests(found)
     folder = state or Path(f"{key}.state")
     in_use = [roster, key, folder / FILE_NAME, *filter(None, [terms])]
     in_use += source.files if source else []
@@ -99,10 +105,16 @@ def serve(
                 state=state,
                 passphrase=options.passphrase_for(key),
             ) as server:
-                settled = agreed or sa.Terms(template.like, name=name or "", **keywords)
+                settled = agreed or sa.Terms(
+                    template.like, name=name or "", model_settings=digests, **keywords
+                )
+                check_memory(settled.like)
+                offered = settled
+                if digests and not settled.model_settings:  # The output gets these settings.
+                    offered = dataclasses.replace(settled, model_settings=digests)
                 log.info("listening on %s", server.address)
                 result = server.aggregate(
-                    settled,
+                    offered,
                     broadcast,
                     clients=_cohort(clients),
                     require_all=require_all,
@@ -131,7 +143,7 @@ def serve(
             with _noting(unwritten):
                 _write_report(f"{text}\n", report, folder)
     display.show_report(result.report, settled.privacy, settled.l2_bound, phases=phases)
-    display.show_warnings(held)
+    display.show_warnings(held + model_checks.of_factors(named(template.like)))
     if written:
         display.show_written(out, len(result.report.included), len(result.report.dropped))
     if unwritten:
@@ -160,6 +172,7 @@ def _write_report(text: str, path: Path, state: Path) -> None:
 def _load(path: Path, source: Input | None) -> tuple[sa.Terms, Template]:
     terms = sa.Terms.load(path)
     with concerning(str(path)):
+        check_memory(terms.like)
         bare = template_of(terms.like)
     if source is None:
         return terms, bare

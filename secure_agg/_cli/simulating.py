@@ -9,10 +9,10 @@ import numpy as np
 from typer import Argument, Option
 
 from secure_agg._arrays import secure_mean, secure_sum
-from secure_agg._cli import display, options
+from secure_agg._cli import display, model_checks, options
 from secure_agg._cli.outputs import Output
 from secure_agg._cli.random_inputs import RandomInputs
-from secure_agg._cli.tensor_files import Input
+from secure_agg._cli.tensor_files import Input, named
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.checks import check_fraction, check_integer
@@ -48,6 +48,7 @@ def sum_files(
     source = Input(like or files[0], configs=out is not None)
     inputs = [Input(path) for path in files]
     template = source.template()
+    doubts = model_checks.compare([source, *inputs]) + model_checks.of_factors(named(template.like))
     in_use = [file for each in (source, *inputs) for file in each.files]
     output = Output(out, template, in_use, keep_dtypes=keep_dtypes)
     keywords = settings.keywords(template.like)
@@ -69,6 +70,7 @@ def sum_files(
     with display.status_lines():
         output.deliver(result.value)
     display.show_report(result.report, settings.privacy(), settings.l2_bound)
+    display.show_warnings(doubts)
 
 
 @takes_terms

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg._cli import model_folders, numpy_files, reading, safetensors_files
+from secure_agg._cli import model_folders, numpy_files, quantization, reading, safetensors_files
+from secure_agg._cli.model_meaning import Settings
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array, placeholder
 from secure_agg_crypto.errors import InputError
@@ -50,10 +51,17 @@ class Input:
             raise InputError(
                 f"{path}: expected a model folder, or a name that ends in {', '.join(SUFFIXES)}"
             )
+        quantization.check_tensors(path, {k: x for s in self._shards for k, x in s.tensors.items()})
 
     @property
     def files(self) -> list[Path]:
         return list(self._watch.stamps)
+
+    def settings(self) -> Settings:
+        """What a folder's other files say that its tensors mean."""
+        found = model_folders.settings(self.path, self._folder, self._watch) if self._folder else {}
+        self._watch.check()
+        return found
 
     def template(self) -> Template:
         if self._shards:

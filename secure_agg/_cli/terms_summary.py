@@ -37,7 +37,7 @@ def headline(terms: sa.Terms) -> str:
     parts += [
         name if given is True else f"{name}={given}"
         for name, given in options.items()
-        if name not in ("name", "mean", "privacy")
+        if name not in ("name", "mean", "privacy", "model_settings")
     ]
     line = ", ".join(parts)
     return f"{line}; {_privacy(terms.privacy)}" if terms.privacy else line
@@ -52,6 +52,9 @@ def summary(terms: sa.Terms) -> list[str]:
         lines.append(f"  {leaf.path[:200]}: {leaf.dtype.name} {list(leaf.shape)}{limit}")
     if len(leaves) > _TENSORS_SHOWN:
         lines.append(f"  and {len(leaves) - _TENSORS_SHOWN:,} more")
+    if files := list(terms.model_settings or ()):
+        more = " and more" * (len(files) > _TENSORS_SHOWN)
+        lines.append(f"the model's settings in: {'; '.join(files[:_TENSORS_SHOWN])}{more}")
     return [*lines, f"{fingerprint(terms)}  the terms"]
 
 

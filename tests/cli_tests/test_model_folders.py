@@ -35,7 +35,7 @@ def save_model(folder, number, sharding):
     if sharding[1:]:
         index = {"metadata": {"total_size": 1, "total_parameters": 8}, "weight_map": places}
         (folder / INDEX).write_text(json.dumps(index))
-    (folder / "config.json").write_text(f'{{"site": {number}}}')
+    (folder / "config.json").write_text(f'{{"_name_or_path": {number}}}')
 
 
 def opened(path):
@@ -70,7 +70,7 @@ def test_the_output_is_the_template_with_new_numbers(cli, models):
         "metadata": {"total_size": 24, "total_parameters": 8},
         "weight_map": {"w": shards[0], "n": shards[0], "b": shards[1]},
     }
-    assert (out / "config.json").read_text() == '{"site": 1}'
+    assert (out / "config.json").read_text() == '{"_name_or_path": 1}'
     assert len({file.stat().st_mode for file in out.iterdir()}) == 1
 
 
@@ -83,7 +83,7 @@ def test_a_template_of_links_gives_a_folder_of_files(cli, models):
     assert cli("sum", *"abc", *MEAN, "--like", "snapshot", "--out", "out").status == 0
     assert sorted(os.listdir("out")) == ["config.json", "model.safetensors"]
     assert not any(file.is_symlink() for file in Path("out").iterdir())
-    assert Path("out/config.json").read_text() == '{"site": 7}'
+    assert Path("out/config.json").read_text() == '{"_name_or_path": 7}'
     assert opened("out/model.safetensors")[0]["b"] == ([2, -1], "float32")
 
 

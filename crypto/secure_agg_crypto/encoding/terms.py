@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
+import json
 import unicodedata
 from collections.abc import Callable
 from typing import Any, Self
 
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
-from secure_agg_crypto.encoding import bounds, descriptions, terms_files
+from secure_agg_crypto.encoding import bounds, descriptions, sizes, terms_files
 from secure_agg_crypto.encoding.bounds import Bound, ByPath
+from secure_agg_crypto.encoding.model_digests import Digests, check_digests, first_conflict
 from secure_agg_crypto.encoding.privacy import Privacy, check_privacy
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tables import Column, Table
@@ -61,6 +63,8 @@ class Terms:
         updates: Clients send their floats' difference from the broadcast, to which the bounds then
             apply. The result is the broadcast plus the mean difference.
         privacy: The differential privacy that the clients' noise gives.
+        model_settings: Digests of a model folder's settings, as `secure-agg terms` writes them.
+            `secure-agg join` checks its own folder against them.
     """
 
     like: Any
@@ -79,11 +83,15 @@ class Terms:
     l2_bound: float | None = _option(None, check_positive, new=True)
     updates: bool = _option(False, check_flag, new=True)
     privacy: Privacy | None = _option(None, check_privacy, new=True)  # noqa: RUF009
+    model_settings: Digests | None = None
 
     def __post_init__(self) -> None:
         settle = functools.partial(object.__setattr__, self)
         with concerning("like"):
             settle("like", Structure.of(self.like))
+        sizes.check_count(self.like)
+        if self.model_settings is not None:
+            settle("model_settings", check_digests("model_settings", self.model_settings))
         for name, field in _OPTIONS.items():
             if (given := getattr(self, name)) is not field.default:
                 settle(name, field.metadata["check"](name, given))
@@ -106,7 +114,7 @@ class Terms:
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Reads what `save` wrote. A dataclass comes back as a dict of its fields."""
-        structure, settings = terms_files.read(path, [*_OPTIONS, *bounds.OPTIONS])
+        structure, settings = terms_files.read(path, [*_OPTIONS, *bounds.OPTIONS, "model_settings"])
         with concerning(str(path)):
             return cls(structure, **settings)
 
@@ -132,7 +140,8 @@ class Terms:
         tensors = frozenset(zip(paths, shapes, map(rules.__getitem__, owners), strict=True))
         tables = [x for x in self.like.root.walk() if isinstance(x, Column | Table)]
         labels = frozenset((table.path, table.rows) for table in tables)
-        return tensors, labels, *(getattr(self, name) for name in _OPTIONS)
+        options = (getattr(self, name) for name in _OPTIONS)
+        return tensors, labels, *options, json.dumps(self.model_settings)
 
     def _unfolded(self) -> tuple[Structure, dict[str, Any]]:
         """The structure and settings with each number of a list on its own, as in a file."""
@@ -225,8 +234,16 @@ def bounds_of(terms: Terms) -> tuple[Bound, ...]:
     return found
 
 
+def approves(approved: Terms, offered: Terms) -> bool:
+    """Whether terms are equal but for digests of a model's files that only one side has."""
+    conflict = first_conflict(offered.model_settings, approved.model_settings)
+    return not conflict and offered._meaning[:-1] == approved._meaning[:-1]
+
+
 def first_difference(offered: Terms, approved: Terms) -> str:
     """Says how two unequal terms differ."""
+    if conflict := first_conflict(offered.model_settings, approved.model_settings):
+        return "the model's {} differs in {}".format(*conflict)
     for name in (*_OPTIONS, *bounds.OPTIONS):
         theirs, ours = getattr(offered, name), getattr(approved, name)
         if theirs != ours and not (isinstance(theirs, ByPath) or isinstance(ours, ByPath)):
@@ -247,7 +264,7 @@ def new_options(terms: Terms) -> list[str]:
 
 
 def describe_terms(terms: Terms) -> dict[str, Any]:
-    """The terms as JSON. Release 0.1 refuses unknown `options`, and passes over other fields."""
+    """The terms as JSON. Every release refuses unknown `options`, and passes over other fields."""
     options = {name: getattr(terms, name) for name in ("mean", "max_weight", "clip")}
     options |= {name: getattr(terms, name) for name in new_options(terms)}
     each = list(map(bounds_of(terms).__getitem__, terms.like.tensors().owners))
@@ -259,6 +276,7 @@ def describe_terms(terms: Terms) -> dict[str, Any]:
         "options": {"bounds": each, "precision_bits": precision, **options},
         "name": terms.name,
         "default_precision": terms.precision_bits is None,
+        **({"model_settings": terms.model_settings} if terms.model_settings else {}),
     }
 
 
@@ -281,4 +299,5 @@ def read_terms(described: Any) -> Terms:
     if described.get("default_precision"):
         options["precision_bits"] = None
     options |= {option: given for option, given in limits.items() if given}
+    options["model_settings"] = described.get("model_settings")
     return Terms(structure, name=described.get("name", ""), **options)

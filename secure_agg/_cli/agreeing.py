@@ -65,7 +65,8 @@ def check(
     with concerning(str(terms)):
         check_memory(agreed.like)
     own = Input(file)
-    model_checks.check(file, found := own.settings(), agreed)
+    found = own.settings()
+    doubts = model_checks.check_all(file, found, [agreed])
     unweighed = weight is None and agreed.max_weight is not None
     if weight is None and agreed.max_weight is not None:
         weight = agreed.max_weight // 1 if agreed.whole_weights else agreed.max_weight
@@ -79,7 +80,7 @@ def check(
             agreed.like.flatten(start)
     fit = fitting.try_input(agreed, file, own.load(), weight, start)
     display.show_lines([*summary(agreed), f"{file} fits the terms; {fit}"])
-    display.show_warnings(model_checks.unchecked(file, found, agreed.model_settings))
+    display.show_warnings(doubts)
     if found and not agreed.model_settings:
         print(f"no model's settings were checked: {terms} has no digests of them", file=sys.stderr)
     if unweighed:

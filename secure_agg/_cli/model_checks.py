@@ -1,44 +1,46 @@
 """Compares the settings of model folders, with each other and with terms."""
 
 import hashlib
-import logging
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from secure_agg._cli.model_meaning import CONTENT, HASHED, Settings
+from secure_agg._cli.model_meaning import CONTENT, HASHED, UNSET, Settings
 from secure_agg._cli.tensor_files import Input
-from secure_agg_crypto.encoding.model_digests import DIGITS, Digests, first_conflict
+from secure_agg_crypto.encoding.model_digests import DIGITS, OTHERS, Digests, first_conflict
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError
 
 _WHY = "Tensors that mean different things cannot be summed; use models with the same settings"
 _FACTOR = re.compile(r"lora[._](embedding_)?(a|down)\b", re.IGNORECASE)
-log = logging.getLogger("secure_agg")
+_MOST_NAMED = 8
 
 
 def digests(settings: Settings) -> Digests:
     return {
-        file: {k: hashlib.sha256(text.encode()).hexdigest()[:DIGITS] for k, text in table.items()}
-        for file, table in settings.items()
+        file: {k: _digest(text) for k, text in table.items()} for file, table in settings.items()
     }
 
 
 def compare(inputs: Sequence[Input]) -> list[str]:
-    """Checks each file against the first input that has it. Returns warnings of what is missing."""
+    """Checks each input against all before it. Returns warnings of what only some of them state."""
     found = {each.path: each.settings() for each in inputs}
-    known: Settings = {}
-    owners: dict[str, Path] = {}
+    distinct: dict[Path, Settings] = {}
     for path, settings in found.items():
-        if conflict := first_conflict(settings, known):
-            file, name = conflict
-            values = _shown(settings[file].get(name)), _shown(known[file].get(name))
-            detail = ": {} against {}".format(*values) if all(values) and name != CONTENT else ""
-            raise InputError(
-                f"{path} and {owners[file]} differ in {file}, in {name}{detail}. {_WHY}"
-            )
-        known, owners = settings | known, dict.fromkeys(settings, path) | owners
-    return [line for path, own in found.items() for line in unchecked(path, own, known)]
+        if settings not in distinct.values():
+            for other, theirs in distinct.items():
+                _compare_two(path, settings, other, theirs)
+            distinct[path] = settings
+    stated = [digests(settings) for settings in distinct.values()]
+    return [line for path, own in found.items() for line in unchecked(path, own, stated)]
+
+
+def _compare_two(path: Path, settings: Settings, other: Path, theirs: Settings) -> None:
+    if conflict := first_conflict(settings, theirs):
+        file, name = conflict
+        values = [_shown(each[file].get(name)) for each in (settings, theirs)]
+        detail = ": {} against {}".format(*values) if all(values) and name != CONTENT else ""
+        raise InputError(f"{path} and {other} differ in {file}, in {name}{detail}. {_WHY}")
 
 
 def check(path: Path, settings: Settings, terms: Terms) -> None:
@@ -52,21 +54,34 @@ def check(path: Path, settings: Settings, terms: Terms) -> None:
         )
 
 
-def check_all(path: Path, settings: Settings, all_terms: Iterable[Terms]) -> None:
-    """For a member that is about to upload. It is warned of what could not be checked."""
-    expected: dict[str, Mapping[str, str]] = {}
+def check_all(path: Path, settings: Settings, all_terms: Sequence[Terms]) -> list[str]:
+    """Returns a warning of what could not be checked, if anything."""
     for terms in all_terms:
         check(path, settings, terms)
-        expected |= terms.model_settings or {}
-    for line in unchecked(path, settings, expected):
-        log.warning("%s", line)
+    stated = [terms.model_settings for terms in all_terms if terms.model_settings]
+    lines = unchecked(path, settings, stated)
+    agreed = {file: table for each in stated for file, table in each.items()}
+    if agreed and (extra := _lacking(agreed, [digests(settings)])):
+        lines.append(f"the terms have no {extra}, so that was not checked in {path}")
+    return lines
 
 
-def unchecked(path: Path, settings: Settings, expected: Digests | None) -> list[str]:
-    """A warning, if the input lacks files that the others have."""
-    missing = [file for file in sorted(expected or ()) if file not in settings and "," not in file]
-    names = ", ".join(missing[:8]) + " and more" * (len(missing) > 8)
-    return [f"{path} has no {names}, so those settings were not checked"] if missing else []
+def unchecked(path: Path, settings: Settings, others: Sequence[Digests]) -> list[str]:
+    lacking = _lacking(settings, others)
+    return [f"{path} has no {lacking}, so that was not checked"] if lacking else []
+
+
+def _lacking(own: Digests, others: Sequence[Digests]) -> str:
+    """The files, and the settings of other files, that only the others state."""
+    unset, missing = _digest(UNSET), set[str]()
+    for file, table in (pair for each in others for pair in each.items()):
+        if file not in own:
+            missing.add(file)
+        elif OTHERS not in own[file]:
+            names = (name for name in table.keys() - own[file].keys() if table[name] != unset)
+            missing |= {f"{name} in {file}" for name in names}
+    more = f" and {len(missing) - _MOST_NAMED} more" if len(missing) > _MOST_NAMED else ""
+    return ", ".join(sorted(missing)[:_MOST_NAMED]) + more
 
 
 def of_factors(names: Iterable[str]) -> list[str]:
@@ -79,4 +94,8 @@ def of_factors(names: Iterable[str]) -> list[str]:
 
 
 def _shown(text: str | None) -> str:
-    return "unset" if text is None else "" if text.startswith(HASHED) else text
+    return UNSET if text is None else "" if text.startswith(HASHED) else text
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:DIGITS]

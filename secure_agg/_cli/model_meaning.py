@@ -12,12 +12,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from secure_agg_crypto.encoding.model_digests import is_name
+from secure_agg_crypto.encoding.model_digests import OTHERS, is_name
 
 Settings = dict[str, dict[str, str]]
 """By file and then by name: a value's JSON, or if that is long its hash."""
 HASHED = "sha256:"
 CONTENT = "its content"
+UNSET = "unset"
+_TABLE = "a table"
 _MOST_SHOWN = 80
 _MOST_SETTINGS = 1000
 
@@ -40,36 +42,46 @@ _IDLE = _any_of(
     "initializer_* init_std gradient_checkpointing inference_mode finetuning_task *_loss_coef "
     "output_router_logits loftq_config eva_config corda_config "
     # How text is cut, padded, generated and shown.
-    "padding padding_side pad_token pad_token_id pad_token_type_id pad_to_multiple_of truncation "
-    "truncation_side truncation_strategy stride model_max_length max_len max_seq_length "
-    "model_input_names decoder trim_offsets clean_up_tokenization_spaces chat_template "
+    "padding_side pad_token pad_token_id pad_token_type_id pad_to_multiple_of "
+    "truncation_side truncation_strategy model_max_length max_len max_seq_length "
+    "model_input_names clean_up_tokenization_spaces chat_template "
     "use_default_system_prompt additional_special_tokens extra_special_tokens task_specific_params "
     "max_length min_length do_sample early_stopping num_beams num_beam_groups diversity_penalty "
     "temperature top_p typical_p repetition_penalty length_penalty *no_repeat_ngram_size "
     "bad_words_ids num_return_sequences output_scores forced_* *suppress_tokens"
 )
-_NEVER_IDLE = _any_of("_class_name")
+_IDLE_IN_TOKENIZERS = {
+    "padding",
+    "truncation",
+    "stride",
+    "pre_tokenizer",
+    "post_processor",
+    "decoder",
+}
+"""Elsewhere, these may be parts of the model."""
+_OFF_BY_DEFAULT = _any_of("adapter_config.json config_sentence_transformers.json */config.json")
+"""In other files, a library may fill in any default as it saves them."""
 _OFF_COUNTS = _any_of(
-    "do_* tie_word_embeddings add_bos_token add_eos_token use_regex split include_prompt "
+    "do_* tie_word_embeddings add_bos_token add_eos_token include_prompt "
     "tokenize_chinese_chars scale_attn_weights"
 )
-"""Settings that may be on where they are left out. Any other is taken to be off."""
+"""Settings that may be on where they are left out. For any other, false is as good as null."""
 _SETS = _any_of(
     "*_modules modules_to_save target_parameters layers_to_transform layers_pattern architectures "
     "eos_token_id never_split"
 )
-_DATA = _any_of("id2label label2id vocab *_pattern special_tokens prompts lang_to_id task_to_id")
+_DATA = _any_of("id2label label2id vocab *_pattern prompts lang_to_id task_to_id")
 """Tables whose keys are no settings' names."""
 _USUAL = {
     "tie_word_embeddings": True,
     "qalora_group_size": 16,
     "rope_type": "default",
     "position_embedding_type": "absolute",
-    "use_regex": True,
     "include_prompt": True,
     "similarity_fn_name": "cosine",
     "model_type": "SentenceTransformer",
-    "top_k": 50,
+    "errors": "replace",
+    "do_basic_tokenize": True,
 }
 """Defaults that some versions of a library write, and others leave out."""
 
@@ -80,27 +92,32 @@ def counts(file: str) -> bool:
 
 def of_file(file: str, content: bytes) -> Settings:
     if not file.endswith(".json"):
-        return {file: {CONTENT: _hashed(_lines(file, content))}}
+        return {file: _whole(_hashed(_lines(file, content)))}
     try:
         parsed = json.loads(content, parse_float=_number)
     except ValueError:  # Its loader may be more lenient, and equal bytes mean the same.
-        return {file: {CONTENT: _hashed(content)}}
+        return {file: _whole(_hashed(content))}
     if file == "modules.json":
         parsed = [module["type"].rpartition(".")[2] for module in parsed]
     if file in ("vocab.json", "added_tokens.json", "normalizer.json") or type(parsed) is not dict:
-        return {file: {CONTENT: _text(parsed)}}
-    found: Settings = {}
-    if added := parsed.pop("added_tokens_decoder", None):  # Only some versions write it.
-        tokens = {number: _token(token) for number, token in added.items()}
-        found[f"{file}, added tokens"] = {"added_tokens_decoder": _text(tokens)}
-    if not file.endswith("tokenizer.json") and isinstance(parsed.get("decoder"), dict):
-        parsed["decoder_config"] = parsed.pop(
-            "decoder"
-        )  # Half of a model, and no way to show text.
+        return {file: _whole(_text(parsed))}
+    if added := parsed.get("added_tokens_decoder"):
+        parsed["added_tokens_decoder"] = sorted([k, _token(token)] for k, token in added.items())
+    if file == "config.json":
+        parsed = {"id2label": None, "rope_type": None} | parsed
+    elif file.startswith("tokenizer"):
+        parsed = {name: x for name, x in parsed.items() if name not in _IDLE_IN_TOKENIZERS}
     settings = dict(_flattened(_table(parsed)))
+    if _OFF_BY_DEFAULT.match(file):
+        settings = {name: text for name, text in settings.items() if text != UNSET}
+        settings[OTHERS] = UNSET
     if len(settings) > _MOST_SETTINGS or not all(map(is_name, settings)):
-        settings = {CONTENT: _text(settings)}
-    return found | {file: settings}
+        settings = _whole(_text(settings))
+    return {file: settings}
+
+
+def _whole(text: str) -> dict[str, str]:
+    return {CONTENT: text, OTHERS: UNSET}
 
 
 def _lines(file: str, content: bytes) -> bytes:
@@ -115,15 +132,13 @@ def _lines(file: str, content: bytes) -> bytes:
 
 
 def _table(given: dict[str, Any]) -> dict[str, Any]:
-    """Leaves out what is idle, unset or at its default."""
+    """Leaves out what is idle, and puts None for what is off, empty or as usual."""
     table = {}
     for name, raw in _respelt(given).items():
-        if _IDLE.match(name) and not _NEVER_IDLE.match(name):
-            continue
-        value = _value(name, raw)
-        off = value is False and not _OFF_COUNTS.match(name)
-        if not (off or value in (None, "", [], {}, _USUAL.get(name))):
-            table[name] = value
+        if name == "_class_name" or not _IDLE.match(name):
+            value = _value(name, raw)
+            off = value is False and not _OFF_COUNTS.match(name)
+            table[name] = None if off or value in ("", [], {}, _USUAL.get(name)) else value
     return table
 
 
@@ -140,9 +155,13 @@ def _value(name: str, value: Any) -> Any:
             if all(label == f"LABEL_{number}" for number, label in pairs):
                 return None
             return sorted([str(number), str(label)] for number, label in pairs)
+        if name in ("size", "crop_size") and len(sides := {*value.values()} - {None}) == 1:
+            return sides.pop()
         return value if _DATA.match(name) else _table(value)
-    if not isinstance(value, list) or name == "vocab":
+    if not isinstance(value, list):
         return value
+    if name == "vocab":  # Each save may change the last digits of the scores.
+        return [entry[0] if isinstance(entry, list) else entry for entry in value]
     if name == "merges":
         return [pair if isinstance(pair, str) else " ".join(pair) for pair in value]
     if name == "added_tokens":
@@ -151,33 +170,34 @@ def _value(name: str, value: Any) -> Any:
         return None
     if _SETS.match(name):
         return list(dict(sorted({_text(member): member for member in value}.items())).values())
-    return [_value("", member) for member in value]
+    return [_stated(_table(x)) if isinstance(x, dict) else x for x in value]
+
+
+def _stated(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if value is not None}
 
 
 def _respelt(given: dict[str, Any]) -> dict[str, Any]:
-    """Undoes what versions of a library spell differently, or work out from other settings."""
+    """Undoes what versions of a library spell differently."""
     table = dict(given)
+    if table.keys() & {"rope_theta", "rope_scaling", "rope_parameters"}:
+        table.setdefault("rope_type", None)
     for name in ("rope_scaling", "rope_parameters"):
-        if isinstance(table.get(name), dict):
-            for key, value in table.pop(name).items():
-                shared = key.startswith("rope_") or key == "partial_rotary_factor"
-                table[key if shared else f"rope_{key}"] = value
-    heads, width = table.get("num_attention_heads"), table.get("hidden_size")
-    if isinstance(heads, int) and isinstance(width, int) and heads:
-        implied = {"head_dim": width / heads, "num_key_value_heads": heads}
-        table = {k: v for k, v in table.items() if k not in implied or v != implied[k]}
-    if table.get("type") == "Metaspace":
-        scheme = "always" if table.pop("add_prefix_space", True) else "never"
-        table = {"prepend_scheme": scheme, "split": True} | table
+        for key, value in (table.pop(name, None) or {}).items():
+            shared = key.startswith("rope_") or key == "partial_rotary_factor"
+            table[key if shared else f"rope_{key}"] = value
+    if table.get("problem_type") is None:  # Training fills it in.
+        table.pop("problem_type", None)
     return table
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for name, value in table.items():
         if isinstance(value, dict) and not _DATA.match(name):
+            yield prefix + name, _TABLE
             yield from _flattened(value, f"{prefix}{name}.")
         else:
-            yield prefix + name, _text(value)
+            yield prefix + name, UNSET if value is None else _text(value)
 
 
 def _token(token: Any) -> Any:

@@ -1,5 +1,6 @@
 """Model folders whose settings differ, or whose weights are quantized."""
 
+import hashlib
 import json
 from pathlib import Path
 
@@ -45,9 +46,18 @@ def three(cli, file, usual, odd):
     [
         (CONFIG, LABELS, REVERSED, "id2label"),
         (CONFIG, {"label2id": {"_a": 0, "_b": 1}}, {"label2id": {"_a": 1, "_b": 0}}, "label2id"),
-        (CONFIG, {"text_config": {"rope_theta": 1}}, {"text_config": {}}, "text_config.rope_theta"),
+        (
+            CONFIG,
+            {"text_config": {"rope_theta": 1}},
+            {"text_config": {"rope_theta": 2}},
+            "text_config.rope_theta",
+        ),
+        (CONFIG, {}, LABELS, "id2label"),
+        (CONFIG, {"stride": 1}, {"stride": 2}, "stride"),
+        (CONFIG, {}, {"rope_scaling": {"type": "linear", "factor": 2}}, "rope_type"),
+        (TOKENIZER, {"normalizer": None}, {"normalizer": {"type": "Lowercase"}}, "normalizer"),
         (CONFIG, {"decoder": {"act": "relu"}}, {"decoder": {"act": "gelu"}}, "act"),
-        (CONFIG, {"unheard_of": 0}, {}, "unheard_of"),
+        (CONFIG, {"unheard_of": 0}, {"unheard_of": None}, "unheard_of"),
         (CONFIG, {"depths": [1, 2]}, {"depths": [2, 1]}, "depths"),
         (CONFIG, {"\x1b[2J": 1}, {"\x1b[2J": 2}, "content"),
         (ADAPTER, {"lora_alpha": 1}, {"lora_alpha": 4}, "lora_alpha"),
@@ -56,7 +66,12 @@ def three(cli, file, usual, odd):
         (ADAPTER, {"init_lora_weights": True}, {"init_lora_weights": "pissa"}, "init_lora"),
         (TOKENIZER, {"model": {"vocab": {"_": 0}}}, {"model": {"vocab": {"_": 1}}}, "model.vocab"),
         (TOKENIZER, *({"added_tokens": [{"id": 9, "content": x}]} for x in "xy"), "added_tokens"),
-        ("tokenizer_config.json", {}, {"do_lower_case": False}, "do_lower_case"),
+        (
+            "tokenizer_config.json",
+            {"do_lower_case": True},
+            {"do_lower_case": False},
+            "do_lower_case",
+        ),
         ("vocab.json", {"path": 0, "dtype": 1}, {"path": 1, "dtype": 0}, "content"),
         ("vocab.txt", b"a\nb\n", b"b\na\n", "content"),
         ("tokenizer.model", b"\n\r\n", b"\n\n", "content"),
@@ -79,7 +94,9 @@ def test_a_difference_in_meaning_is_refused_by_name(cli, file, usual, odd, setti
         (CONFIG, LABELS, {"id2label": {"1": "yes", "0": "no"}, "use_cache": False}),
         (CONFIG, {}, {"id2label": {"0": "LABEL_0"}, "quantization_config": None}),
         (CONFIG, {"a": 1}, b'\xef\xbb\xbf{\r\n"a": 1.0\r\n}\r\n'),
-        (CONFIG, {"vision_config": {"_name_or_path": "a"}}, {"attention_dropout": 0.1}),
+        (CONFIG, *({"vision_config": {"_name_or_path": x, "dropout": x}} for x in "ab")),
+        ("preprocessor_config.json", {"size": 8}, {"size": {"height": 8, "width": 8}}),
+        (TOKENIZER, *({"model": {"vocab": [["a", x]]}} for x in (-2.1, -2.1000000000000005))),
         (
             CONFIG,
             {"rope_theta": 1e4, "rope_scaling": None},
@@ -91,7 +108,7 @@ def test_a_difference_in_meaning_is_refused_by_name(cli, file, usual, odd, setti
         (TOKENIZER, {"truncation": None}, {"truncation": {"max_length": 8}}),
         (
             "tokenizer_config.json",
-            {"eos_token": "e", "added_tokens_decoder": {"1": {"content": "e"}}},
+            {"eos_token": "e", "errors": "replace"},
             {"eos_token": {"content": "e", "lstrip": False}, "vocab_file": "/a"},
         ),
         ("vocab.txt", b"a\nb\n", b"a\r\nb"),
@@ -114,6 +131,14 @@ def test_a_missing_file_is_named_and_hides_no_difference(cli):
     assert "bare has no config.json" in cli("sum", "bare", "a", "a", *MEAN).err
     assert cli("sum", "bare", "a", "b", *MEAN).refuses("b and a", "id2label")
     assert cli("sum", *"aaa", "--like", "b", *MEAN).refuses("a and b", "id2label")
+
+
+def test_a_default_that_only_some_versions_write_passes_with_a_warning(cli):
+    for done in three(cli, CONFIG, {}, {"pooler_act": "tanh"}):
+        assert done.status == 0
+        assert "no pooler_act in config.json, so that was not checked" in done.err
+    save("d", {CONFIG: {"pooler_act": "relu"}})
+    assert cli("sum", *"acd", *MEAN).refuses('pooler_act: "relu" against "tanh"')
 
 
 def test_modules_with_weights_of_their_own_are_not_copied(cli):
@@ -179,7 +204,9 @@ def test_the_digests_are_stable_and_part_of_the_terms(cli):
     assert shown[0].splitlines()[-1] != shown[1].splitlines()[-1]
     assert cli("terms", "--from", "a.toml").out == shown[0]
     terms = sa.Terms.load("a.toml")
-    assert terms.model_settings == {ADAPTER: {"lora_alpha": "4b227777d4dd1fc6"}}  # SHA-256 of "4"
+    texts = {"lora_alpha": b"4", "*": b"unset"}
+    digests = {name: hashlib.sha256(text).hexdigest()[:16] for name, text in texts.items()}
+    assert terms.model_settings == {ADAPTER: digests}
     server = sa.ServerRound(sa.Terms.load("b.toml"), ["x", "y", "z"])
     client = sa.ClientRound("x", lambda _: None, policy=sa.Policy(terms=[terms]))
     with pytest.raises(sa.ProtocolError, match=r"adapter_config\.json differs in lora_alpha"):

@@ -9,6 +9,8 @@ Digests = Mapping[str, Mapping[str, str]]
 MAX_NAME_LENGTH = 200
 MAX_SETTINGS = 10_000
 DIGITS = 16
+OTHERS = "*"
+"""Stands for each setting that a file leaves out. Without it, their values are unknown."""
 
 
 def check_digests(option: str, given: object) -> Digests | None:
@@ -34,9 +36,12 @@ def is_name(name: object) -> bool:
 
 
 def first_conflict(one: Digests | None, other: Digests | None) -> tuple[str, str] | None:
-    """The first file and setting that differ. A file that only one side has conflicts with none."""
+    """The first file and setting that differ. What one side does not know conflicts with none."""
     one, other = one or {}, other or {}
     for file in sorted(one.keys() & other.keys()):
-        if odd := one[file].items() ^ other[file].items():
-            return file, min(odd)[0]
+        tables = one[file], other[file]
+        for name in sorted(tables[0].keys() | tables[1].keys()):
+            values = {table.get(name, table.get(OTHERS)) for table in tables}
+            if len(values - {None}) > 1:
+                return file, name
     return None

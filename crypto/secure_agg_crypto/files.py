@@ -38,7 +38,7 @@ def creating_folder(path: StrPath) -> Iterator[Path]:
         try:
             partial.mkdir()
             yield partial
-            for file in partial.iterdir():
+            for file in filter(Path.is_file, partial.rglob("*")):
                 _flush(file)
             with contextlib.suppress(FileNotFoundError):
                 os.rmdir(path)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, options
+from secure_agg._cli import display, model_checks, options
 from secure_agg._cli.fitting import Fit, try_input
 from secure_agg._cli.outputs import Output
 from secure_agg._cli.rescue import UnwrittenError
@@ -73,9 +73,10 @@ def join(
     for agreed in policy.terms or ():
         own.fit(agreed)
     ask = _preview(own.fit, interactive=min_bound is None and _at_terminal())
+    offers: list[sa.Terms] = []
 
     def preview(offered: sa.Terms, clips: bool) -> bool:
-        own.fault = None
+        own.fault, offers[:] = None, [offered]
         try:
             if stay:
                 own.read()
@@ -86,11 +87,17 @@ def join(
             own.fault = error  # Raised from the callback, it counts against --max-skips.
             return False
 
+    def note(offered: sa.Terms, _: bool) -> bool:
+        offers[:] = [offered]  # They may have digests that the approved terms lack.
+        return False
+
     def give(_: object) -> Any:
         if own.fault is not None:
             raise own.fault
         if stay and policy.terms is not None:  # Otherwise, what was previewed is what is sent.
             own.read()
+        for doubt in model_checks.check_all(file, own.settings, [*(approved or ()), *offers]):
+            log.warning("%s", doubt)
         return own.value if weight is None else sa.Weighted(own.value, weight)
 
     with (
@@ -108,8 +115,7 @@ def join(
             max_skips=max_skips,
         ) as client,
     ):
-        if policy.terms is None:
-            client._consent.preview = preview
+        client._consent.preview = preview if policy.terms is None else note
         outcomes = client.run(give, rounds=1)
         while stay and outcomes:
             try:
@@ -144,9 +150,11 @@ class _Contribution:
             template = source.template()
             self.like = template.like
             self.output = Output(self.out, template, source.files, keep_dtypes=self._keep_dtypes)
+        self.settings = source.settings()
         self.value = source.load()
 
     def fit(self, offered: sa.Terms) -> Fit:
+        model_checks.check(self._file, self.settings, offered)
         with warnings.catch_warnings(action="ignore"):  # The round itself gives them.
             return try_input(offered, self._file, self.value, self._weight)
 

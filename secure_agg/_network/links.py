@@ -21,7 +21,7 @@ from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.derivation import Label, encode
 
 SERVICE, METHOD = "secure_agg.network.v1.Rounds", "Link"
-REVISION = 1
+REVISION = 2
 """Rises whenever members learn something that a server may ask of them."""
 _HOST, _ISSUER = "secure-agg-server", "secure-agg identity"
 _OPTIONS: list[tuple[str, Any]] = [

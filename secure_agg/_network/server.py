@@ -111,7 +111,15 @@ class Server:
         program = ArrayProgram(terms, len(cohort), broadcast)
         conduct = dataclasses.replace(conduct, needs=program.needs)
         described = program.describe(), b"", program.public
-        return self._round(cohort, conduct, program, *described, least=program.least_clients)
+        result = self._round(cohort, conduct, program, *described, least=program.least_clients)
+        checked = map(str, result.report.included if terms.model_settings else ())
+        if old := [name for name in checked if self._hub.revision(self._hub.party_of(name)) < 2]:
+            log.warning(
+                "the model's settings were not checked at %s, where secure-agg is too old; compare "
+                "them by hand, or upgrade it",
+                ", ".join(old),
+            )
+        return result
 
     def sum(
         self,

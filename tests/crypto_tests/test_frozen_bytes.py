@@ -66,5 +66,5 @@ def test_masks(given, expected):
 
 @each_case("rosters")
 def test_roster_and_login(given, expected):
-    revision = "2001"  # Field 4 is 1. Release 0.1 sends no such field, and passes over it.
+    revision = "2002"  # Field 4 is 2. Release 0.1 sends no such field, and passes over it.
     assert logged_in(given) == expected | {"hello": expected["hello"] + revision}

@@ -17,6 +17,7 @@ from secure_agg_crypto.encoding import bounds
 from secure_agg_crypto.encoding.containers import MAX_DEPTH, named_tuple
 from secure_agg_crypto.encoding.labels import Labels
 from secure_agg_crypto.encoding.nodes import ROOT, Branch, Leaf, Node, child_path
+from secure_agg_crypto.encoding.sizes import MAX_VALUES
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tables import Column, Table
 from secure_agg_crypto.encoding.tensors import DTYPES
@@ -28,8 +29,6 @@ VERSION = 1
 _FORMAT = "secure-agg-terms"
 _KINDS = {"ordered dict": collections.OrderedDict, "dict": dict, "list": list, "tuple": tuple}
 _NAMED_TUPLE, _TABLE = "named tuple", "table"
-_MAX_VALUES = 2**39
-"""At a bit each, they fill the largest message."""
 
 
 def write(path: StrPath, structure: Structure, settings: Mapping[str, Any]) -> None:
@@ -203,8 +202,8 @@ def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
     if not isinstance(shape, list) or len(shape) > MAX_DEPTH:
         raise InputError(f"{where}: shape must be a list of up to {MAX_DEPTH} sizes, like [2, 3]")
     sizes = tuple(check_integer(f"{where}: a size", n, least=0, most=2**62) for n in shape)
-    if math.prod(filter(None, sizes)) > _MAX_VALUES:
-        raise InputError(f"{where}: this shape is over the limit of {_MAX_VALUES} values")
+    if math.prod(filter(None, sizes)) > MAX_VALUES:
+        raise InputError(f"{where}: this shape is over the limit of {MAX_VALUES} values")
     leaf = Leaf(path, sizes, DTYPES[dtype], check_flag(f"{where}: array", entry.get("array")))
     if (rows := _labels(entry, where)) is not None:
         if sizes != (len(rows.keys),):

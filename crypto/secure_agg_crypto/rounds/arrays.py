@@ -14,6 +14,7 @@ from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.encoding.nodes import Reading
 from secure_agg_crypto.encoding.privacy import least_survivors
+from secure_agg_crypto.encoding.sizes import check_memory
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array, as_array
 from secure_agg_crypto.encoding.terms import (
@@ -68,6 +69,7 @@ class ArrayProgram:
     ) -> None:
         if not isinstance(terms, Terms):
             raise InputError(f"expected Terms(like, ...), found {type(terms).__name__}")
+        check_memory(terms.like)
         self.terms = terms
         self.encoding = ArrayEncoding(terms, clients)
         self._clients = clients
@@ -175,6 +177,7 @@ class ArrayWork(Workload):
 def _read_description(text: str, clients: int) -> tuple[Terms, ArrayEncoding, Structure | None]:
     described = json.loads(text)
     terms = read_terms(described)
+    check_memory(terms.like)
     return terms, ArrayEncoding(terms, clients), read_form(described["broadcast"])
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from secure_agg_crypto.checks import check_integer, check_positive, quoted
 from secure_agg_crypto.encoding.privacy import check_delta
-from secure_agg_crypto.encoding.terms import Terms, first_difference
+from secure_agg_crypto.encoding.terms import Terms, approves, first_difference
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.rounds.steps import SumSpec
 
@@ -51,7 +51,7 @@ class Policy:
 
 def check_terms(policy: Policy, offered: Sequence[Terms]) -> None:
     """`offered` holds each reading of the server's announcement."""
-    if policy.terms is None or any(terms in policy.terms for terms in offered):
+    if policy.terms is None or any(approves(own, x) for own in policy.terms for x in offered):
         return
     namesakes = [terms for terms in policy.terms if terms.name == offered[0].name] or policy.terms
     detail = f": {quoted(first_difference(offered[0], namesakes[0]))}" if namesakes else ""

@@ -112,7 +112,7 @@ class Server:
         program = ArrayProgram(terms, size, broadcast)
         conduct = dataclasses.replace(conduct, needs=program.needs)
         described = program.describe(), b"", program.public
-        return self._round(
+        result = self._round(
             choose(conduct.needs),
             conduct,
             program,
@@ -120,6 +120,14 @@ class Server:
             least=program.least_clients,
             max_corrupt=program.max_corrupt,
         )
+        checked = map(str, result.report.included if terms.model_settings else ())
+        if old := [name for name in checked if self._hub.revision(self._hub.party_of(name)) < 2]:
+            log.warning(
+                "the model's settings were not checked at %s, where secure-agg is too old; compare "
+                "them by hand, or upgrade it",
+                ", ".join(old),
+            )
+        return result
 
     def sum(
         self,

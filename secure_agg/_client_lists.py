@@ -11,7 +11,7 @@ import numpy as np
 from federating_strategies.simulation.inputs import ReadOnce, snapshot
 from secure_agg_crypto.checks import check_integer, shown
 from secure_agg_crypto.encoding.labels import Labels, is_positional, is_series
-from secure_agg_crypto.encoding.tensors import Array, as_array, refuse_masked
+from secure_agg_crypto.encoding.tensors import Array, as_array, refuse_masked, refuse_sparse
 from secure_agg_crypto.errors import InputError
 
 
@@ -66,6 +66,7 @@ def _matched(weights: Any, values: Any) -> list[Any]:
 
 
 def _check_ordered(name: str, entries: Any) -> None:
+    refuse_sparse(entries, name)
     keyed = hasattr(entries, "keys") or hasattr(entries, "column_names")
     if keyed or isinstance(entries, str | bytes | Set) or not np.iterable(entries):
         raise InputError(

@@ -54,8 +54,8 @@ class ClientProgram(Workload):
         self.derived = derived
         self.discloses = bool(plan.disclosures)
         self._members = members
-        aggregated = _aggregated(plan)
-        self._scripts = [_script(step, numbers, aggregated) for step in plan.steps]
+        aggregated, private = _aggregated(plan), plan.least_clients(len(members)) > 0
+        self._scripts = [_script(step, numbers, aggregated, private) for step in plan.steps]
         self._inputs: dict[int, ClientInputs] = {
             numbers[node]: node.operation for node in nodes if node.kind is Kind.INPUT
         }
@@ -132,7 +132,9 @@ def _aggregated(plan: Plan) -> set[Node]:
     return set(postorder(operands, (), lambda node: node.label == ZIP))
 
 
-def _script(step: PlannedStep, numbers: dict[Node, int], aggregated: set[Node]) -> _Script:
+def _script(
+    step: PlannedStep, numbers: dict[Node, int], aggregated: set[Node], private: bool
+) -> _Script:
     def slots(nodes: Sequence[Node]) -> _Slots:
         return _Slots([numbers[node] for node in nodes], joint_type(nodes))
 
@@ -141,7 +143,9 @@ def _script(step: PlannedStep, numbers: dict[Node, int], aggregated: set[Node]) 
 
     def reader(node: Node) -> LabelledInput:
         first = node.operation.at_hand(0) if node.operation else None
-        return LabelledInput(node.type, node.label, first, aggregated=node in aggregated)
+        return LabelledInput(
+            node.type, node.label, first, aggregated=node in aggregated, private=private
+        )
 
     return _Script(
         shared=slots(step.of(Kind.BROADCAST)),

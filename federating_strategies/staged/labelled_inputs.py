@@ -5,6 +5,7 @@ those. One that a local computation reads may be a client's own records, so it i
 where that is plainly meant: when it has the same labels, and they are not just numbers.
 """
 
+import logging
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,15 +14,24 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import composites, values
+from secure_agg_crypto.encoding.coercion import coerced, with_gaps
 from secure_agg_crypto.encoding.labels import Labels, axes_of, warn_if_labelled
 from secure_agg_crypto.encoding.nodes import child_path
+from secure_agg_crypto.encoding.tensors import DTYPES
 from secure_agg_crypto.errors import InputError
 
 
 class LabelledInput:
-    """`first` is the first client's value, or None where that is not at hand."""
+    """`first` is the first client's value, or None where that is not at hand.
 
-    def __init__(self, type_spec: fl.Type, path: str, first: Any, *, aggregated: bool) -> None:
+    In a `private` computation a tensor's numbers are made to fit its dtype, since a refusal that
+    depends on them would be an answer without noise.
+    """
+
+    def __init__(
+        self, type_spec: fl.Type, path: str, first: Any, *, aggregated: bool, private: bool
+    ) -> None:
+        self._private = private
         self._type = type_spec
         self._path = path
         self._aggregated = aggregated
@@ -36,6 +46,8 @@ class LabelledInput:
         """Returns a client's value in its canonical form."""
         if "pandas" in sys.modules:
             value = _map(self._line_up, value, self._type, self._path)
+        if self._private:
+            value = _map(_made_to_fit, value, self._type, self._path)
         return values.from_python(value, self._type, self._path)
 
     def _note(self, value: Any, type_spec: fl.TensorType, path: str) -> Any:
@@ -64,6 +76,16 @@ class LabelledInput:
             elif places is not None:
                 warn_if_labelled(value, path)
         return value
+
+
+def _made_to_fit(value: Any, type_spec: fl.TensorType, path: str) -> Any:
+    if type_spec.dtype.name not in DTYPES or composites.kind_of_value(value):
+        return value
+    if (array := with_gaps(value, path)).dtype != type_spec.dtype:
+        array, changes = coerced(array, type_spec.dtype)
+        for change in changes:
+            logging.getLogger("secure_agg").warning("under privacy: %s: %s", path, change)
+    return array
 
 
 def _map(

@@ -69,7 +69,7 @@ def try_input(
     if terms.max_weight is None and weight is not None:
         raise InputError(who, ": this round takes no weight; leave out --weight")
     with concerning(who):
-        arrays = read_value(terms, value, path)
+        arrays = read_value(terms, value, str(path))
     if terms.updates:
         base = arrays if start is None else terms.like.flatten(start, Reading(any_float=True))
         by_path = {leaf.path: array for leaf, array in zip(terms.like.leaves, base, strict=True)}

@@ -7,6 +7,7 @@ import logging
 import math
 import warnings
 
+import federated_language as fl
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -136,6 +137,18 @@ def test_what_is_sent_and_what_its_owner_is_told(like, value, sent, warning, cap
     assert list(total.values() if isinstance(total, dict) else total) == sent
     assert "client 0, under privacy" in caplog.text
     assert warning in caplog.text
+
+
+def test_a_private_computation_refuses_no_number(caplog):
+    @fl.federated_computation(fl.FederatedType(fl.TensorType(np.float32, [2]), fl.CLIENTS))
+    def mean(value):
+        return sa.federated_secure_mean(value, l2_bound=1, privacy=sa.Privacy(10**4, 1e-5))
+
+    masked = np.ma.array([5.0, 0], mask=[1, 0])
+    with sa.context():
+        found = mean([[1e300, 0], [None, 0], [10**400, 0], masked, [0, 0]])
+    assert np.abs(found - [0.4, 0]).max() < 0.03
+    assert "float32 cannot hold is clamped" in caplog.text
 
 
 def test_a_wrong_structure_is_still_refused():

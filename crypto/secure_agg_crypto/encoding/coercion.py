@@ -76,6 +76,6 @@ def _as_float(item: Any) -> float:
     try:
         return float(item)
     except OverflowError:
-        return sys.float_info.max if item > 0 else -sys.float_info.max
+        return sys.float_info.max * (-1 if item < 0 else 1)
     except (ValueError, TypeError):  # A signalling NaN, or a span of time.
         return math.nan

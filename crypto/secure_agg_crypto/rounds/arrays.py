@@ -118,7 +118,7 @@ class ArrayProgram:
         return SumSpec.of(self.encoding)
 
 
-def read_value(terms: Terms, value: Any, who: object) -> list[Array]:
+def read_value(terms: Terms, value: Any, who: Party | str) -> list[Array]:
     """A client's arrays. Under privacy it is warned, and not refused, if they do not fit."""
     private = terms.privacy is not None
     read = Reading(lenient=private, any_float=private or terms.updates)

@@ -63,10 +63,19 @@ def join(
         int,
         Option(metavar="N", help="How many rounds to sit out for an unfit input, before leaving."),
     ] = 0,
+    skip_unchanged: Annotated[
+        bool, Option("--skip-unchanged", help="Sit a round out if this input was uploaded before.")
+    ] = False,
 ) -> None:
     """Be a client in one round, or with --stay in every round."""
     approved = [sa.Terms.load(terms)] if terms else None
-    policy = sa.Policy(terms=approved, min_bound=min_bound, epsilon=epsilon, delta=delta)
+    policy = sa.Policy(
+        terms=approved,
+        min_bound=min_bound,
+        epsilon=epsilon,
+        delta=delta,
+        skip_unchanged=skip_unchanged,
+    )
     own = _Contribution(file, weight, out, keep_dtypes=keep_dtypes)
     if stay and own.output and own.output.is_folder:
         raise InputError("--stay writes --out again each round, so give a file and not a folder")

@@ -105,6 +105,8 @@ class Client(Member):
                 a lying server can also give each client a model of its own.
             allow_unsafe_ops: Warning: lets graphs read and write this machine's files.
         """
+        if self._consent.policy.skip_unchanged:
+            raise InputError("skip_unchanged is for sums and means, and not for computations")
         switches = allow_disclosure, allow_unsafe_ops
         return self._take_part(Approval(self._credentials.name, data, approved, *switches), rounds)
 

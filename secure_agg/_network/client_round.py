@@ -109,6 +109,8 @@ class ClientRound(Secret):
         )
         if self._consent.policy.epsilon is not None and self._state is None:
             raise InputError("a privacy budget is kept in the state folder; give state=")
+        if self._consent.policy.skip_unchanged and self._state is None:
+            raise InputError("skip_unchanged needs the record in the state folder; give state=")
         self._progress: _Progress | None = None
         self._terms: Terms | None = None
         self._failed = False

@@ -5,6 +5,7 @@
 | At the opening | The terms, the privacy budget, a repeated name, the number of bounds tried, and all clipping | No |
 | Before a secure sum | Its clipping and noise, and the number of bounds tried | No |
 | After the callback | That clipping which no policy allows leaves most of the input | Yes, so the server is not told why |
+| After the callback | With `skip_unchanged`, that the input is new | Yes, so rounds with noise are refused at the opening |
 | Before the upload | The name and the budget once more, as they go on record: rounds may overlap | No |
 """  # noqa: E501
 
@@ -135,6 +136,8 @@ class RoundConsent(Guard):
         self._spend(secure)
 
     def check_input(self, contribution: Contribution) -> None:
+        if self.journal and contribution.inputs:
+            self._check_unchanged(self.journal, contribution.inputs)
         clipped, floats = contribution.vector.clipped, contribution.vector.floats
         self.clipped += clipped
         if self._unvouched and contribution.vector.mostly_clipped:
@@ -149,11 +152,6 @@ class RoundConsent(Guard):
                 clipped,
                 floats,
             )
-        if self.journal and contribution.inputs:
-            self._input_hash = _keyed_hash(self._consent.input_key(), contribution.inputs)
-            earlier = self.journal.last_upload(self._plan.round_id, input_hash=self._input_hash)
-            self._same_input = earlier
-            self._compare(self._plan.cohort.names, "may be in the sum this time")
 
     def uploading(self) -> None:
         repeating = self._work is not None and self._work.blank  # The record has the real answer.
@@ -204,6 +202,26 @@ class RoundConsent(Guard):
     def _spend(self, secure: SumSpec) -> None:
         if not self._approved:
             self._consent.budget.spend(secure)
+
+    def _check_unchanged(self, journal: Journal, inputs: Sequence[np.ndarray]) -> None:
+        """Inputs that stay the same cancel in the difference of two sums, and hide no other."""
+        plan, self._input_hash = self._plan, _keyed_hash(self._consent.input_key(), inputs)
+        earlier = journal.last_upload(plan.round_id, input_hash=self._input_hash)
+        if earlier is None:
+            return
+        found = f"round {plan.round}: this input is unchanged since its upload at {earlier.time}"
+        if self._consent.policy.skip_unchanged:
+            log.warning("%s, so this member sits out", found)
+            raise SitOutError
+        risk = (
+            "Each sum with fresh noise tells more of it"
+            if self._work and self._work.terms.privacy
+            else "The difference of the two sums shows what the others changed; to sit out "
+            "instead, give Policy(skip_unchanged=True) or --skip-unchanged"
+        )
+        log.warning("%s, and goes out again. %s", found, risk)
+        self._same_input = earlier
+        self._compare(plan.cohort.names, "may be in the sum this time")
 
     def _compare(self, clients: Sequence[object], tense: str) -> None:
         earlier = self._same_input

@@ -3,13 +3,17 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from secure_agg_crypto.checks import check_integer, check_positive, quoted
+from secure_agg_crypto.checks import check_flag, check_integer, check_positive, quoted
 from secure_agg_crypto.encoding.privacy import check_delta
 from secure_agg_crypto.encoding.terms import Terms, first_difference
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.rounds.steps import SumSpec
 
 DEFAULT_BOUND_SETS = 16
+SKIPPING_UNDER_PRIVACY = (
+    "skip_unchanged (--skip-unchanged) does not go with privacy, since sitting out would tell the "
+    "server, without noise, that the input is unchanged"
+)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -24,12 +28,15 @@ class Policy:
         epsilon: The most privacy loss over all rounds with noise in this member's record. A round
             without noise, or one that would pass it, is refused.
         delta: The chance of a greater loss. It goes with `epsilon`.
+        skip_unchanged: Sit a round out if the record has an upload of the same input. The server
+            sees that, so it does not go with privacy.
     """
 
     terms: Sequence[Terms] | None = None
     min_bound: float | None = None
     epsilon: float | None = None
     delta: float | None = None
+    skip_unchanged: bool = False
 
     def __post_init__(self) -> None:
         given: object = [self.terms] if isinstance(self.terms, Terms) else self.terms
@@ -47,10 +54,16 @@ class Policy:
         if self.epsilon is not None:
             object.__setattr__(self, "epsilon", check_positive("epsilon", self.epsilon))
             object.__setattr__(self, "delta", check_delta(self.delta))
+        skips = check_flag("skip_unchanged", self.skip_unchanged)
+        object.__setattr__(self, "skip_unchanged", skips)
+        if skips and (self.epsilon is not None or any(x.privacy for x in self.terms or ())):
+            raise InputError(SKIPPING_UNDER_PRIVACY)
 
 
 def check_terms(policy: Policy, offered: Sequence[Terms]) -> None:
     """`offered` holds each reading of the server's announcement."""
+    if policy.skip_unchanged and offered[0].privacy:
+        raise ProtocolError(f"this member's {SKIPPING_UNDER_PRIVACY}")
     if policy.terms is None or any(terms in policy.terms for terms in offered):
         return
     namesakes = [terms for terms in policy.terms if terms.name == offered[0].name] or policy.terms

@@ -25,7 +25,7 @@ class Client(Member):
 
     A failed check of the server, or an input that does not fit, raises and closes the client.
     Missing a deadline does neither, nor does a server that restarts: the client is in the next
-    round again.
+    round again. With `stay`, nor does an opening that it refuses, which gives no outcome.
     """
 
     _placement = "clients"

@@ -118,7 +118,7 @@ class ClientLoop:
             log.warning("refused round %d, which this client has already answered", opening.round)
             self._decline(packet, "it has already answered this round")
             return
-        with self._leaving_on_failure(packet):
+        with self._staying_after_refusal(opening.round), self._leaving_on_failure(packet):
             journal = Journal(self._record)
             with recording_bad_opening(journal, opening.round_id):
                 plan, workload = read_opening(opening, self._cohort, accept)
@@ -182,8 +182,7 @@ class ClientLoop:
 
     def _skip(self, current: _Round, request: Packet, error: Exception) -> bool:
         """Sits the round out, if the failure is this client's own and the budget allows."""
-        deviation = isinstance(error, ProtocolError) and not isinstance(error, PrivateRefusalError)
-        if deviation or self._skips == self._max_skips:
+        if _blames_server(error) or self._skips == self._max_skips:
             return False
         self._skips += 1
         current.side = None
@@ -194,6 +193,16 @@ class ClientLoop:
         )
         self._dialer.reply(request, packets.refusal(error))
         return True
+
+    @contextlib.contextmanager
+    def _staying_after_refusal(self, number: int) -> Iterator[None]:
+        """An opening is judged without the input, so any number of refusals tell nothing of it."""
+        try:
+            yield
+        except ProtocolError as error:
+            if not (self._dialer.stays and _blames_server(error)):
+                raise
+            log.warning("refused round %d, and staying for the next: %s", number, error)
 
     @contextlib.contextmanager
     def _leaving_on_failure(self, request: Packet) -> Iterator[None]:
@@ -208,6 +217,10 @@ class ClientLoop:
 
     def _decline(self, request: Packet, reason: str) -> None:
         self._dialer.reply(request, Packet.of(declined=reason))
+
+
+def _blames_server(error: Exception) -> bool:
+    return isinstance(error, ProtocolError) and not isinstance(error, PrivateRefusalError)
 
 
 def _opens(packet: Packet, plan: RoundPlan) -> bool:

@@ -107,8 +107,8 @@ class RoundConsent(Guard):
             self._account(work.secure)
             if consent.policy.epsilon is not None and not self._approved:
                 check_dtypes(work.terms)
-            self._spend(work.secure)  # The preview may try the input against the bounds.
             unvouched = self._is_unvouched(self._least_clip)
+            self._spend(work.secure)  # The preview may try the input against the bounds.
             if consent.preview is not None:
                 self._confirmed = consent.preview(work.terms, unvouched)
         self._check_clipping(self._least_clip)

@@ -94,10 +94,12 @@ class BoundBudget:
         self._seen: set[object] = set()
 
     def spend(self, spec: SumSpec) -> None:
-        if any(spec.refusal_bounds):
-            self._seen.add(spec.refusal_bounds)
-        if len(self._seen) > self._sets:
+        """Bounds that are refused here do not count, as no value is tried against them."""
+        if not any(spec.refusal_bounds) or spec.refusal_bounds in self._seen:
+            return
+        if len(self._seen) == self._sets:
             raise ProtocolError(
                 f"the server has tried more than {self._sets} sets of bounds, which could be a "
                 "search for this client's value; agree on the terms, and give Policy(terms=[...])"
             )
+        self._seen.add(spec.refusal_bounds)

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import logging
 import queue
+import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -22,7 +23,9 @@ from secure_agg_crypto.identity.roster import Roster
 
 REDIAL_SECONDS = 15.0
 _LOGIN_SECONDS = 30.0
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 0.5
+_FIRST_PAUSE, _SHORT_PAUSE = 0.05, 0.5
+LONGEST_PAUSE = 5.0
+"""Half of the time that a server gives a lost member to come back."""
 log = logging.getLogger("secure_agg")
 
 
@@ -35,6 +38,18 @@ class ServerGone:
     """The server of all earlier requests is no more, and the member goes on with the next."""
 
     reason: str
+
+
+def redial_pauses() -> Iterator[float]:
+    """Seconds between dials. Past the first few, each is an eighth of the wait so far, so that a
+    server that is soon back is soon found. Jitter keeps members from dialling all at once.
+    """
+    waited = 0.0
+    while True:
+        early = min(_FIRST_PAUSE + waited, _SHORT_PAUSE)
+        pause = min(max(early, waited / 8), LONGEST_PAUSE) * secrets.SystemRandom().uniform(0.7, 1)
+        yield pause
+        waited += pause
 
 
 class Dialer:
@@ -147,7 +162,7 @@ class Dialer:
                         return
                     self._disconnect()
                     self._part("the server failed" if goodbye.failed else "the server closed")
-                    self._closed.wait(_LONGEST_PAUSE)  # It may still be listening.
+                    self._closed.wait(_SHORT_PAUSE)  # It may still be listening.
                 self._down_since = time.monotonic()
                 self._disconnect()
         except Exception as error:
@@ -192,7 +207,7 @@ class Dialer:
 
     def _wait_for(self, event: threading.Event) -> None:
         while not self._closed.is_set():
-            if event.wait(_LONGEST_PAUSE):
+            if event.wait(_SHORT_PAUSE):
                 return
         raise BrokenError
 
@@ -203,7 +218,7 @@ class Dialer:
             stream.close()
 
     def _connect(self) -> Connection:
-        pause = _FIRST_PAUSE
+        pauses, reported = redial_pauses(), None
         while True:
             self._wait_for(self._running)
             try:
@@ -211,11 +226,11 @@ class Dialer:
                 break
             except BrokenError as error:
                 self._disconnect()
-                before, self._cause = self._cause, f": {error}" if str(error) else ""
-            if (pause == _FIRST_PAUSE or before != self._cause) and not self._closed.is_set():
+                self._cause = f": {error}" if str(error) else ""
+            if reported != self._cause and not self._closed.is_set():
+                reported = self._cause
                 log.info("waiting for the server at %s%s", self._address, self._cause)
-            self._closed.wait(pause)
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._closed.wait(next(pauses))
         log.info("connected to %s at %s", self._roster.server.name, self._address)
         previous, self._task, self._down_since, self._cause = self._task, task, None, ""
         if previous not in (b"", task):

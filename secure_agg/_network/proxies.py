@@ -1,5 +1,6 @@
 """Chooses the HTTP proxy that a member dials through, and names its failures."""
 
+import ipaddress
 import os
 import re
 import urllib.parse
@@ -34,11 +35,8 @@ class Proxy:
 
 
 def proxy_for(server: Address) -> Proxy | None:
-    found = urllib.request.getproxies_environment()
-    url = found.get("grpc") or found.get("https") or os.environ.get("http_proxy")
-    exempt = {"no": found.get("no_grpc") or found.get("no", "")}
-    bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
-    if not url or server.is_loopback or bypass(str(server), exempt):
+    url = _setting("grpc", "https", otherwise=os.environ.get("http_proxy", ""))
+    if not url or server.is_loopback or _is_exempt(server, _setting("no_grpc", "no")):
         return None
     try:
         return _read(url if "://" in url else f"http://{url}")
@@ -48,6 +46,28 @@ def proxy_for(server: Address) -> Proxy | None:
             "http://[USER:PASSWORD@]HOST:PORT, with no @ in the user name or password; or list "
             "the server in NO_PROXY"
         ) from None
+
+
+def _setting(*prefixes: str, otherwise: str = "") -> str:
+    """The first `PREFIX_proxy` that is set. As in gRPC, an empty one in lower case counts."""
+    found = urllib.request.getproxies_environment()
+    for prefix in prefixes:
+        if prefix in found or f"{prefix}_proxy" in os.environ:
+            return found.get(prefix, "")
+    return otherwise
+
+
+def _is_exempt(server: Address, listed: str) -> bool:
+    """A name is never resolved, so only a server that is given by address can be in a range."""
+    for entry in listed.split(","):
+        try:
+            network = ipaddress.ip_network(re.sub(r"[\[\]\s]", "", entry), strict=False)
+            if ipaddress.ip_address(server.host.strip("[]")) in network:
+                return True
+        except ValueError:
+            continue
+    by_name = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
+    return bool(by_name(str(server), {"no": listed}))
 
 
 def _read(url: str) -> Proxy:

@@ -17,10 +17,7 @@ from secure_agg._cli.outputs import Output
 from secure_agg._cli.rescue import UnwrittenError
 from secure_agg._cli.tensor_files import Input, first_mismatch
 from secure_agg._cli.terms_summary import summary
-from secure_agg._network.journal import Journal
-from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.errors import InputError, PrivateRefusalError
-from secure_agg_crypto.files import StrPath
 
 if TYPE_CHECKING:  # It would load gRPC for every command.
     from secure_agg._network.client_loop import Outcome
@@ -122,7 +119,7 @@ def join(
         outcomes = client.run(give, rounds=1)
         while stay and outcomes:
             try:
-                _conclude(outcomes[0], own, client._state)
+                _conclude(outcomes[0], own, client)
             except (sa.ProtocolError, UnwrittenError) as error:
                 log.warning("%s", error)
             outcomes = client.run(give, rounds=1)
@@ -131,7 +128,7 @@ def join(
     if not outcomes:
         raise sa.ProtocolError("the server closed before this client took part in a round")
     with display.status_lines():
-        _conclude(outcomes[0], own, client._state)
+        _conclude(outcomes[0], own, client)
 
 
 class _Contribution:
@@ -160,17 +157,14 @@ class _Contribution:
             return try_input(offered, self._file, self.value, self._weight)
 
 
-def _conclude(outcome: "Outcome", own: _Contribution, state: StrPath) -> None:
+def _conclude(outcome: "Outcome", own: _Contribution, client: "sa.Client") -> None:
     if not outcome.included:
         raise sa.ProtocolError(f"this client is not in the result: {outcome.reason}")
     included = outcome.contributors or ()
-    try:
-        absent = _absent(state, included)
-    except InputError as error:  # A fault in the record must not cost the result.
-        log.warning("cannot tell who is absent: %s", error)
-        absent = None
+    # A server of release 0.1 names nobody.
+    absent = sorted(set(client._loop.last_cohort).difference(included)) if included else []
     with contextlib.suppress(OSError):
-        display.show_contributors(included, absent or ())
+        display.show_contributors(included, absent)
     if own.out is None or own.output is None:
         return
     if outcome.value is None:
@@ -180,9 +174,8 @@ def _conclude(outcome: "Outcome", own: _Contribution, state: StrPath) -> None:
         )
     if mismatch := first_mismatch(outcome.value, own.like):
         raise sa.ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
-    own.output.deliver(outcome.value, state)
-    if absent is not None:
-        display.show_written(own.out, len(included), len(absent))
+    own.output.deliver(outcome.value, client._state)
+    display.show_written(own.out, len(included), len(absent))
 
 
 def _at_terminal() -> bool:
@@ -215,11 +208,3 @@ def _preview(
         return True
 
     return preview
-
-
-def _absent(state: StrPath, included: tuple[str, ...]) -> list[str]:
-    """The rest of the cohort, which the record holds. A server of release 0.1 names nobody."""
-    with contextlib.closing(RoundRecord(state)) as record:
-        entries = reversed(Journal(record).entries())
-    entry = next((x for x in entries if x.contributors == list(included)), None)
-    return sorted(set(entry.cohort or ()).difference(included)) if entry else []

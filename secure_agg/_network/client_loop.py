@@ -64,6 +64,8 @@ class ClientLoop:
         self._consent = consent
         self._round: _Round | None = None
         self._deferred: Packet | None = None
+        self.last_cohort: list[str] = []
+        """The clients that were invited to the round of the latest outcome."""
 
     def run(
         self, dialer: Dialer, record: RoundRecord, accept: Accept[Workload], rounds: int | None
@@ -93,7 +95,7 @@ class ClientLoop:
 
     def _finish(self, current: _Round, outcome: Outcome) -> Outcome:
         log.info("round %d: %s", outcome.round, outcome.reason or "included")
-        self._round = None
+        self._round, self.last_cohort = None, list(map(str, current.plan.cohort.names))
         current.consent.close(_summary(outcome), outcome.contributors)
         return dataclasses.replace(outcome, clipped=current.consent.clipped)
 

@@ -7,20 +7,19 @@ server cannot choose, so an old snapshot cannot give a second, different answer.
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from secure_agg._network.consent import Consent, RoundConsent, recording_bad_opening
 from secure_agg._network.credentials import Credentials
+from secure_agg._network.input_key import stored_input_key
 from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.checks import check_flag, reading
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.files import StrPath, replacing
+from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import checked_name
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.keys import Secret
@@ -215,6 +214,8 @@ class ClientRound(Secret):
     def _open(self, opening: Opening, record: RoundRecord | None) -> _Progress:
         accept = functools.partial(CallbackWork, self._callback)
         journal = Journal(record) if record else None
+        if record:
+            self._input_key()  # A fault in it shows now, and not once the callback has run.
         with recording_bad_opening(journal, opening.round_id):
             plan, work = read_opening(opening, self._cohort, accept)
         random, identity = Ratchet(), (self._credentials.identity if self._credentials else None)
@@ -235,12 +236,7 @@ class ClientRound(Secret):
     def _input_key(self) -> bytes:
         if self._credentials:
             return self._credentials.input_key()
-        path = Path(self._state or "", "input.key")  # Apart from the record, which may be shown.
-        if not path.exists():
-            with replacing(path) as partial:
-                partial.touch(0o600)
-                partial.write_bytes(os.urandom(32))
-        return path.read_bytes()
+        return stored_input_key(self._state or "")
 
     def _take_turn(
         self, progress: _Progress, letter: Letter, asked: bytes, record: RoundRecord | None

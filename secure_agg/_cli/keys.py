@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from secure_agg._cli import options
 from secure_agg._cli.absences import describe_absences
+from secure_agg._network import rotations
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import replacing
 from secure_agg_crypto.identity import key_files, toml_files
@@ -90,9 +91,14 @@ def roster(
         tuple(member for _, member in groups["clients"]),
         floors,
     )
+    rotated = _rotated(new, known)
     if out is not None:
-        _save(new, out, replaced)
+        earlier = rotations.noted(source or out, new.members.values())
+        notes = rotations.notes(x for x in new.members.values() if x in rotated or x in earlier)
+        _save(new.to_toml() + notes, out, replaced)
     _show(new)
+    for member in rotated:
+        print(f"warning: {member.name} has a new key; {rotations.EMPTY_RECORD}", file=sys.stderr)
     for line in describe_absences(new):
         print(line, file=sys.stderr)
     if out is None and (old is None or new.to_toml() != old.to_toml()):
@@ -102,6 +108,11 @@ def roster(
 def _safe_cohort(clients: int, floors: Floors) -> int:
     """The smallest sum that holds two honest inputs, whichever clients collude with the server."""
     return Allowance.of(clients, floors.max_corrupt, 0).corrupt + 2
+
+
+def _rotated(new: Roster, old: Roster | None) -> list[PublicIdentity]:
+    before = {member.name: member for member in (old.members.values() if old else ())}
+    return [member for member in new.members.values() if before.get(member.name, member) != member]
 
 
 def _read(path: Path) -> Source:
@@ -124,14 +135,18 @@ def _roster_at(path: Path) -> Roster:
         raise InputError(f"{error}; so it is not overwritten") from None
 
 
-def _save(new: Roster, path: Path, replaced: Roster | None) -> None:
-    if replaced is not None and (text := toml_files.read_text(path)) != replaced.to_toml():
+def _as_written(found: Roster, path: Path) -> str:
+    return found.to_toml() + rotations.notes(rotations.noted(path, found.members.values()))
+
+
+def _save(new: str, path: Path, replaced: Roster | None) -> None:
+    if replaced is not None and (text := toml_files.read_text(path)) != _as_written(replaced, path):
         backup = Path(f"{path}.bak")
         with replacing(backup) as partial:
             partial.write_text(text, encoding="utf-8")
         print(f"kept the edited roster, with its comments, as {backup}", file=sys.stderr)
     with replacing(path) as partial:
-        partial.write_text(new.to_toml(), encoding="utf-8")
+        partial.write_text(new, encoding="utf-8")
 
 
 def _show(shown: Roster) -> None:

@@ -38,6 +38,7 @@ class AggregatorRound(Secret):
         own = Credentials.load("aggregator", roster, key, passphrase)
         record = RoundRecord(own.default_state if state is None else state)
         weakref.finalize(self, record.close)
+        own.warn_if_forgetful(record)
         self._roster = own.roster
         self._seal = letters.Seal(own.keyring().box(SERVER), own.roster)
         self._side = RecordingAggregator(own, record)

@@ -214,7 +214,9 @@ class ClientRound(Secret):
     def _open(self, opening: Opening, record: RoundRecord | None) -> _Progress:
         accept = functools.partial(CallbackWork, self._callback)
         journal = Journal(record) if record else None
-        if record:
+        if record and self._credentials:
+            self._credentials.warn_if_forgetful(record)
+        elif record:
             self._input_key()  # A fault in it shows now, and not once the callback has run.
         with recording_bad_opening(journal, opening.round_id):
             plan, work = read_opening(opening, self._cohort, accept)

@@ -1,8 +1,11 @@
 """A party's roster and key, read from their files and checked against each other."""
 
+import logging
 from dataclasses import dataclass
 from typing import Self
 
+from secure_agg._network import rotations
+from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import Identity
@@ -12,6 +15,8 @@ from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import placement_of
 from secure_agg_crypto.primitives.derivation import Label, derive
 
+log = logging.getLogger("secure_agg")
+
 
 @dataclass(frozen=True, repr=False)
 class Credentials:
@@ -20,6 +25,8 @@ class Credentials:
     party: int
     default_state: str
     """The folder of this party's round record, unless it names another."""
+    rotated: bool
+    """Whether the roster notes that this key replaces another."""
 
     @classmethod
     def load(
@@ -35,7 +42,8 @@ class Credentials:
                 if placement == "server"
                 else f"the roster lists {identity.name!r} under {found}, not {placement}"
             )
-        return cls(pinned, identity, party, f"{key}.state")
+        rotated = bool(rotations.noted(roster, [pinned.members[party]]))
+        return cls(pinned, identity, party, f"{key}.state", rotated)
 
     @property
     def name(self) -> str:
@@ -43,6 +51,12 @@ class Credentials:
 
     def keyring(self) -> Keyring:
         return self.roster.key_store([self.identity]).keyring(self.party)
+
+    def warn_if_forgetful(self, record: RoundRecord) -> None:
+        if self.rotated:
+            with record.transaction() as db:
+                if db.execute("SELECT 1 FROM rounds LIMIT 1").fetchone() is None:
+                    log.warning("%s has a rotated key, and %s", self.name, rotations.EMPTY_RECORD)
 
     def input_key(self) -> bytes:
         """The key of the record's hashes, so that the record alone allows no guessing of inputs."""

@@ -44,7 +44,8 @@ class Member:
         stay = check_flag("stay", stay)
         self._dialer = Dialer(own.roster, own.identity, connect, timeout, stay=stay)
         self._state = own.default_state if state is None else state
-        RoundRecord(self._state).close()
+        with contextlib.closing(RoundRecord(self._state)) as record:
+            own.warn_if_forgetful(record)
 
     def close(self) -> None:
         """Leaves for good. Another thread may call this to end a `run`."""

@@ -213,12 +213,11 @@ class RoundConsent(Guard):
         if self._consent.policy.skip_unchanged:
             log.warning("%s, so this member sits out", found)
             raise SitOutError
-        risk = (
-            "Each sum with fresh noise tells more of it"
-            if self._work and self._work.terms.privacy
-            else "The difference of the two sums shows what the others changed; to sit out "
-            "instead, give Policy(skip_unchanged=True) or --skip-unchanged"
-        )
+        risk = "The difference of the two sums shows what the others changed"
+        if self._costs:
+            risk = "Each sum with fresh noise tells more of it"
+        elif self._work:
+            risk += "; to stop that, all give Policy(skip_unchanged=True) or --skip-unchanged"
         log.warning("%s, and goes out again. %s", found, risk)
         self._same_input = earlier
         self._compare(plan.cohort.names, "may be in the sum this time")

@@ -110,6 +110,28 @@ def test_a_staying_member_reads_its_file_for_each_round(deployment, serve, polic
     assert ann.returncode == 130
 
 
+def test_a_weekly_member_outlasts_other_terms_and_sits_out_with_an_old_file(deployment, serve):
+    flags = "--stay", "--skip-unchanged", "--terms", "t.toml"
+    ann = deployment.command("join", "ann", "x.npy", *flags)
+    read_until(ann, "waiting for the server")
+
+    def total(names=CLIENTS[1:]):
+        members(deployment, names)
+        assert serve("--out", "s.npy", "--timeout", 30).status == 0
+        return np.load("s.npy").item()
+
+    sa.Terms(np.int8([0]), max_input=101).save("t.toml")
+    assert total() == 300
+    read_until(ann, "staying for the next: the server's terms are not approved")
+    TERMS.save("t.toml")
+    assert (total(), total()) == (400, 300)
+    read_until(ann, "so this member sits out")
+    np.save("x.npy", np.int8([1]))
+    deployment.join("dan", None)
+    assert total(["bob", "cat"]) == 201
+    assert "dan" in read_until(ann, "partial")
+
+
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 @pytest.mark.parametrize(("arguments", "status"), [(["--version"], 2), (SUM, 3)])
 def test_a_full_standard_output(serve, arguments, status):

@@ -2,12 +2,14 @@
 
 import contextlib
 import dataclasses
+import shutil
 
 import numpy as np
 import pytest
 
 import secure_agg as sa
 from deployment import CLIENTS
+from secure_agg._cli.main import run as command
 from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
 
@@ -71,6 +73,61 @@ def test_an_unchanged_input_in_another_cohort_is_warned_of(deployment, order):
     assert len(warnings) == 3
     assert all(line.endswith("can reveal the data of dan") for line in warnings)
     assert [x.outcome for x in entries(deployment, "hub")] == ["partial result", "result"][::order]
+
+
+@pytest.mark.parametrize("protocol", ["pairwise", "two-server"])
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_rerun_after_one_correction(deployment, protocol, skips):
+    terms, corrected = sa.Terms(0, max_input=10**9), VALUES | {"dan": VALUES["dan"] + 7}
+    options = {"protocol": protocol, "policy": sa.Policy(terms=[terms], skip_unchanged=skips)}
+
+    def total(values):
+        aggregator = deployment.aggregator() if protocol == "two-server" else None
+        result, runs = one_round(deployment, terms, values, **options)
+        assert not any(run.exception() for run in [*runs.values(), aggregator] if run)
+        return result
+
+    assert total(VALUES).value == TOTAL
+    assert not lines(deployment, "is unchanged")
+    second = total(corrected)
+    if skips:
+        assert (second.remaining, len(lines(deployment, "so this member sits out"))) == (1, 3)
+        assert [x.uploaded for x in entries(deployment, "ann")] == [True, False]
+        assert total({name: x + 1 for name, x in VALUES.items()}).value == TOTAL + 4
+    else:
+        assert (second.value - TOTAL, len(lines(deployment, "goes out again"))) == (7, 3)
+
+
+def test_skipping_is_refused_for_computations(deployment):
+    client = deployment.client("ann", policy=sa.Policy(skip_unchanged=True))
+    with pytest.raises(sa.InputError, match="skip_unchanged .* not for computations"):
+        client.run_computations(1, "0" * 64)
+
+
+def test_a_rotated_key_with_an_empty_record_is_warned_of(deployment, capsys):
+    def change(*arguments):
+        files = "--from", deployment.roster, "--out", deployment.roster
+        assert command(["roster", *map(str, files + arguments)]) == 0
+
+    one_round(deployment, CENSUS)
+    new = deployment.folder / "new"
+    assert command(["keygen", "ann", "--dir", str(new)]) == 0
+    change("--rotate", new / "ann.pub")
+    assert "warning: ann has a new key; an empty record" in capsys.readouterr().err
+    change("--min-clients", 4)  # The note outlasts other changes, and is no edit by hand.
+    assert "new key" not in capsys.readouterr().err
+    assert not list(deployment.folder.glob("*.bak"))
+    shutil.rmtree(f"{deployment.key('bob')}.state")
+    deployment.client("bob")
+    rotated = deployment.roster, new / "ann.key", deployment.address
+    sa.Client(*rotated, state=f"{deployment.key('ann')}.state").close()
+    assert not lines(deployment, "empty record")
+    sa.Client(*rotated).close()
+    assert len(lines(deployment, "ann has a rotated key, and an empty record")) == 1
+    server = sa.ServerRound(CENSUS, CLIENTS, roster=deployment.roster, key=deployment.key("hub"))
+    carried = sa.ClientRound("ann", pytest.fail, roster=deployment.roster, key=new / "ann.key")
+    carried.answer(dict(server.requests())["ann"])
+    assert len(lines(deployment, "ann has a rotated key")) == 2
 
 
 def test_a_training_loop_is_not_hindered(deployment):

@@ -1,6 +1,7 @@
 """Members outlast cut links, servers and their own bad rounds, and dial through proxies."""
 
 import contextlib
+import itertools
 import os
 import socket
 import sys
@@ -11,6 +12,10 @@ import pytest
 
 import secure_agg as sa
 from deployment import CLIENTS
+from secure_agg._addresses import parse_address
+from secure_agg._network.dialer import redial_pauses
+from secure_agg._network.member_link import RECONNECT_SECONDS
+from secure_agg._network.proxies import proxy_for
 
 
 def join_others(deployment):
@@ -60,6 +65,63 @@ def test_members_stay_for_the_next_server(deployment):
     assert not serving.done()
     aggregator.close()
     serving.result(60)
+
+
+COUNT = sa.Terms(0, max_input=9)
+NAMED = sa.Terms(0, max_input=9, name="May")
+NOISY = sa.Terms(np.zeros(2), l2_bound=1, privacy=sa.Privacy(epsilon=1, delta=1e-6))
+
+
+@pytest.mark.parametrize(
+    ("options", "good", "bad", "words"),
+    [
+        ({"policy": sa.Policy(terms=[COUNT])}, COUNT, NAMED, "not approved"),
+        ({}, NAMED, NAMED, "already uploaded"),
+        ({"max_bound_sets": 1}, COUNT, sa.Terms(0, max_input=8), "sets of bounds"),
+        ({"policy": sa.Policy(min_bound=8)}, COUNT, sa.Terms(0.0, l2_bound=1), "min_bound"),
+        ({"policy": sa.Policy(epsilon=50, delta=1e-6)}, NOISY, COUNT, "has no noise"),
+    ],
+    ids=["terms", "name", "bounds", "clipping", "budget"],
+)
+def test_a_staying_member_refuses_an_opening_and_stays(deployment, options, good, bad, words):
+    server, calls = deployment.server(timeout=60), []
+
+    def give(_):
+        calls.append(None)
+        return np.zeros(2) if good is NOISY else 2
+
+    clients = [deployment.client(name, stay=True, **options) for name in CLIENTS]
+    runs = [deployment.threads.submit(client.run, give, rounds=2) for client in clients]
+    server.aggregate(good)
+    for _ in range(2):
+        with pytest.raises(sa.TooFewClientsError, match="only 0 of 4"):
+            server.aggregate(bad)
+    assert len(calls) == 4
+    assert sum("staying for" in x and words in x for x in deployment.log.lines) == 8
+    assert server.aggregate(COUNT if good is NAMED else good).report.included == CLIENTS
+    assert [[x.included for x in run.result(60)] for run in runs] == [[True, True]] * 4
+
+
+def test_a_staying_member_refuses_weak_floors_and_leaves_for_a_misfit(deployment, monkeypatch):
+    server = deployment.server(timeout=60)
+    clients = [deployment.client(name, stay=True) for name in CLIENTS]
+    runs = [deployment.threads.submit(client.run, lambda _: 2) for client in clients]
+    with monkeypatch.context() as patch, pytest.raises(sa.TooFewClientsError):
+        patch.setattr(server, "_usual_protocol", sa.Pairwise(min_clients=2, threshold=2).settle(4))
+        server.aggregate(COUNT)
+    assert sum("staying for" in x and "floor" in x for x in deployment.log.lines) == 4
+    assert server.aggregate(COUNT).value == 8
+    with pytest.raises(sa.TooFewClientsError):
+        server.sum(like=0, max_input=1)
+    assert all(isinstance(run.exception(60), sa.InputError) for run in runs)
+
+
+def test_redialling_starts_fast_and_backs_off_within_a_servers_patience():
+    pauses = list(itertools.islice(redial_pauses(), 200))
+    waits = list(itertools.accumulate(pauses))
+    assert max(pause for pause, waited in zip(pauses, waits, strict=True) if waited < 4) <= 0.5
+    assert 3 < min(pauses[100:]) < max(pauses) <= RECONNECT_SECONDS / 2
+    assert len(set(pauses[100:])) > 90
 
 
 def test_skips_are_counted_and_their_cause_stays_local(deployment):
@@ -188,3 +250,29 @@ def test_an_unusable_proxy_is_refused_unless_the_server_is_exempt(deployment, en
     assert "hunter2" not in str(caught.value)
     environment.setenv("NO_PROXY", ".invalid")
     assert behind_proxy(deployment)._dialer._proxy is None
+
+
+@pytest.mark.parametrize(
+    ("settings", "exempt", "proxied"),
+    [
+        ({"NO_PROXY": "10.0.0.0/8"}, "10.1.2.3", "11.0.0.1"),
+        ({"no_proxy": "x.invalid, bad/range,,10.9.9.9/16 "}, "10.9.0.1", "10.8.0.1"),
+        ({"no_proxy": "10.0.0.0/8,fd00::/8"}, "[fd12::1]", "[fe00::1]"),
+        ({"no_proxy": "fd00::1"}, "[FD00:0::1]", "[fd00::2]"),
+        ({"no_proxy": "[fd00::]/64"}, "[fd00::1]", "10.0.0.1"),
+        ({"no_proxy": "0.0.0.0/0"}, "192.0.2.1", "hub.invalid"),
+        ({"no_proxy": "10.0.0.1"}, "10.0.0.1", "110.0.0.1"),
+        ({"no_proxy": "Corp.invalid"}, "hub.corp.INVALID", "megacorp.invalid"),
+        ({"no_proxy": "a.invalid:443,b.invalid:80"}, "a.invalid", "b.invalid"),
+        ({"no_grpc_proxy": "10.0.0.0/8", "no_proxy": "*"}, "10.0.0.1", "hub.invalid"),
+        ({"no_grpc_proxy": "", "no_proxy": "*"}, "localhost", "hub.invalid"),
+    ],
+)
+def test_which_servers_are_exempt_from_the_proxy(environment, settings, exempt, proxied):
+    """Only the choice is made. Nothing is dialled."""
+    for name, value in (settings | {"https_proxy": "127.0.0.1:1"}).items():
+        environment.setenv(name, value)
+    assert proxy_for(parse_address(f"{exempt}:443")) is None
+    assert proxy_for(parse_address(f"{proxied}:443")).place == "127.0.0.1:1"
+    environment.setenv("grpc_proxy", "")
+    assert proxy_for(parse_address(f"{proxied}:443")) is None

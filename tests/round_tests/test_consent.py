@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
-from carrier import KINDS, NAMES, TERMS, Parties, is_sum_of, make_keys
+from carrier import KINDS, NAMES, TERMS, VALUES, Parties, is_sum_of, make_keys
 
 import secure_agg as sa
 from secure_agg._network.journal import Journal
@@ -125,3 +126,67 @@ def test_an_old_snapshot_of_a_client_that_sat_out_records_no_upload(tmp_path):
     assert old.answer(parties.asked["ann"][-1]) == parties.replied["ann"][-1]
     (entry,) = entries(tmp_path / "ann")
     assert (entry.uploaded, entry.outcome) == (False, "not included: it sat this round out")
+
+
+def skipping(kind, keys, folder, names=NAMES, restart=False):
+    parties = Parties(kind, keys, folder, restart)
+    plain = parties.client
+    parties.client = lambda name, **options: plain(
+        name, policy=sa.Policy(skip_unchanged=name in names), **options
+    )
+    parties.members |= {name: parties.client(name) for name in NAMES}
+    return parties
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("kind", ["no roster", "pairwise", "two-server"])
+def test_a_correction_cannot_be_had_from_members_that_skip(kind, restart, keys, tmp_path):
+    parties = skipping(kind, keys, tmp_path, restart=restart)
+    assert is_sum_of(parties.finish())
+    parties.value = lambda name, _: VALUES[name] // (2 if name == "fay" else 1)
+    with pytest.raises(sa.TooFewClientsError, match="only 1 of 6"):
+        parties.finish()
+    assert entries(tmp_path / "ann")[-1].outcome == "not included: it sat this round out"
+    parties.value = lambda name, _: VALUES[name] // 3
+    assert parties.finish().value.tolist() == sum(x // 3 for x in VALUES.values()).tolist()
+
+
+def test_one_member_that_skips_alone_is_exposed_as_the_manual_says(tmp_path, caplog):
+    parties = skipping("no roster", None, tmp_path, ["ann"])
+    assert (parties.finish().value - parties.finish().value).tolist() == VALUES["ann"].tolist()
+    assert caplog.text.count("goes out again") == 5
+    with pytest.raises(sa.TooFewClientsError, match="only 5 of 6"):
+        parties.finish(parties.server(protocol=sa.Pairwise(min_clients=6)))
+
+
+def test_skipping_is_refused_with_privacy_and_without_a_record(tmp_path):
+    noisy = sa.Terms(np.zeros(4), l2_bound=1, privacy=sa.Privacy(epsilon=1, delta=1e-6))
+    for options in ({"terms": [noisy]}, {"epsilon": 1, "delta": 1e-6}):
+        with pytest.raises(sa.InputError, match="skip_unchanged .* does not go with privacy"):
+            sa.Policy(skip_unchanged=True, **options)
+    policy = sa.Policy(min_bound=1, skip_unchanged=True)
+    with pytest.raises(sa.ProtocolError, match="skip_unchanged .* does not go with privacy"):
+        sa.ClientRound("ann", pytest.fail, policy=policy, state=tmp_path).answer(opening(noisy))
+    with pytest.raises(sa.InputError, match="skip_unchanged .* give state="):
+        sa.ClientRound("ann", pytest.fail, policy=policy)
+    with pytest.raises(sa.InputError, match="skip_unchanged"):
+        sa.Policy(skip_unchanged="no")
+
+
+@pytest.mark.parametrize("damage", [b"", b"k" * 31, b"k" * 33, bytes(32), "folder", "link", "mode"])
+def test_a_damaged_input_key_is_named_and_left_as_it_is(damage, tmp_path, monkeypatch):
+    path = tmp_path / "input.key"
+    if damage == "folder":
+        path.mkdir()
+    elif damage == "link":
+        path.symlink_to("missing")
+    elif damage == "mode":
+        path.write_bytes(b"k" * 32)
+        # A file's mode would not stop root.
+        monkeypatch.setattr(type(path), "read_bytes", mock.Mock(side_effect=PermissionError))
+    else:
+        path.write_bytes(damage)
+    before = path.lstat().st_ino
+    with pytest.raises(sa.InputError, match=r"cannot use .*input\.key: .*restore it"):
+        sa.ClientRound("ann", pytest.fail, state=tmp_path).answer(opening(TERMS))
+    assert path.lstat().st_ino == before

@@ -29,7 +29,9 @@ class Policy:
             without noise, or one that would pass it, is refused.
         delta: The chance of a greater loss. It goes with `epsilon`.
         skip_unchanged: Sit a round out if the record has an upload of the same input. The server
-            sees that, so it does not go with privacy.
+            sees that, so it does not go with privacy. Warning: if the others send theirs again,
+            the difference of the two sums is this member's input. So all must give it, or the
+            roster's `min_clients` must be all of them.
     """
 
     terms: Sequence[Terms] | None = None

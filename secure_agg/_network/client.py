@@ -69,7 +69,7 @@ class Client(Member):
             budget=BoundBudget(max_bound_sets),
         )
         max_skips = check_integer("max_skips", max_skips, least=0, most=2**63)
-        self._loop = ClientLoop(self._credentials, self._consent, max_skips)
+        self._loop = ClientLoop(self._credentials, self._consent, max_skips, stay=bool(stay))
 
     def run(self, callback: Callable[[Any], Any], *, rounds: int | None = None) -> list[Outcome]:
         """Answers the server's sums and means, for so many rounds or until the server closes.

@@ -58,7 +58,10 @@ class _Round:
 class ClientLoop:
     """Outlasts each `run`, since the opening of the next round may be what ends one."""
 
-    def __init__(self, credentials: Credentials, consent: Consent, max_skips: int = 0) -> None:
+    def __init__(
+        self, credentials: Credentials, consent: Consent, max_skips: int = 0, *, stay: bool = False
+    ) -> None:
+        self._stay = stay
         self._max_skips, self._skips = max_skips, 0
         self._own = credentials
         self._consent = consent
@@ -202,7 +205,7 @@ class ClientLoop:
         try:
             yield
         except ProtocolError as error:
-            if not (self._dialer.stays and _blames_server(error)):
+            if not (self._stay and _blames_server(error)):
                 raise
             log.warning("refused round %d, and staying for the next: %s", number, error)
 

@@ -72,7 +72,7 @@ class Dialer:
         self._address = parse_address(address)
         self._proxy = proxy_for(self._address)
         self._timeout = timeout
-        self.stays = stay
+        self._stay = stay
         self._credentials = links.member_credentials(roster.server)
         self._thread: threading.Thread | None = None
         self._inbox: queue.SimpleQueue[Packet | ServerGone | Exception] = queue.SimpleQueue()
@@ -143,7 +143,7 @@ class Dialer:
     def _check_patience(self, waiting_since: float) -> None:
         patience, down_since = self._timeout, self._down_since
         if self._task:
-            patience = None if self.stays else patience or REDIAL_SECONDS
+            patience = None if self._stay else patience or REDIAL_SECONDS
         if patience is None or down_since is None or self._closed.is_set():
             return
         if time.monotonic() - max(waiting_since, down_since) >= patience:
@@ -157,7 +157,7 @@ class Dialer:
             while not self._closed.is_set():
                 with contextlib.suppress(BrokenError):
                     goodbye = self._read(self._connect())
-                    if not self.stays:
+                    if not self._stay:
                         self._deliver(Packet(goodbye))
                         return
                     self._disconnect()

@@ -162,10 +162,10 @@ class ClientSide(Secret):
         if preview is not None and (secure is None or secure.tensors != preview.secure.tensors):
             raise ProtocolError(Party(me), " and the server disagree on what is summed")
         if secure is not None:
-            self._vector.append(contribution.vector)
             if preview is None:
                 self._start(secure)
             self._guard.check_input(contribution)
+            self._vector.append(contribution.vector)
         return Reply(clear=contribution.clear, wiped=contribution.vector.wiped)
 
 

@@ -25,7 +25,7 @@ class Client(Member):
 
     A failed check of the server, or an input that does not fit, raises and closes the client.
     Missing a deadline does neither, nor does a server that restarts: the client is in the next
-    round again.
+    round again. With `stay`, nor does an opening that it refuses, which gives no outcome.
     """
 
     _placement = "clients"
@@ -69,7 +69,7 @@ class Client(Member):
             budget=BoundBudget(max_bound_sets),
         )
         max_skips = check_integer("max_skips", max_skips, least=0, most=2**63)
-        self._loop = ClientLoop(self._credentials, self._consent, max_skips)
+        self._loop = ClientLoop(self._credentials, self._consent, max_skips, stay=bool(stay))
 
     def run(self, callback: Callable[[Any], Any], *, rounds: int | None = None) -> list[Outcome]:
         """Answers the server's sums and means, for so many rounds or until the server closes.
@@ -105,6 +105,8 @@ class Client(Member):
                 a lying server can also give each client a model of its own.
             allow_unsafe_ops: Warning: lets graphs read and write this machine's files.
         """
+        if self._consent.policy.skip_unchanged:
+            raise InputError("skip_unchanged is for sums and means, and not for computations")
         switches = allow_disclosure, allow_unsafe_ops
         return self._take_part(Approval(self._credentials.name, data, approved, *switches), rounds)
 

@@ -58,12 +58,17 @@ class _Round:
 class ClientLoop:
     """Outlasts each `run`, since the opening of the next round may be what ends one."""
 
-    def __init__(self, credentials: Credentials, consent: Consent, max_skips: int = 0) -> None:
+    def __init__(
+        self, credentials: Credentials, consent: Consent, max_skips: int = 0, *, stay: bool = False
+    ) -> None:
+        self._stay = stay
         self._max_skips, self._skips = max_skips, 0
         self._own = credentials
         self._consent = consent
         self._round: _Round | None = None
         self._deferred: Packet | None = None
+        self.last_cohort: list[str] = []
+        """The clients that were invited to the round of the latest outcome."""
 
     def run(
         self, dialer: Dialer, record: RoundRecord, accept: Accept[Workload], rounds: int | None
@@ -93,7 +98,7 @@ class ClientLoop:
 
     def _finish(self, current: _Round, outcome: Outcome) -> Outcome:
         log.info("round %d: %s", outcome.round, outcome.reason or "included")
-        self._round = None
+        self._round, self.last_cohort = None, list(map(str, current.plan.cohort.names))
         current.consent.close(_summary(outcome), outcome.contributors)
         return dataclasses.replace(outcome, clipped=current.consent.clipped)
 
@@ -118,7 +123,7 @@ class ClientLoop:
             log.warning("refused round %d, which this client has already answered", opening.round)
             self._decline(packet, "it has already answered this round")
             return
-        with self._leaving_on_failure(packet):
+        with self._staying_after_refusal(opening.round), self._leaving_on_failure(packet):
             journal = Journal(self._record)
             with recording_bad_opening(journal, opening.round_id):
                 plan, workload = read_opening(opening, self._cohort, accept)
@@ -182,8 +187,7 @@ class ClientLoop:
 
     def _skip(self, current: _Round, request: Packet, error: Exception) -> bool:
         """Sits the round out, if the failure is this client's own and the budget allows."""
-        deviation = isinstance(error, ProtocolError) and not isinstance(error, PrivateRefusalError)
-        if deviation or self._skips == self._max_skips:
+        if _blames_server(error) or self._skips == self._max_skips:
             return False
         self._skips += 1
         current.side = None
@@ -194,6 +198,16 @@ class ClientLoop:
         )
         self._dialer.reply(request, packets.refusal(error))
         return True
+
+    @contextlib.contextmanager
+    def _staying_after_refusal(self, number: int) -> Iterator[None]:
+        """An opening is judged without the input, so any number of refusals tell nothing of it."""
+        try:
+            yield
+        except ProtocolError as error:
+            if not (self._stay and _blames_server(error)):
+                raise
+            log.warning("refused round %d, and staying for the next: %s", number, error)
 
     @contextlib.contextmanager
     def _leaving_on_failure(self, request: Packet) -> Iterator[None]:
@@ -208,6 +222,10 @@ class ClientLoop:
 
     def _decline(self, request: Packet, reason: str) -> None:
         self._dialer.reply(request, Packet.of(declined=reason))
+
+
+def _blames_server(error: Exception) -> bool:
+    return isinstance(error, ProtocolError) and not isinstance(error, PrivateRefusalError)
 
 
 def _opens(packet: Packet, plan: RoundPlan) -> bool:

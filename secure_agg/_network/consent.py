@@ -27,7 +27,6 @@ from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.budget import (
     Spending,
     check_budget,
-    check_dtypes,
     check_enforceable,
     check_floor,
     costs_of,
@@ -106,8 +105,6 @@ class RoundConsent(Guard):
             if self.journal and (name := self._single_use_name):
                 _refuse_repeat(self.journal.last_upload(plan.round_id, name=name))
             self._account(work.secure)
-            if consent.policy.epsilon is not None and not self._approved:
-                check_dtypes(work.terms)
             unvouched = self._is_unvouched(self._least_clip)
             self._spend(work.secure)  # The preview may try the input against the bounds.
             if consent.preview is not None:

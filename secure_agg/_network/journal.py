@@ -110,11 +110,6 @@ class Journal:
         with self._record.transaction() as db:
             return _select(db, "1", [])
 
-    def last_result(self, contributors: Sequence[str]) -> Entry | None:
-        """The latest round whose result holds just these clients. It looks back from the newest."""
-        with self._record.transaction() as db:
-            return _last(db, "contributors = ?", [_digest(json.dumps(list(contributors)))])
-
     def last_upload(self, other_than: str, **equal: str) -> Entry | None:
         """The latest upload in another round that has this `name`, or this `input_hash`."""
         ((column, value),) = equal.items()

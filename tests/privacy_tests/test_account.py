@@ -207,8 +207,6 @@ def test_a_rounds_work_does_not_grow_with_the_record(transport, tmp_path, monkey
                     ended.result(60)
             with contextlib.closing(records.RoundRecord(tmp_path / "ann.key.state")) as record:
                 assert Journal(record).spent().order
-                if transport == "links":
-                    assert Journal(record).last_result(CLIENTS).name == name
         assert result.report.included == CLIENTS
         return len(steps)
 

@@ -27,15 +27,14 @@ def test_a_count_out_of_range_is_clamped(dtype, caplog):
 
 
 @pytest.mark.parametrize("value", [0.0, 0.1])
-def test_a_narrow_dtype_for_a_python_number_is_refused_whatever_the_number(value, tmp_path):
+def test_a_narrow_dtype_for_a_python_number_is_taken_whatever_the_number(value, tmp_path):
     terms = sa.Terms(np.float16(0), l2_bound=1, privacy=sa.Privacy(1, 1e-5))
     policy = sa.Policy(epsilon=2, delta=1e-5)
 
     def member(name):
         return sa.ClientRound(name, lambda _: value, policy=policy, state=tmp_path / name)
 
-    with pytest.raises(sa.ProtocolError, match="float16 .* only in approved terms"):
-        carry(sa.ServerRound(terms, NAMES), member)
+    assert carry(sa.ServerRound(terms, NAMES), member).report.included == NAMES
 
 
 def test_a_budget_needs_the_active_mode_in_a_cohort_that_would_run_without(tmp_path, monkeypatch):

@@ -9,7 +9,6 @@ import numpy as np
 
 from secure_agg_crypto.encoding.privacy import ORDERS, Noise, corrupt_clients, epsilon_of, losses
 from secure_agg_crypto.encoding.tensors import Array
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
@@ -92,19 +91,6 @@ def check_enforceable(plan: RoundPlan, costs: Sequence[Noise]) -> None:
                 f"allows for ({error}); the server must raise its protocol's max_corrupt, or is "
                 "too old to do so by itself"
             ) from None
-
-
-def check_dtypes(terms: Terms) -> None:
-    """For terms that nobody approved. A Python number or a column takes a narrow dtype only if that
-    holds it exactly, so its refusal would tell of the value.
-    """
-    like = terms.like
-    for leaf in like.leaves:
-        if leaf.dtype.name != "float64" and (not leaf.shape or like.has_labels or like.has_lists):
-            raise ProtocolError(
-                f"with a privacy budget, this member takes {leaf.dtype.name} for a single number, "
-                "a list or a column only in approved terms"
-            )
 
 
 def check_budget(

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from secure_agg_crypto.encoding.cells import column_values
 from secure_agg_crypto.encoding.containers import (
     check_depth,
     contents,
@@ -17,10 +18,9 @@ from secure_agg_crypto.encoding.containers import (
     is_instance,
     refuse_cycles,
 )
-from secure_agg_crypto.encoding.labels import Labels, axes_of, is_frame, is_series
+from secure_agg_crypto.encoding.labels import Labels, axes_of, is_frame, is_series, reordered
 from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, child_path
 from secure_agg_crypto.encoding.number_lists import check_count
-from secure_agg_crypto.encoding.tables import column_values
 from secure_agg_crypto.encoding.tensors import DTYPES, Array, no_numbers, to_numpy, torch_dtype
 from secure_agg_crypto.errors import InputError, InputTypeError, concerning
 
@@ -190,14 +190,11 @@ def _table(value: Any, template: Any, path: str) -> Any:
     pandas = sys.modules["pandas"]
     if not axes_of(value):
         value = _numbers(value, path)
+    elif value.ndim == template.ndim:
+        axes = [Labels.of(axis, public=False) for axis in template.axes]
+        value = reordered(value, axes, path, "the template's")
     if value.shape != template.shape:
         raise InputError(f"{path}: expected the shape {template.shape}, found {value.shape}")
-    for axis, index in enumerate(axes_of(value)):
-        try:
-            places = Labels.of(template.axes[axis], public=False).places(index, path, "")
-        except InputError:
-            raise InputError(f"{path}: its labels must be the template's, each once") from None
-        value = value if places is None else value.take(np.argsort(places), axis=axis)
     rows = template.index.copy(deep=True)
     if is_series(template):
         return pandas.Series(_column(value, template, path), rows, name=template.name)

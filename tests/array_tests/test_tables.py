@@ -80,7 +80,7 @@ def test_with_public_labels_an_absent_one_is_zero():
         (pd.Series({"flu": 1, "SECRET": 1}), None, "not those of the first client; give like="),
         (pd.Series({"flu": 1}), None, "not those of the first client"),
         (pd.Series({"flu": 1, "SECRET": 1}), PUBLIC, "1 of its row labels is not among"),
-        (pd.Series([1, 1], ["SECRET"] * 2), PUBLIC, "comes twice"),
+        (pd.Series(1, ["SECRET", "flu", "flu"]), PUBLIC, "comes twice"),
         (SALES.assign(SECRET="x"), SALES, "1 of its column labels"),
         (SALES.assign(money=["SECRET", "b"]), SALES, r"\['money'\]: the column holds"),
         (SALES.assign(count=[1, None]), None, r"\['count'\]: a value is missing"),

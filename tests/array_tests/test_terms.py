@@ -362,7 +362,7 @@ CONTAINER = END + "[[containers]]\n"
     ("old", "new", "message"),
     [
         ("-terms", "-roster", "but a secure-agg-roster file"),
-        ("version = 1", "version = 2", "upgrade secure-agg"),
+        ("version = 1", "version = 3", "upgrade secure-agg"),
         ("version = 1", 'version = "1"', "without quotes"),
         ("= 8\n", "= 8,5\n", "line 3: not valid TOML"),
         ("float_bound", "flaot_bound", "unknown field 'flaot_bound'"),

@@ -11,6 +11,7 @@ from secure_agg_crypto.encoding.labels import is_series
 from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node
 from secure_agg_crypto.encoding.number_lists import NumberList
 from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.encoding.tables import Table
 from secure_agg_crypto.encoding.tensors import is_float
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
@@ -79,6 +80,12 @@ def spread(structure: Structure, option: str, numbers: Any) -> list[Any]:
         return [numbers.get(leaf.path) for leaf in structure.leaves]
 
     def walk(node: Node, part: Any, own: bool) -> Iterator[Any]:
+        if isinstance(node, Table) and (is_series(part) or isinstance(part, Mapping)):
+            with concerning(option):
+                numbers = _by_column(node, part)
+            for child, number in zip(node.children, numbers, strict=True):
+                yield from walk(child, number, True)
+            return
         if contents(part := _plain(part)) is None:
             own = own and isinstance(node, Leaf)
             yield from (part if own or suits(option, leaf) else None for leaf in node.leaves())
@@ -91,6 +98,15 @@ def spread(structure: Structure, option: str, numbers: Any) -> list[Any]:
             yield from walk(child, member, True)
 
     return list(walk(structure.root, numbers, False))
+
+
+def _by_column(table: Table, given: Any) -> list[Any]:
+    numbers: list[Any] = [None] * len(table.children)
+    for label, number in given.items():
+        if (place := table.columns.place_of(label)) is None:
+            raise InputError(f"{table.path}: the key {label!r} is not expected")
+        numbers[place] = number
+    return numbers
 
 
 def _plain(part: Any) -> Any:

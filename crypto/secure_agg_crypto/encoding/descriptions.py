@@ -7,11 +7,12 @@
 | A Series; a DataFrame | `["column", dtype, rows]`; `["table", dtypes, rows, columns]` |
 | Text or None; bytes | `["constant", text or null]`; `["bytes", base64]` |
 
-Release 0.1 knows the first two.
+Release 0.1 knows the first two. The names and kinds of labels travel beside the description, where
+release 0.2 passes over them.
 """
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from secure_agg_crypto.encoding import number_lists
@@ -31,9 +32,9 @@ def describe(structure: Structure) -> Any:
     return _describe(structure.root)
 
 
-def read(described: Any) -> Structure:
+def read(described: Any, details: Any = None) -> Structure:
     """Reads a peer's description. Raises `ValueError`, `TypeError` or `LookupError`."""
-    return Structure(_read(described, ROOT, 0))
+    return Structure(_read(described, ROOT, 0, dict(details or {})))
 
 
 def _describe(node: Node) -> Any:
@@ -58,17 +59,19 @@ def _describe(node: Node) -> Any:
     raise InputError(f"{node.path}: between machines, keys are strings or integers")
 
 
-def _read(part: Any, path: str, depth: int) -> Node:
+def _read(part: Any, path: str, depth: int, details: Mapping[str, Any]) -> Node:
     match part:
         case ["array", dtype, [*shape], boxed]:
             if len(shape) > MAX_DEPTH or not all(type(n) is int and n >= 0 for n in shape):
                 raise ValueError("a shape is malformed")
             return Leaf(path, tuple(shape), DTYPES[dtype], bool(boxed))
         case ["column", dtype, [*rows]]:
-            return Column(path, (len(rows),), DTYPES[dtype], rows=Labels.read(rows))
+            (down,) = details.get(path, [None])
+            return Column(path, (len(rows),), DTYPES[dtype], rows=Labels.read(rows, down))
         case ["table", [*dtypes], rows, columns]:
             kinds = [DTYPES[dtype] for dtype in dtypes]
-            return Table.of(path, Labels.read(rows), Labels.read(columns), kinds)
+            down, across = details.get(path, [None, None])
+            return Table.of(path, Labels.read(rows, down), Labels.read(columns, across), kinds)
         case ["constant", str() | None as text]:
             return Constant(path, text)
         case ["bytes", str() as text]:
@@ -86,7 +89,7 @@ def _read(part: Any, path: str, depth: int) -> Node:
     else:
         keys = None
     pairs = zip(range(len(members)) if keys is None else keys, members, strict=True)
-    children = tuple(_read(x, child_path(path, key), depth + 1) for key, x in pairs)
+    children = tuple(_read(x, child_path(path, key), depth + 1, details) for key, x in pairs)
     return Branch(path, container, keys, children)
 
 

@@ -1,15 +1,18 @@
 """The parts of a structure that match pandas objects by label: a Series, and a DataFrame."""
 
+import collections
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.labels import Labels, is_frame, is_series
+from secure_agg_crypto.encoding.cells import column_dtype, find_places, fitted, spread
+from secure_agg_crypto.encoding.coercion import with_gaps
+from secure_agg_crypto.encoding.labels import Labels, is_frame, is_series, oriented, refuse_doubt
 from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, Reading, child_path
-from secure_agg_crypto.encoding.tensors import DTYPES, Array, as_array, is_float
-from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.encoding.tensors import Array, as_array, is_float
+from secure_agg_crypto.errors import InputError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,10 +22,14 @@ class Column(Leaf):
     rows: Labels
     name: Any = field(default=None, compare=False)
 
+    @property
+    def axes(self) -> tuple[Labels, ...]:
+        return (self.rows,)
+
     def collect(self, value: Any, reading: Reading) -> None:
         if is_series(value):
-            places = self.rows.places(value.index, self.path, "row")
-            reading.arrays.append(_spread(self, value, places))
+            places = find_places(self.rows, value.index, self.path, "row", reading)
+            reading.arrays.append(spread(self, [value], places, reading))
         else:
             reading.arrays.append(self.conform(value, reading))
 
@@ -45,32 +52,38 @@ class Table(Branch):
     def of(
         cls, path: str, rows: Labels, columns: Labels, dtypes: Sequence[np.dtype[Any]]
     ) -> "Table":
-        if len(set(columns.keys)) != len(columns.keys):
+        if columns.has_repeats and len(set(columns.keys)) != len(columns.keys):
             raise InputError(f"{path}: a column label comes twice; rename one")
-        pairs = zip(columns.keys, dtypes, strict=True)
-        leaves = tuple(Leaf(child_path(path, key), (len(rows.keys),), x) for key, x in pairs)
+        pairs = zip(_column_paths(path, columns), dtypes, strict=True)
+        leaves = tuple(Leaf(own, (len(rows.keys),), dtype) for own, dtype in pairs)
         return cls(path, dict, columns.keys, leaves, rows=rows, columns=columns)
 
+    @property
+    def axes(self) -> tuple[Labels, ...]:
+        return self.rows, self.columns
+
     def collect(self, value: Any, reading: Reading) -> None:
-        leaves, arrays = list(self.leaves()), reading.arrays
+        leaves, shape = list(self.leaves()), (len(self.rows.keys), len(self.children))
         if is_frame(value):
-            rows = self.rows.places(value.index, self.path, "row")
-            places = self.columns.places(value.columns, self.path, "column")
-            own = {
-                place: i for i, place in enumerate(range(len(leaves)) if places is None else places)
-            }
-            for place, leaf in enumerate(leaves):
-                absent = place not in own
-                arrays.append(
-                    np.zeros(leaf.shape, leaf.dtype)
-                    if absent
-                    else _spread(leaf, value.iloc[:, own[place]], rows)
-                )
-            return
-        array, shape = as_array(value, self.path), (len(self.rows.keys), len(leaves))
-        if array.shape != shape:
-            raise InputError(f"{self.path}: expected the shape {shape}, found {array.shape}")
-        arrays += [_exactly(leaf, column) for leaf, column in zip(leaves, array.T, strict=True)]
+            self._collect_frame(value, reading)
+        elif reading.lenient and is_series(value):  # pandas makes one of some empty tables.
+            reading.note(f"{self.path}: expected a DataFrame, so this Series counts as zeros")
+            reading.arrays += [np.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
+        else:
+            array = (with_gaps if reading.lenient else as_array)(value, self.path)
+            if array.shape != shape:
+                raise InputError(f"{self.path}: expected the shape {shape}, found {array.shape}")
+            reading.arrays += [fitted(*x, reading) for x in zip(leaves, array.T, strict=True)]
+
+    def _collect_frame(self, frame: Any, reading: Reading) -> None:
+        doubt = (lambda text, _: reading.note(text)) if reading.lenient else refuse_doubt
+        frame = oriented(frame, self.axes, self.path, doubt)
+        rows = find_places(self.rows, frame.index, self.path, "row", reading)
+        places = find_places(self.columns, frame.columns, self.path, "column", reading)
+        own = collections.defaultdict(list)
+        for i, place in enumerate(places):
+            own[place].append(frame.iloc[:, i])
+        reading.arrays += [spread(x, own[i], rows, reading) for i, x in enumerate(self.leaves())]
 
     def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
         columns = [next(arrays) for _ in self.children]
@@ -85,54 +98,23 @@ class Table(Branch):
         return np.stack(columns, axis=1, dtype=given if is_float(given) else None, casting="unsafe")
 
 
+def _column_paths(path: str, columns: Labels) -> list[str]:
+    """Different labels that are spelt alike are told apart by their kinds."""
+    paths = [child_path(path, key) for key in columns.keys]
+    counts = collections.Counter(paths)
+    return [
+        child_path(own, columns.kinds[i]) if counts[own] > 1 and columns.kinds else own
+        for i, own in enumerate(paths)
+    ]
+
+
 def describe_pandas(value: Any, path: str, *, public: bool) -> Node | None:
     if is_series(value):
         rows = Labels.of(value.index, public=public)
-        return Column(path, value.shape, _dtype(value, path), rows=rows, name=value.name)
+        return Column(path, value.shape, column_dtype(value, path), rows=rows, name=value.name)
     if not is_frame(value):
         return None
     rows, columns = (Labels.of(axis, public=public) for axis in value.axes)
-    dtypes = [_dtype(value.iloc[:, i], child_path(path, k)) for i, k in enumerate(columns.keys)]
+    paths = enumerate(_column_paths(path, columns))
+    dtypes = [column_dtype(value.iloc[:, i], own) for i, own in paths]
     return Table.of(path, rows, columns, dtypes)
-
-
-def column_values(series: Any, path: str) -> Array:
-    dtype = _dtype(series, path)
-    if series.isna().any():
-        raise InputError(f"{path}: a value is missing (NaN or NA); fill it, or drop its row")
-    return np.asarray(series.to_numpy(dtype))
-
-
-def _dtype(series: Any, path: str) -> np.dtype[Any]:
-    # Nullable, Arrow and sparse columns name the NumPy dtype beneath them.
-    dtype = getattr(series.dtype, "numpy_dtype", None) or series.dtype
-    dtype = getattr(dtype, "subtype", dtype) if type(dtype).__name__ == "SparseDtype" else dtype
-    if type(dtype).__name__ == "CategoricalDtype":
-        dtype = dtype.categories.dtype
-    if not isinstance(dtype, np.dtype) or dtype.name not in DTYPES:
-        raise InputTypeError(
-            f"{path}: the column holds {series.dtype.name}, not numbers; drop it, convert it, or "
-            "make it the index"
-        )
-    return DTYPES[dtype.name]
-
-
-def _spread(leaf: Leaf, series: Any, places: list[int] | None) -> Array:
-    """Puts a client's rows at their places, with zeros between."""
-    array = np.zeros(leaf.shape, leaf.dtype)
-    if len(series):  # An empty column has whatever dtype pandas guessed.
-        own = column_values(series, leaf.path)
-        array[slice(None) if places is None else places] = _exactly(leaf, own)
-    return array
-
-
-def _exactly(leaf: Leaf, column: Array) -> Array:
-    """pandas turns counts into floats freely, so a column may take any dtype that holds it."""
-    with np.errstate(all="ignore"):
-        converted = column.astype(leaf.dtype, copy=False)
-    if not np.can_cast(column.dtype, leaf.dtype) and converted.tolist() != column.tolist():
-        raise InputTypeError(
-            f"{leaf.path}: expected {leaf.dtype.name}, found {column.dtype.name}; give every "
-            "client's column the same dtype, or give the dtypes with like="
-        )
-    return converted

@@ -2,6 +2,10 @@
 
 A path's text keys make dicts and its numbers make lists. A `[[containers]]` table names any
 container that is of another kind or is empty, and lists its `keys` if no tensors give their order.
+
+Version 2 adds the `names` of an axis's levels and the `kinds` of its labels. A table whose column
+labels are not plain keys lists them as `columns`, and its tensors' paths end in their positions.
+A file that has none of these is version 1.
 """
 
 import collections
@@ -25,10 +29,12 @@ from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import StrPath, replacing
 from secure_agg_crypto.identity import toml_files
 
-VERSION = 1
+VERSION = 2
 _FORMAT = "secure-agg-terms"
 _KINDS = {"ordered dict": collections.OrderedDict, "dict": dict, "list": list, "tuple": tuple}
 _NAMED_TUPLE, _TABLE = "named tuple", "table"
+_ROWS = "labels", "names", "kinds"
+_COLUMNS = "columns", "column_names", "column_kinds"
 
 
 def write(path: StrPath, structure: Structure, settings: Mapping[str, Any]) -> None:
@@ -45,17 +51,19 @@ def write(path: StrPath, structure: Structure, settings: Mapping[str, Any]) -> N
 def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
     own = {name: given for name, given in settings.items() if isinstance(given, bounds.ByPath)}
     shared = {name: given for name, given in settings.items() if name not in own}
-    parts = [tomli_w.dumps({"format": _FORMAT, "version": VERSION, **shared})]
+    nodes = structure.root.walk()
+    new = any(_label_fields(x).keys() - {"labels"} for x in nodes if isinstance(x, Column | Table))
+    parts = [tomli_w.dumps({"format": _FORMAT, "version": VERSION if new else 1, **shared})]
     for keys, node in _walk(structure.root, ()):
         if isinstance(node, Leaf):
             fields: dict[str, Any] = {"dtype": node.dtype.name, "shape": node.shape}
             fields |= {"array": True} if node.boxed else {}
-            fields |= {"labels": node.rows.keys} if isinstance(node, Column) else {}
+            fields |= _label_fields(node) if isinstance(node, Column) else {}
             fields |= {name: given[node.path] for name, given in own.items() if node.path in given}
             parts.append(_table("tensors", {"path": keys, **fields}))
         elif isinstance(node, Table):
             parts.append(
-                _table("containers", {"path": keys, "kind": _TABLE, "labels": node.rows.keys})
+                _table("containers", {"path": keys, "kind": _TABLE, **_label_fields(node)})
             )
         elif not isinstance(node, Branch):
             raise InputError(f"{node.path} cannot stand in a file of terms")
@@ -70,7 +78,7 @@ def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
 def read(path: StrPath, options: Collection[str]) -> tuple[Structure, dict[str, Any]]:
     """Returns the structure, and the keywords of `Terms`."""
     text = toml_files.read_text(path)
-    table = toml_files.parse(text, path, _FORMAT, VERSION)
+    table = toml_files.parse(text, path, _FORMAT, VERSION, oldest=1)
     toml_files.check_fields(table, str(path), (), [*options, "tensors", "containers"])
     root = _Draft(str(path))
     for heading in ("tensors", "containers"):
@@ -87,10 +95,23 @@ def read(path: StrPath, options: Collection[str]) -> tuple[Structure, dict[str, 
 def _walk(node: Node, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Node]]:
     yield keys, node
     if isinstance(node, Branch):
-        for key, child in node.items():
+        numbered = isinstance(node, Table) and not _has_plain_columns(node)
+        for key, child in enumerate(node.children) if numbered else node.items():
             if type(key) not in (str, int):
                 raise InputError(f"{node.path}: in a file of terms, keys are strings or integers")
             yield from _walk(child, (*keys, key))
+
+
+def _has_plain_columns(table: Table) -> bool:
+    return _are_keys(list(table.columns.keys)) and not table.columns.kinds
+
+
+def _label_fields(table: Column | Table) -> dict[str, Any]:
+    fields = {"labels": table.rows.keys, **table.rows.details()}
+    if isinstance(table, Table):
+        fields |= {} if _has_plain_columns(table) else {"columns": table.columns.keys}
+        fields |= {f"column_{name}": x for name, x in table.columns.details().items()}
+    return fields
 
 
 def _table(heading: str, fields: Mapping[str, Any]) -> str:
@@ -124,7 +145,7 @@ class _Draft:
     tensor: dict[str, Any] | None = None
     kind: str | None = None
     order: Any = None
-    rows: Labels | None = None
+    table: dict[str, Any] | None = None
 
 
 def _are_keys(keys: object) -> bool:
@@ -133,8 +154,10 @@ def _are_keys(keys: object) -> bool:
 
 def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
     required = ("path", "dtype", "shape") if is_tensor else ("path", "kind")
-    optional = ("array", "labels", *bounds.OPTIONS) if is_tensor else ("keys", "labels")
+    optional = ("array", *_ROWS, *bounds.OPTIONS) if is_tensor else ("keys", *_ROWS, *_COLUMNS)
     keys = toml_files.check_fields(entry, where, required, optional)["path"]
+    if "labels" not in entry and (stray := entry.keys() & {*_ROWS, *_COLUMNS}):
+        raise InputError(f"{where}: {min(stray)} goes with labels, and there are none")
     if not _are_keys(keys):
         raise InputError(f'{where}: path must be a list of names and numbers, like ["layer", 0]')
     if len(keys) + (not is_tensor) > MAX_DEPTH:
@@ -153,7 +176,7 @@ def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
             raise InputError(
                 f"{where}: a container has labels if its kind is {_TABLE}, and only then"
             )
-        draft.rows = _labels(entry, where)
+        draft.table = entry if draft.kind == _TABLE else None
     else:
         raise InputError(
             f"{where}: kind must be one of {', '.join([*_KINDS, _NAMED_TUPLE, _TABLE])}"
@@ -181,18 +204,39 @@ def _build(draft: _Draft, path: str, tensors: list[tuple[Leaf, dict[str, Any]]])
             container = named_tuple(keys)
         except ValueError:
             raise InputError(f"{draft.where}: a named tuple's keys must be identifiers") from None
+    if draft.table is not None:
+        return _build_table(draft, draft.table, keys, path, tensors)
     children = tuple(_build(draft.children[key], child_path(path, key), tensors) for key in keys)
-    if draft.rows is None:
-        return Branch(path, container, None if positional else keys, children)
-    leaves = [x for x in children if type(x) is Leaf and x.shape == (len(draft.rows.keys),)]
-    if len(leaves) != len(children):
+    return Branch(path, container, None if positional else keys, children)
+
+
+def _build_table(
+    draft: _Draft,
+    entry: dict[str, Any],
+    keys: tuple[Any, ...],
+    path: str,
+    tensors: list[tuple[Leaf, dict[str, Any]]],
+) -> Table:
+    rows = _labels(entry, _ROWS, draft.where)
+    columns = _labels({"columns": list(keys), **entry}, _COLUMNS, draft.where)
+    if "columns" in entry:
+        if set(keys) != set(range(len(columns.keys))):
+            raise InputError(f"{draft.where}: its columns' paths must end in 0, 1, 2 and so on")
+        keys = tuple(sorted(keys))
+    own: list[tuple[Leaf, dict[str, Any]]] = []
+    children = [_build(draft.children[key], child_path(path, key), own) for key in keys]
+    if not all(type(x) is Leaf and x.shape == (len(rows.keys),) for x in children):
         raise InputError(f"{draft.where}: each column of a table has one value for each label")
-    return Table.of(path, draft.rows, Labels(keys), [leaf.dtype for leaf in leaves])
+    with concerning(draft.where):
+        table = Table.of(path, rows, columns, [leaf.dtype for leaf, _ in own])
+    tensors += zip(table.leaves(), (fields for _, fields in own), strict=True)
+    return table
 
 
-def _labels(entry: dict[str, Any], where: str) -> Labels | None:
+def _labels(entry: dict[str, Any], fields: tuple[str, str, str], where: str) -> Labels:
+    details = {name: entry[x] for name, x in zip(_ROWS[1:], fields[1:], strict=True) if x in entry}
     with concerning(where):
-        return Labels.read(entry["labels"]) if "labels" in entry else None
+        return Labels.read(entry[fields[0]], details)
 
 
 def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
@@ -205,7 +249,8 @@ def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
     if math.prod(filter(None, sizes)) > MAX_VALUES:
         raise InputError(f"{where}: this shape is over the limit of {MAX_VALUES} values")
     leaf = Leaf(path, sizes, DTYPES[dtype], check_flag(f"{where}: array", entry.get("array")))
-    if (rows := _labels(entry, where)) is not None:
+    if "labels" in entry:
+        rows = _labels(entry, _ROWS, where)
         if sizes != (len(rows.keys),):
             raise InputError(
                 f"{where}: the shape must be [{len(rows.keys)}], as there are so many labels"

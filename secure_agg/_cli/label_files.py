@@ -1,0 +1,20 @@
+"""Writes a result's labels beside it, since the formats of tensors hold none."""
+
+import json
+from pathlib import Path
+
+from secure_agg_crypto.encoding.labelling import tables_of
+from secure_agg_crypto.encoding.structure import Structure
+from secure_agg_crypto.files import replacing
+
+
+def write(result: Path, like: Structure | None) -> None:
+    """For each labelled tensor, by its path, an entry for each axis. Nothing if there are none."""
+    tensors = {
+        path: [{"labels": axis.keys, **axis.details()} for axis in table.axes]
+        for path, table in (tables_of(like) if like else {}).items()
+    }
+    if tensors:
+        fields = {"format": "secure-agg-labels", "version": 1, "tensors": tensors}
+        with replacing(result.with_name(f"{result.name}.labels.json")) as partial:
+            partial.write_text(f"{json.dumps(fields)}\n")

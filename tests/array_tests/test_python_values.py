@@ -133,3 +133,21 @@ def test_a_broadcast_carries_text_bytes_and_none(deployment):
     assert server.sum(sent, like=0).value == 4
     with pytest.raises(sa.InputError, match=r"like, value\['mode'\]: .* found str"):
         server.sum(sent, float_bound=1)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"loss": x}, lambda x: [x] * 300])
+@pytest.mark.parametrize(
+    ("values", "total"),
+    [
+        ([np.float32(0.1), 0.2, 0.3], np.float64(0.6)),
+        ([np.float16(1), 0, 2049], np.float64(2050)),
+        ([np.int64(1), 0.5, 2], np.float64(3.5)),
+        ([np.uint8(1), 300, -1], np.int64(300)),
+        ([np.True_, 2, 3], np.int64(6)),
+        ([np.float32(0.5), 0.25, 1], np.float32(1.75)),
+    ],
+)
+def test_a_numpy_number_at_the_first_client_widens_for_pythons(values, total, wrap):
+    found = sa.secure_sum(list(map(wrap, values)), float_bound=4096).value
+    first = found["loss"] if isinstance(found, dict) else np.ravel(found)[0]
+    assert (first, first.dtype) == (pytest.approx(total), total.dtype)

@@ -1,7 +1,7 @@
 """Gives Python's numbers, which have no dtype of their own, the one that suits every client.
 
 A simulation takes its structure from the first client, whose loss may happen to be `0`, or whose
-column of money may happen to be whole.
+column of money may happen to be whole. Its number may also be NumPy's, and too narrow for theirs.
 """
 
 import dataclasses
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.labels import is_frame, is_series, plain_label
+from secure_agg_crypto.encoding.labels import is_frame, is_series, oriented
 from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node
 from secure_agg_crypto.encoding.number_lists import CODES, NumberList
 from secure_agg_crypto.encoding.structure import Structure
@@ -24,7 +24,11 @@ _RANK_OF_KIND = {"b": 0, "i": 1, "u": 1, "f": 2}
 
 
 def may_widen(structure: Structure) -> bool:
-    return not all(is_float(leaf.dtype) for leaf in structure.leaves)
+    return any(
+        not is_float(leaf.dtype)
+        or (leaf.dtype.itemsize < 8 and (structure.has_lists or not leaf.shape))
+        for leaf in structure.leaves
+    )
 
 
 def widened(structure: Structure, first: Any, others: Sequence[Any]) -> Structure:
@@ -36,9 +40,8 @@ def _widen(node: Node, first: Any, others: Sequence[Any]) -> Node:
     if isinstance(node, NumberList):
         return _widen_list(node, others)
     if isinstance(node, Table):
-        frames = filter(is_frame, others)
-        needed = [{plain_label(k): _needed(x) for k, x in frame.items()} for frame in frames]
-        wider = (_wider(leaf, [k.get(key) for k in needed]) for key, leaf in node.items())
+        needed = [_needed_by_column(node, frame) for frame in filter(is_frame, others)]
+        wider = (_wider(leaf, [x.get(i) for x in needed]) for i, leaf in enumerate(node.children))
         return dataclasses.replace(node, children=tuple(wider))
     if type(node) is Branch:
         rows = [members for x in others if (members := _members(node, x)) is not None]
@@ -53,7 +56,31 @@ def _widen(node: Node, first: Any, others: Sequence[Any]) -> Node:
     if type(first) in (bool, int):
         kinds = {type(x) for x in others if isinstance(x, int | float | np.number)}
         return _wider(node, [np.dtype(kind) for kind in kinds])
+    if isinstance(first, np.generic) and isinstance(node, Leaf):
+        return dataclasses.replace(node, dtype=_holding(node.dtype, others))
     return node
+
+
+def _holding(dtype: np.dtype[Any], others: Sequence[Any]) -> np.dtype[Any]:
+    """This dtype if it holds each of Python's own numbers exactly, and otherwise theirs."""
+    own = [x for x in others if type(x) is float or (type(x) is int and -(2**63) <= x < 2**63)]
+    floats = float in map(type, own)
+    if is_float(dtype) or not floats:
+        with np.errstate(all="ignore"):
+            if all(np.array(x).astype(dtype).item() == x for x in own):
+                return dtype
+    if floats or is_float(dtype):
+        return DTYPES["float64"]
+    return DTYPES["int64"] if np.can_cast(dtype, np.int64) else dtype
+
+
+def _needed_by_column(table: Table, frame: Any) -> dict[int | None, Any]:
+    def pass_over(text: str, ambiguous: bool) -> None:
+        """It comes up again when the value is read."""
+
+    frame = oriented(frame, table.axes, table.path, pass_over)
+    places = table.columns.locate(frame.columns, table.path, pass_over)
+    return {place: _needed(frame.iloc[:, i]) for i, place in enumerate(places)}
 
 
 def _needed(column: Any) -> Any:
@@ -78,10 +105,15 @@ def _wider(node: Node, dtypes: Sequence[Any]) -> Node:
 
 def _widen_list(node: NumberList, others: Sequence[Any]) -> NumberList:
     codes = np.frombuffer(node.codes, np.uint8)
-    if _RANKS[list(node.places)].min() == 2:
+    if node.places.keys() == {CODES["float64"]}:
         return node
     ladder = np.array([CODES[name] for name in _LADDER], np.uint8)
-    for found in filter(None, map(node.read, others)):
+    readable = list(filter(None, map(node.read, others)))
+    for found in readable:
         ranks = _RANKS[found[1]]
         codes = np.where(ranks > _RANKS[codes], ladder[ranks], codes)
+    codes, dtypes = codes.copy(), list(DTYPES.values())
+    pythons = [numbers for numbers, _ in readable if {int, float} & set(map(type, numbers))]
+    for at in np.flatnonzero(~np.isin(codes, ladder)) if pythons else ():
+        codes[at] = CODES[_holding(dtypes[codes[at]], [x[at] for x in pythons]).name]
     return dataclasses.replace(node, codes=codes.tobytes())

@@ -263,3 +263,17 @@ def test_under_privacy_a_gap_of_any_dtype_is_zero(dtype):
     for empty in (own[:0], own.reset_index(drop=True), own.set_axis(DAYS[:2]), own.to_frame()[:0]):
         assert leniently(BY_XY, empty)[0] == [[0] * 4]
         assert leniently(BY_XY.unstack(), empty)[0] == [[0, 0]] * 2
+
+
+@pytest.mark.parametrize(
+    "start", [pd.Series({"a": 100.0, "b": 0}), BY_XY.add([1.0, 2, 3, 4]).unstack()]
+)
+def test_over_an_own_transport_the_broadcast_arrives_in_the_order_of_the_terms(start):
+    terms = sa.Terms(start, mean=True, updates=True, float_bound=0.7)
+    server = sa.ServerRound(terms, [*"xyz"], broadcast=start[::-1].T)
+    clients = {name: sa.ClientRound(name, lambda model: model + 0.1) for name in "xyz"}
+    while server.result is None:
+        for name, request in server.requests():
+            server.receive(name, clients[name].answer(request))
+        server.advance()
+    np.testing.assert_allclose(server.result.labelled, start + 0.1)

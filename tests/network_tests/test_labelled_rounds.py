@@ -11,6 +11,7 @@ import released
 import secure_agg as sa
 from deployment import CLIENTS
 from labelled import BY_XY, FROM_02, MIXED, ROWS
+from secure_agg._cli.terms_summary import fingerprint
 
 release_02 = released.release_02
 PRELUDE = f"""
@@ -82,7 +83,9 @@ def test_a_member_of_02_takes_part_wherever_it_is_right(deployment, old, tmp_pat
     member = old(
         "dan",
         f"""
+from secure_agg._cli.terms_summary import fingerprint
 assert str(sa.Terms(MIXED)) == FROM_02
+assert fingerprint(sa.Terms(MIXED)) == {fingerprint(sa.Terms(MIXED))!r}
 start = pd.DataFrame({START.to_dict()})
 assert str(sa.Terms({{"s": start["w"], "t": start}}, float_bound=1)) == {plain!r}
 values = iter([MIXED[::-1], MIXED.to_frame(), start["w"] + 0.1])

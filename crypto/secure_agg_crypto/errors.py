@@ -51,6 +51,9 @@ class SecureAggError(Exception):
 class InputError(SecureAggError, ValueError):
     """The caller's values or settings are wrong."""
 
+    unknown_labels: tuple[object, ...] = ()
+    """A table's own labels that are not public, if that is the fault. No message quotes them."""
+
 
 class InputTypeError(InputError, TypeError):
     """The caller's value does not have the type that was declared for it."""
@@ -103,7 +106,9 @@ def concerning(whose: Party | str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(whose, ", ", *error.parts) from None
+        named = type(error)(whose, ", ", *error.parts)
+        named.unknown_labels = error.unknown_labels
+        raise named from None
 
 
 def public_reason(error: Exception) -> str:

@@ -5,6 +5,7 @@ those. One that a local computation reads may be a client's own records, so it i
 where that is plainly meant: when it has the same labels, and they are not just numbers.
 """
 
+import dataclasses
 import logging
 import sys
 from collections.abc import Callable
@@ -15,7 +16,7 @@ import numpy as np
 
 from federating_strategies import composites, values
 from secure_agg_crypto.encoding.coercion import coerced, with_gaps
-from secure_agg_crypto.encoding.labels import Labels, axes_of, warn_if_labelled
+from secure_agg_crypto.encoding.labels import Labels, axes_of, oriented, warn_if_labelled
 from secure_agg_crypto.encoding.nodes import child_path
 from secure_agg_crypto.encoding.tensors import DTYPES
 from secure_agg_crypto.errors import InputError
@@ -51,10 +52,13 @@ class LabelledInput:
         return values.from_python(value, self._type, self._path)
 
     def _note(self, value: Any, type_spec: fl.TensorType, path: str) -> Any:
-        self._axes[path] = [Labels(Labels.of(x, public=False).keys, False) for x in axes_of(value)]
+        self._axes[path] = [
+            dataclasses.replace(Labels.of(x, public=False), index=None) for x in axes_of(value)
+        ]
 
     def _line_up(self, value: Any, type_spec: fl.TensorType, path: str) -> Any:
         reference, sizes = self._axes.get(path), type_spec.shape or (None, None)
+        value = oriented(value, reference or (), path) if self._aggregated else value
         for axis, index in enumerate(axes_of(value)):
             if not self._aggregated and axis == 0 and sizes[0] is None:
                 continue  # Any number of records.

@@ -179,6 +179,7 @@ def _conclude(outcome: "Outcome", own: _Contribution, state: StrPath) -> None:
         )
     if mismatch := first_mismatch(outcome.value, own.like):
         raise sa.ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
+    own.output.labels = getattr(vars(outcome).get("_make_labelled"), "like", None)
     own.output.deliver(outcome.value, state)
     if absent is not None:
         display.show_written(own.out, len(included), len(absent))

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 import secure_agg as sa
-from secure_agg._cli import model_folders, numpy_files, rescue, safetensors_files
+from secure_agg._cli import label_files, model_folders, numpy_files, rescue, safetensors_files
 from secure_agg._cli.tensor_files import SUFFIXES, Template, named
+from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath, creating_folder, replacing
@@ -28,6 +29,8 @@ class Output:
     ) -> None:
         self._path = path
         self._template = template
+        self.labels: Structure | None = None
+        """The structure of the terms, whose labels are written beside the file."""
         self._suffix = path.suffix.lower() if path else None
         self._folder = template.folder if path and self._suffix not in SUFFIXES else None
         self._keep_dtypes = keep_dtypes or self._folder is not None
@@ -99,6 +102,7 @@ class Output:
         else:
             with replacing(self._path) as partial:
                 self._write_file(partial, arrays_for(like))
+            label_files.write(self._path, self.labels)
 
     def _write_file(self, path: Path, arrays: dict[str, Array]) -> None:
         if self._suffix == ".npy":

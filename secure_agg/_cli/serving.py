@@ -84,6 +84,7 @@ def serve(
     in_use = [roster, key, folder / FILE_NAME, *filter(None, [terms])]
     in_use += source.files if source else []
     output = outputs.Output(out, template, in_use, keep_dtypes=keep_dtypes)
+    output.labels = agreed.like if agreed else None
     if report is not None:
         outputs.check_file(report, in_use)
         outputs.check_room(report, _REPORT_BYTES)

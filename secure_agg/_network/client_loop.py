@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 from collections.abc import Iterator
 from typing import Any
@@ -14,10 +15,12 @@ from secure_agg._network.journal import Journal
 from secure_agg._network.packets import Packet
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.checks import quoted, reading
+from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.rounds.accuracy import warn_of_input
-from secure_agg_crypto.rounds.broadcasts import read_broadcast, read_form
+from secure_agg_crypto.rounds.arrays import ArrayWork
+from secure_agg_crypto.rounds.broadcasts import read_result
 from secure_agg_crypto.rounds.client import Accept, ClientSide, read_opening
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Reply
@@ -44,6 +47,12 @@ class Outcome:
     clipped: int = dataclasses.field(default=0, compare=False)
     """How many of this client's own floats were clipped."""
 
+    @functools.cached_property
+    def labelled(self) -> Any:
+        """The value, with a Series or DataFrame wherever the terms have one."""
+        make = vars(self).get("_make_labelled")  # No field, so that `asdict` stays as it was.
+        return make() if make else self.value
+
 
 @dataclasses.dataclass(repr=False)
 class _Round:
@@ -53,6 +62,7 @@ class _Round:
     """None once the client sits out."""
     claimed: bool = False
     replays: int = 0
+    like: Structure | None = None
 
 
 class ClientLoop:
@@ -95,7 +105,8 @@ class ClientLoop:
         log.info("round %d: %s", outcome.round, outcome.reason or "included")
         self._round = None
         current.consent.close(_summary(outcome), outcome.contributors)
-        return dataclasses.replace(outcome, clipped=current.consent.clipped)
+        vars(outcome)["clipped"] = current.consent.clipped  # A copy would lose its labels.
+        return outcome
 
     def _reopen(self, current: _Round, packet: Packet, accept: Accept[Workload]) -> None:
         """A round can start over until something has left, or the client has sat it out."""
@@ -127,6 +138,7 @@ class ClientLoop:
             consent = RoundConsent(self._consent, plan, workload, journal)
             side = ClientSide(plan, keys, workload, consent)
             current = self._round = _Round(plan, consent, side, replays=replays)
+            current.like = workload.terms.like if isinstance(workload, ArrayWork) else None
             try:
                 with consent.recording_refusals():
                     consent.open(hash_of([opening.computation]))
@@ -149,7 +161,7 @@ class ClientLoop:
                 current.plan.round, False, "the round ended with no word from the server"
             )
         if packet.kind in ("closing", "result"):
-            return _read_closing(current.plan, packet)
+            return _read_closing(current.plan, packet, current.like)
         with self._leaving_on_failure(packet), current.consent.recording_refusals():
             try:
                 self._answer(current, packet)
@@ -221,18 +233,20 @@ def _cut_short(plan: RoundPlan, cause: str) -> Outcome:
     return Outcome(plan.round, False, f"{cause} in the middle of the round")
 
 
-def _read_closing(plan: RoundPlan, packet: Packet) -> Outcome | None:
+def _read_closing(plan: RoundPlan, packet: Packet, like: Structure | None) -> Outcome | None:
     closing = getattr(packet.frame, packet.kind)
     if closing.attempt != plan.attempt:
         return None
-    contributors = value = None
+    contributors = value = labelled = None
     if closing.contributors:
         found = ClientSet(closing.contributors, len(plan.cohort))
         contributors = tuple(str(x) for i, x in enumerate(plan.cohort.names) if i in found)
     if packet.kind == "result":
         with reading("the server's result"):
-            value = read_broadcast(read_form(read_json(packet.buffers[0])), packet.buffers[1])
-    return Outcome(plan.round, closing.included, quoted(closing.reason), contributors, value)
+            value, labelled = read_result(read_json(packet.buffers[0]), packet.buffers[1], like)
+    outcome = Outcome(plan.round, closing.included, quoted(closing.reason), contributors, value)
+    vars(outcome)["_make_labelled"] = labelled
+    return outcome
 
 
 def _summary(outcome: Outcome) -> str:

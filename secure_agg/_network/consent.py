@@ -78,6 +78,8 @@ class RoundConsent(Guard):
         self._costs: list[Noise] = []
         self._check_spent: Callable[[Spending], int | None] = lambda _: None
         self._work = workload if isinstance(workload, CallbackWork) else None
+        if self._work:
+            self._work.adopt_labels(consent.policy.terms or ())
         self._approved = (
             consent.policy.terms is not None if self._work else workload.has_fixed_bounds
         )

@@ -1,7 +1,6 @@
 """Carries one round between the server's side of it and the members at the far end of the hub."""
 
 import contextlib
-import json
 import logging
 import time
 from collections.abc import Callable, Iterable
@@ -12,15 +11,13 @@ from secure_agg._network.hub import Hub
 from secure_agg._network.member_link import Demands
 from secure_agg._network.packets import Packet
 from secure_agg._network.sampling import SAMPLING
-from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
 from secure_agg_crypto.parties import AGGREGATOR, SERVER, ClientSet
-from secure_agg_crypto.rounds.broadcasts import write_broadcast
+from secure_agg_crypto.rounds.broadcasts import shared_result
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.rounds.server import ServerSide
-from secure_agg_crypto.vectors.packing import Buffer
 
 log = logging.getLogger("secure_agg")
 
@@ -125,7 +122,7 @@ class ServerLoop:
             return
         contributors = set(result.report.included if result else ())
         included = ClientSet.of((i for i, x in enumerate(names) if x in contributors), len(names))
-        shared = _as_parts(result) if result and self._conduct.share_result else None
+        shared = shared_result(result) if result and self._conduct.share_result else None
         for client, name in enumerate(names):
             member, closing = self._members[client], {"attempt": side.plan.attempt}
             if client not in included:
@@ -136,7 +133,7 @@ class ServerLoop:
                 fields = {**closing, "included": True, "contributors": included.bitmap}
                 notice = Packet.of(closing=fields)
                 if shared and self._hub.revision(member):
-                    notice = Packet.of(*shared, result=fields)
+                    notice = Packet.of(*shared(self._hub.revision(member)), result=fields)
                 elif shared:
                     log.warning("the secure-agg of %s is too old to be sent the result", name)
             self._hub.notify(member, notice)
@@ -146,9 +143,3 @@ def failure_of(error: BaseException) -> str:
     """What members may know of why a round failed."""
     shareable = isinstance(error, ProtocolError | TooFewClientsError)
     return f"the round failed: {error}" if shareable else "the round failed at the server"
-
-
-def _as_parts(result: Result) -> list[Buffer]:
-    """A copy, since the caller may change the result while it is still being sent."""
-    form, buffers = write_broadcast(result.value)
-    return [json.dumps(form and descriptions.describe(form)).encode(), b"".join(buffers)]

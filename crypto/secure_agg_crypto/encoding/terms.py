@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
-from secure_agg_crypto.encoding import bounds, descriptions, sizes, terms_files
+from secure_agg_crypto.encoding import bounds, descriptions, labelling, sizes, terms_files
 from secure_agg_crypto.encoding.bounds import Bound, ByPath
 from secure_agg_crypto.encoding.model_digests import Digests, check_digests, first_conflict
 from secure_agg_crypto.encoding.privacy import Privacy, check_privacy
@@ -120,7 +120,9 @@ class Terms:
 
     def __eq__(self, other: object) -> bool:
         """Equal terms give the same sums. The order of a dict's keys does not count."""
-        return isinstance(other, Terms) and self._meaning == other._meaning
+        if not (isinstance(other, Terms) and self._meaning == other._meaning):
+            return False
+        return labelling.same_columns(self.like, other.like)
 
     def __hash__(self) -> int:
         return hash(self._meaning)
@@ -277,12 +279,14 @@ def describe_terms(terms: Terms) -> dict[str, Any]:
         "name": terms.name,
         "default_precision": terms.precision_bits is None,
         **({"model_settings": terms.model_settings} if terms.model_settings else {}),
+        **({"labels": details} if (details := labelling.details_of(terms.like)) else {}),
     }
 
 
 def read_terms(described: Any) -> Terms:
     """Reads a peer's description. Raises `ValueError`, `TypeError` or `LookupError`."""
-    structure, options = descriptions.read(described["like"]), {**described["options"]}
+    structure = descriptions.read(described["like"], described.get("labels"))
+    options = {**described["options"]}
     limits = {option: ByPath() for option in bounds.OPTIONS}
     each = [Bound(*pair) for pair in options.pop("bounds")]
     owners = structure.tensors().owners.tolist()

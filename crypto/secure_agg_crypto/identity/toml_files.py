@@ -35,7 +35,9 @@ def read_text(path: StrPath) -> str:
     raise InputError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8")
 
 
-def parse(text: str, path: StrPath, kind: str, version: int) -> dict[str, Any]:
+def parse(
+    text: str, path: StrPath, kind: str, version: int, oldest: int | None = None
+) -> dict[str, Any]:
     """Parses a file of one of our formats, and returns its fields but `format` and `version`."""
     check_limits(text, path)
     try:
@@ -49,7 +51,7 @@ def parse(text: str, path: StrPath, kind: str, version: int) -> dict[str, Any]:
     found = table.pop("version", None)
     if type(found) is not int:
         raise InputError(f"{path}: the field 'version' must be a number, without quotes")
-    if found != version:
+    if not (oldest or version) <= found <= version:
         raise InputError(f"{path} is not of format version {version}; upgrade secure-agg")
     return table
 

@@ -5,13 +5,14 @@ import dataclasses
 import functools
 import json
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from secure_agg_crypto.checks import quoted, reading
 from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
+from secure_agg_crypto.encoding.labelling import Labelled, informed, label_needs
 from secure_agg_crypto.encoding.nodes import Reading
 from secure_agg_crypto.encoding.privacy import least_survivors
 from secure_agg_crypto.encoding.sizes import check_memory
@@ -28,6 +29,7 @@ from secure_agg_crypto.encoding.updates import Baseline
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
 from secure_agg_crypto.rounds.broadcasts import (
     baseline_of,
+    broadcast_needs,
     read_broadcast,
     read_form,
     write_broadcast,
@@ -74,7 +76,7 @@ class ArrayProgram:
         self.terms = terms
         self.encoding = ArrayEncoding(terms, clients)
         self._clients = clients
-        self._form, self.public = write_broadcast(broadcast)
+        self._form, self.public = write_broadcast(broadcast, terms)
         self._step_broadcast = b""
         if with_step:
             self._step_broadcast, self.public = b"".join(self.public), []
@@ -87,11 +89,14 @@ class ArrayProgram:
     def needs(self) -> Needs:
         """What this round uses that older members do not know."""
         needs = new_options(self.terms)
-        if self.terms.like.has_labels:
-            needs.append("matching by label (like=x.to_numpy() adds by position)")
         if self._form and self._form.has_constants:
             needs.append("text, bytes or None in a broadcast")
-        return dict.fromkeys(needs, RELEASE_0_2) | needs_of_noise(self.terms.privacy, self._clients)
+        labels = label_needs(self.terms.like) | broadcast_needs(self.terms, self._form)
+        return (
+            dict.fromkeys(needs, RELEASE_0_2)
+            | labels
+            | needs_of_noise(self.terms.privacy, self._clients)
+        )
 
     def describe(self) -> dict[str, Any]:
         """For the announcement."""
@@ -108,10 +113,9 @@ class ArrayProgram:
         if self.baseline:
             decoded = self.baseline.add(decoded, self.encoding.float_limits)
         like = self.terms.like
-        labelled = functools.partial(like.unflatten, decoded.arrays, labelled=True)
-        return Finished(
-            like.unflatten(decoded.arrays), [decoded], labelled if like.has_labels else None
-        )
+        value = like.unflatten(decoded.arrays)
+        labelled = Labelled.of(like, value, decoded.arrays) if like.has_labels else None
+        return Finished(value, [decoded], labelled)
 
     def _fall_back(self) -> SumSpec:
         self.encoding = ArrayEncoding(self.terms, self._clients, coarse=True)
@@ -207,6 +211,12 @@ class CallbackWork(ArrayWork):
             self.readings.append(dataclasses.replace(terms, precision_bits=None))
         self._callback = callback
         self._public = [buffer for buffer in opening.public if len(buffer)]
+
+    def adopt_labels(self, approved: Sequence[Terms]) -> None:
+        """The member's own terms may name levels that the server's do not."""
+        if self.terms.like.has_labels and (own := [x for x in approved if x in self.readings]):
+            like = informed(self.terms.like, own[0].like)
+            self.terms = dataclasses.replace(self.terms, like=like)
 
     def value(self, client: int, broadcast: Buffer) -> Any:
         if self._public and len(broadcast):

@@ -182,6 +182,7 @@ def _conclude(outcome: "Outcome", own: _Contribution, client: "sa.Client") -> No
         )
     if mismatch := first_mismatch(outcome.value, own.like):
         raise sa.ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
+    own.output.labels = getattr(vars(outcome).get("_make_labelled"), "like", None)
     own.output.deliver(outcome.value, client._state)
     display.show_written(own.out, len(included), len(absent))
 

@@ -57,7 +57,7 @@ class Baseline:
         arrays, errors = list(decoded.arrays), decoded.error_bounds.copy()
         for index, base in self._arrays.items():
             leaf, dtype = self._leaves[index], arrays[index].dtype
-            with np.errstate(over="ignore"):
+            with np.errstate(all="ignore"):
                 arrays[index] = np.asarray(np.asarray(base, dtype) + arrays[index], leaf.dtype)
             peak = float(np.abs(arrays[index]).max(initial=0))
             if not math.isfinite(peak):

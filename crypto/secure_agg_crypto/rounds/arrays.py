@@ -126,7 +126,7 @@ def read_value(terms: Terms, value: Any, who: Party | str) -> list[Array]:
     """A client's arrays. Under privacy it is warned, and not refused, if they do not fit."""
     private = terms.privacy is not None
     read = Reading(lenient=private, any_float=private or terms.updates)
-    arrays = terms.like.flatten(value, read)
+    arrays: list[Array] = terms.like.flatten(value, read)
     for note in read.notes[:_NOTES_SHOWN]:
         log.warning("%s, under privacy: %s", who, quoted(note))
     if (more := len(read.notes) - _NOTES_SHOWN) > 0:

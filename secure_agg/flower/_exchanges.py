@@ -9,7 +9,8 @@ from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from secure_agg._network.server_round import ServerRound
-from secure_agg.flower._instructions import RECORD, VERSION
+from secure_agg.flower import _dtypes
+from secure_agg.flower._instructions import RECORD, REVISION, VERSION
 from secure_agg.flower._replies import Layout
 from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import ProtocolError
@@ -26,21 +27,42 @@ class Exchanges:
         self._originals = {message.metadata.dst_node_id: message for message in messages}
         self.reasons: dict[int, str] = {}
         self.layout: Layout | None = None
+        self.unmasking = False
+        """Whether the round went on after the uploads. It must then not be repeated."""
+        self._trained: list[dict[str, Any]] = []
 
-    def ask_names(self, nodes: Sequence[int]) -> dict[int, str]:
-        """Who each node says it is in the roster. The round's first letter tests that."""
-        answers = self._exchange({node: {} for node in nodes})
-        return {node: str(fields.get("name", "")) for node, fields in answers.items()}
+    def introduce(self, nodes: Sequence[int]) -> dict[int, ConfigRecord]:
+        """Each node's revision, and who it says it is in the roster. A round tests that."""
+        return self._exchange({node: {} for node in nodes})
 
-    def carry(self, server: ServerRound, nodes: Mapping[str, int]) -> Result:
+    def asking_for(self, dtype: str) -> set[str]:
+        """The arrays for which any node that trained would rather have this dtype."""
+        return set().union(*(_listed(fields, dtype) for fields in self._trained))
+
+    def better_dtypes(self, *, clipped: bool) -> dict[str, str]:
+        """Those that all nodes would rather have, if none of them is held to approved terms."""
+        if not (self._trained and all(fields.get("flexible") for fields in self._trained)):
+            return {}
+        # Integers that no bound has touched stay floats, whose mean keeps its fraction.
+        bounded = clipped or any("refused" in fields for fields in self._trained)
+        return {
+            key: dtype
+            for dtype in (_dtypes.WIDER, *[_dtypes.WHOLE] * bounded)
+            for key in set.intersection(*(_listed(fields, dtype) for fields in self._trained))
+        }
+
+    def carry(self, server: ServerRound, nodes: Mapping[str, int], *, metrics: bool) -> Result:
         names, opens = {node: name for name, node in nodes.items()}, {"opens": True}
         while server.result is None:
             asked = {nodes[name]: {"letter": x, **opens} for name, x in server.requests()}
+            self.unmasking = bool(self._trained)
             answers, opens = self._exchange(asked), {}
             del asked
             # Uploads come with a layout. One node cannot pass another exchange off as that one.
-            if 2 * sum("layout" in fields for fields in answers.values()) > len(answers):
-                answers = self._matching(answers)
+            if 2 * sum("layout" in x or "refused" in x for x in answers.values()) > len(answers):
+                told = ("flexible", "refused", _dtypes.WIDER, _dtypes.WHOLE)
+                self._trained = [{k: x[k] for k in told if k in x} for x in answers.values()]
+                answers = self._matching(answers, metrics)
             for node, fields in answers.items():
                 letter = fields.get("letter")
                 server.receive(names[node], letter if isinstance(letter, bytes) else b"")
@@ -48,10 +70,10 @@ class Exchanges:
         return server.result
 
     def _exchange(self, requests: Mapping[int, dict[str, Any]]) -> dict[int, ConfigRecord]:
-        messages = []
+        messages, versions = [], {"version": VERSION, "revision": REVISION}
         for node, fields in requests.items():
             about = self._originals[node].metadata
-            content = RecordDict({RECORD: ConfigRecord({"version": VERSION, **fields})})
+            content = RecordDict({RECORD: ConfigRecord({**versions, **fields})})
             options = {"ttl": about.ttl, "group_id": about.group_id}
             messages.append(Message(content, node, about.message_type, **options))
         answers, reasons = {}, dict.fromkeys(requests, "it did not answer in time")
@@ -65,26 +87,34 @@ class Exchanges:
             else:
                 answers[node] = reply.content[RECORD]
                 del reasons[node]
+                if "refused" in answers[node]:
+                    reasons[node] = quoted(str(answers[node]["refused"]))
         self.reasons |= reasons
         return answers
 
-    def _matching(self, uploads: Mapping[int, ConfigRecord]) -> dict[int, ConfigRecord]:
+    def _matching(
+        self, uploads: Mapping[int, ConfigRecord], metrics: bool
+    ) -> dict[int, ConfigRecord]:
         """Keeps the uploads with the commonest metrics, so that no slot mixes two of them."""
         layouts = {}
         for node, fields in uploads.items():
             try:
                 layouts[node] = Layout.from_text(fields.get("layout"))
             except ProtocolError as error:
-                self.reasons[node] = str(error)
+                self.reasons.setdefault(node, str(error))
         if layouts:
             self.layout = collections.Counter(layouts.values()).most_common(1)[0][0]
-        kept = {node: uploads[node] for node, own in layouts.items() if own == self.layout}
+        alike = [node for node, own in layouts.items() if own == self.layout or not metrics]
+        kept = {node: uploads[node] for node in alike}
         for node in layouts.keys() - kept.keys():
             self.reasons[node] = "its reply has other records or metrics than most nodes' replies"
-        lists = [x for fields in kept.values() if isinstance(x := fields.get("left-out"), list)]
-        if left_out := sorted({str(name) for names in lists for name in names}):
+        if left_out := sorted({name for x in kept.values() for name in _listed(x, "left-out")}):
             log.warning(
                 "secure-agg: left out, as they cannot be summed in this round: %s",
                 quoted(", ".join(left_out)),
             )
         return kept
+
+
+def _listed(fields: Mapping[str, Any], name: str) -> set[str]:
+    return set(map(str, names)) if isinstance(names := fields.get(name), list) else set()

@@ -1,31 +1,35 @@
 """The server's side: a grid that gives a strategy the mean in place of each node's reply."""
 
 import collections
-import dataclasses
 import logging
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import numpy as np
-from flwr.app import ArrayRecord, Error, Message, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
-from secure_agg._casting import cast_like
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.server_round import ServerRound
-from secure_agg.flower import _instructions, _metrics, _replies, _strategies, _terms
+from secure_agg.flower import (
+    _dtypes,
+    _instructions,
+    _means,
+    _replies,
+    _strategies,
+    _terms,
+)
 from secure_agg.flower._exchanges import Exchanges
+from secure_agg.flower._outcomes import Outcomes
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.encoding.privacy import check_privacy
-from secure_agg_crypto.encoding.tensors import is_float, placeholder
+from secure_agg_crypto.encoding.tensors import is_float
 from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
-from secure_agg_crypto.rounds.report import Report, Result
+from secure_agg_crypto.rounds.report import Report
 
 log = logging.getLogger("flwr")
 
@@ -78,8 +82,9 @@ class SecureGrid(Grid):
         self._round_options["require_all"] = check_flag("require_all", require_all)
         self._grid = grid
         self._like = _instructions.summable(like) if isinstance(like, ArrayRecord) else like
-        self._names: dict[int, str] = {}
-        self._first_sent: dict[frozenset[Any], dict[str, Any]] = {}
+        self._introduced: dict[int, ConfigRecord] = {}
+        self._models = _dtypes.Models(self._options)
+        self._outcomes = Outcomes()
         self.last_report: Report | None = None
 
     def send_and_receive(
@@ -135,27 +140,20 @@ class SecureGrid(Grid):
             reason = "metrics have no noise, so under privacy nodes are not asked for them"
             log.warning("secure-agg: %s; set fraction_evaluate=0", reason)
             return [_failure(message, reason) for message in messages]
-        terms = self._terms(model)
-        template = _terms.model_of(model) if model else {}
-        exchanges = Exchanges(self._grid, messages, timeout)
-        cohort = self._cohort(nodes, exchanges)
-        contents: dict[int, RecordDict] = {}
-        failure = "it dropped out"
-        try:
-            server = ServerRound(terms, cohort, broadcast=broadcast, **self._round_options)
-            result = exchanges.carry(server, cohort)
-            if exchanges.layout and exchanges.layout.weight:
-                _strategies.check_weight_key(callers, exchanges.layout.weight[1])
-            sent = content[broadcast["record"]] if training and broadcast["record"] else {}
-            shares = self._shares(result, exchanges.layout, template, sent)
-            contents = {cohort[str(name)]: next(shares) for name in result.report.included}
-            reasons = {cohort[str(name)]: why for name, why in result.report.reasons.items()}
-            exchanges.reasons = reasons | exchanges.reasons
-            self.last_report = _for_arrays(result.report) if training else self.last_report
-        except SecureAggError as error:
-            failure = f"the round failed: {error}"
-            level = logging.WARNING if isinstance(error, TooFewClientsError) else logging.ERROR
-            log.log(level, "secure-agg: %s", failure)
+        sent = broadcast["arrays"]
+        for _ in range(2):  # A round that failed for the dtypes alone is run again in better ones.
+            exchanges = Exchanges(self._grid, messages, timeout)
+            contents, failure = self._attempt(exchanges, nodes, model, broadcast, content, callers)
+            _dtypes.warn_of_narrowing(exchanges.asking_for(_dtypes.WIDER))
+            if model is None or model.privacy or self._like is not None:
+                break
+            clipped = bool(contents and self.last_report and self.last_report.clipped)
+            changed = self._models.change(sent, exchanges.better_dtypes(clipped=clipped))
+            if not changed or exchanges.unmasking:
+                break
+            model = self._model_terms(sent)
+        kind = _instructions.category(messages[0])
+        self._outcomes.note(kind, None if contents else failure, exchanges.reasons.values())
         return [
             Message(contents[node], reply_to=message)
             if node in contents
@@ -163,15 +161,55 @@ class SecureGrid(Grid):
             for node, message in zip(nodes, messages, strict=True)
         ]
 
-    def _model_terms(self, sent: dict[str, Any]) -> Terms | None:
-        """A model keeps its first dtypes, though strategies turn integers into floats."""
-        sent = self._first_sent.setdefault(
-            frozenset((key, x.shape) for key, x in sent.items()),
-            {key: placeholder(x.shape, x.dtype) for key, x in sent.items()},
+    def _attempt(
+        self,
+        exchanges: Exchanges,
+        nodes: Sequence[int],
+        model: Terms | None,
+        broadcast: dict[str, Any],
+        content: RecordDict,
+        callers: Sequence[Any],
+    ) -> tuple[dict[int, RecordDict], str]:
+        """The reply of each included node, and why any other has none."""
+        noised = _strategies.need_equal_weights(callers) or bool(self._options.get("privacy"))
+        equal = model is not None and noised and model.max_weight is not None
+        if equal or self._members is not None:
+            self._introduce(nodes, exchanges)
+        cohort = self._cohort(nodes, exchanges)
+        terms = self._terms(model, list(cohort.values()), equal=equal)
+        try:
+            server = ServerRound(terms, cohort, broadcast=broadcast, **self._round_options)
+            result = exchanges.carry(server, cohort, metrics=_terms.contents_of(terms)[1])
+            if exchanges.layout is None:
+                raise ProtocolError("no node named the parts of its reply")
+            if exchanges.layout.weight:
+                _strategies.check_weight_key(callers, exchanges.layout.weight[1])
+            arrays, magnified = None, not noised and _strategies.magnify_rounding(callers)
+            if model is not None:
+                # With few bits, most changes are within the rounding, and count only on average.
+                fine = (terms.bits or _terms.DEFAULT_BITS) >= _terms.DEFAULT_BITS
+                restore = not noised and (fine or magnified or _means.keeps_zeros(terms))
+                means, self.last_report = _means.of_arrays(
+                    result, model, broadcast["arrays"], restore=restore
+                )
+                whole = self._like is None and broadcast["record"]
+                arrays = _replies.as_record(means, content[whole] if whole else {})
+        except SecureAggError as error:
+            level = logging.WARNING if isinstance(error, TooFewClientsError) else logging.ERROR
+            log.log(level, "secure-agg: the round failed: %s", error)
+            return {}, f"the round failed: {error}"
+        reasons = {cohort[str(name)]: why for name, why in result.report.reasons.items()}
+        exchanges.reasons = reasons | exchanges.reasons
+        shares = _means.shares(
+            result, exchanges.layout, arrays, to_one=magnified and model is not None
         )
-        like = sent if self._like is None else self._like
+        included = [cohort[str(name)] for name in result.report.included]
+        return dict(zip(included, shares, strict=True)), "it dropped out"
+
+    def _model_terms(self, sent: dict[str, Any]) -> Terms | None:
+        like = self._models.like(sent) if self._like is None else self._like
         if self._like is None and self._options.get("privacy") and self._options.get("l2_bound"):
-            like = {key: x for key, x in sent.items() if is_float(x.dtype)}  # Only these get noise.
+            like = {key: x for key, x in like.items() if is_float(x.dtype)}  # Only these get noise.
         if self._like is None and not like:
             raise InputError(
                 "the strategy sends no arrays to train; give it initial parameters, or give "
@@ -179,76 +217,40 @@ class SecureGrid(Grid):
             )
         return Terms(like, **self._options)
 
-    def _terms(self, model: Terms | None) -> Terms:
-        if model is not None:
+    def _terms(self, model: Terms | None, nodes: Sequence[int], *, equal: bool) -> Terms:
+        if model is None:
+            whole_weights = self._options.get("whole_weights", False)
+            return _terms.for_metrics(self._options["max_weight"], whole_weights)
+        if not equal:
             return _terms.for_training(model)
-        whole_weights = self._options.get("whole_weights", False)
-        return _terms.for_metrics(self._options["max_weight"], whole_weights)
+        if old := [node for node in nodes if "revision" not in self._introduced[node]]:
+            log.warning(
+                "secure-agg: this strategy needs equal weights, and node %d is too old to give "
+                "them with metrics or under approved terms; metrics are left out until it upgrades",
+                old[0],
+            )
+        return _terms.for_training(_terms.with_equal_weights(model), metrics=not old)
 
-    def _cohort(self, nodes: Sequence[int], exchanges: Exchanges) -> dict[str, int]:
-        """With a roster, a node is asked its name once, before its first round."""
-        if self._members is None:
-            return {f"node-{node}": node for node in nodes}
-        if unknown := [node for node in nodes if node not in self._names]:
-            for node, name in exchanges.ask_names(unknown).items():
-                if name in self._members:
-                    self._names[node] = name
+    def _introduce(self, nodes: Sequence[int], exchanges: Exchanges) -> None:
+        """A node is asked once, before its first round."""
+        if unknown := [node for node in nodes if node not in self._introduced]:
+            for node, fields in exchanges.introduce(unknown).items():
+                if self._members is None or str(fields.get("name")) in self._members:
+                    self._introduced[node] = fields
                 else:
                     exchanges.reasons[node] = "its config has no key that is in the roster"
-        claims = collections.Counter(self._names[node] for node in nodes if node in self._names)
-        cohort = {}
-        for node in filter(self._names.__contains__, nodes):
-            if claims[name := self._names[node]] == 1:
+
+    def _cohort(self, nodes: Sequence[int], exchanges: Exchanges) -> dict[str, int]:
+        if self._members is None:
+            return {f"node-{node}": node for node in nodes if node not in exchanges.reasons}
+        names = {x: str(self._introduced[x]["name"]) for x in nodes if x in self._introduced}
+        claims, cohort = collections.Counter(names.values()), {}
+        for node, name in names.items():
+            if claims[name] == 1:
                 cohort[name] = node
             else:
                 exchanges.reasons[node] = f"another node also says that it is {name!r}"
         return cohort
-
-    def _shares(
-        self, result: Result, layout: _replies.Layout | None, template: Any, sent: Mapping[str, Any]
-    ) -> Iterator[RecordDict]:
-        """The reply of each included node."""
-        if layout is None:
-            raise ProtocolError("no node named the parts of its reply")
-        arrays, numbers = None, []
-        if template:
-            means = cast_like(_within_dtypes(result.value["arrays"], template), template)
-            kept = sent if self._like is None else {}
-            arrays = _replies.as_record({k: np.asarray(x) for k, x in means.items()}, kept)
-        if "metrics" in result.value:
-            numbers = _metrics.decode(result.value["metrics"], result.report.total_weight or 0)
-            if any(map(math.isnan, numbers)):
-                log.warning(
-                    "secure-agg: a node's metric is NaN or beyond 2**92, so its mean is NaN"
-                )
-        count = len(result.report.included)
-        total = result.report.total_weight or float(count)
-        for index in range(count):
-            share = (int(total) + index) // count if total.is_integer() else total / count
-            yield _replies.join(layout, arrays, numbers, share)
-
-
-def _within_dtypes(means: dict[str, Any], template: dict[str, Any]) -> dict[str, Any]:
-    """Noise or rounding can take the mean of integers past either end of their dtype."""
-    within = dict(means)
-    for key, array in template.items():
-        if array.dtype.kind == "b":
-            within[key] = np.clip(means[key], 0, 1)
-        elif array.dtype.kind in "iu":
-            limits = np.iinfo(array.dtype)
-            within[key] = np.clip(
-                means[key], limits.min, np.nextafter(float(limits.max + 1), 0) // 1
-            )
-    return within
-
-
-def _for_arrays(report: Report) -> Report:
-    """The bounds of the metrics' slots are in units of their own, and say nothing of the model."""
-    bounds = {k: x for k, x in report.error_bounds.items() if not k.startswith("value['metrics']")}
-    if len(bounds) == len(report.error_bounds):
-        return report
-    worst = max(bounds.values(), default=0.0)
-    return dataclasses.replace(report, error_bound=worst, error_bounds=bounds)
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,9 @@ from secure_agg_crypto.errors import InputError, ProtocolError
 VERSION = 1
 RECORD = "secure-agg"
 """The name of our record, in messages and in `Context.state`."""
+REVISION = 1
+"""What peers of one `VERSION` add to it. Release 0.2 names none: it knows no round with metrics but
+without weights, and no refusal but an error."""
 SECURED = ("train", "evaluate")
 _NUMPY = "numpy.ndarray"
 

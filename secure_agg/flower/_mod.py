@@ -2,25 +2,22 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
-from secure_agg._casting import cast_like
 from secure_agg._network.client_round import ClientRound
 from secure_agg._network.credentials import Credentials
-from secure_agg.flower import _instructions, _replies, _terms
-from secure_agg.flower._instructions import RECORD, SECURED, VERSION
+from secure_agg.flower import _dtypes, _instructions, _terms, _uploads
+from secure_agg.flower._instructions import RECORD, REVISION, SECURED, VERSION
 from secure_agg_crypto.checks import check_flag, reading
-from secure_agg_crypto.encoding.tensors import placeholder
+from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
-from secure_agg_crypto.rounds.arrays import Weighted
 from secure_agg_crypto.rounds.policy import Policy
 
 Handler = Callable[[Message, Context], Message]
 _SETTINGS = ("roster", "key", "state", "passphrase")
-_LEFT_OUT_NAMED = 8
 log = logging.getLogger("flwr")
 
 
@@ -60,16 +57,23 @@ class SecureMod:
     def __call__(self, message: Message, context: Context, call_next: Handler) -> Message:
         if self._allowed & {message.metadata.message_type, _instructions.category(message)}:
             return call_next(message, context)
+        fields: dict[str, Any] = {}
         try:
-            fields = self._answer(message, context, call_next)
+            self._answer(message, context, call_next, fields)
         except Exception as error:
             # An app's own error may quote its data, so it stays in this node's log.
             log.error("secure-agg: %s", error, exc_info=not isinstance(error, ProtocolError))
             reason = f"secure-agg: the node refused: {public_reason(error)}"
-            return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
+            if not (fields.get("flexible") and _dtypes.WHOLE in fields):
+                return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
+            # A bound for floats may have refused its integers, which the server can put right.
+            fields = {"refused": reason, "flexible": True, _dtypes.WHOLE: fields[_dtypes.WHOLE]}
         return Message(RecordDict({RECORD: ConfigRecord(fields)}), reply_to=message)
 
-    def _answer(self, message: Message, context: Context, call_next: Handler) -> dict[str, Any]:
+    def _answer(
+        self, message: Message, context: Context, call_next: Handler, fields: dict[str, Any]
+    ) -> None:
+        """Fills in the reply's `fields`."""
         asked = _request_in(message)
         settings = _settings_in(context)
         name = f"node-{context.node_id}"
@@ -77,38 +81,31 @@ class SecureMod:
             files = settings["roster"], settings["key"], settings["passphrase"]
             name = Credentials.load("clients", *files).name
         if "letter" not in asked:
-            return {"name": name if settings["key"] else ""}
-        fields: dict[str, Any] = {}
+            fields |= {"name": name if settings["key"] else "", "revision": REVISION}
+            return
 
         def train(broadcast: Any) -> Any:
             with reading("the server's message"):
                 content = _instructions.from_broadcast(broadcast, message.metadata.message_type)
-                # Only the terms have passed the policy, so nothing else may decide the rounding.
-                dtypes, metrics = _terms.contents_of(client.terms)
-                given = {key: array.dtype for key, array in broadcast["arrays"].items()}
-                usual = broadcast["record"]
-            try:
-                reply = call_next(Message(content, metadata=message.metadata), context)
-            except ProtocolError as error:  # The words of this kind would go to the server.
-                raise InputError(f"the app failed: {error}") from error
-            if reply.has_error():
-                raise InputError(f"the app failed: {reply.error.reason}")
-            parts = _replies.split(
-                reply.content, [*dtypes], usual, self._weight_key, metrics=metrics
-            )
-            for key, dtype in dtypes.items():
-                # An app may answer in the dtype to which the strategy has widened an array.
-                if (array := parts.value["arrays"][key]).dtype != dtype and (
-                    array.dtype == given.get(key, dtype) or array.dtype.kind == dtype.kind == "f"
-                ):
-                    template = placeholder(array.shape, dtype)
-                    parts.value["arrays"][key] = cast_like(array, template)
-            fields["layout"] = parts.layout.to_text()
-            if parts.left_out and metrics:  # Under privacy, names would be released with no noise.
-                fields["left-out"] = parts.left_out[:_LEFT_OUT_NAMED]
-            if parts.left_out:
-                log.warning("secure-agg: left out of the reply: %s", ", ".join(parts.left_out))
-            return parts.value if parts.weight is None else Weighted(parts.value, parts.weight)
+                sent = {"record": broadcast["record"], "arrays": dict(broadcast["arrays"])}
+
+            def run_app() -> RecordDict:
+                try:
+                    reply = call_next(Message(content, metadata=message.metadata), context)
+                except ProtocolError as error:  # The words of this kind would go to the server.
+                    raise InputError(f"the app failed: {error}") from error
+                if reply.has_error():
+                    raise InputError(f"the app failed: {reply.error.reason}")
+                return reply.content
+
+            # Only the terms have passed the policy, so nothing else may decide the rounding.
+            terms = cast(Terms, client.terms)
+            if "revision" in asked and self._policy.terms is None:
+                fields["flexible"] = True  # It would answer terms with other dtypes.
+            upload = _uploads.private if terms.privacy else _uploads.exact
+            value = upload(run_app, terms, sent, self._weight_key, fields)
+            _dtypes.warn_of_narrowing(fields.get(_dtypes.WIDER, ()))
+            return value
 
         # The snapshot is taken out first, so that a failure ends this node's part in the round.
         kept = context.state.pop(RECORD, None)
@@ -124,7 +121,7 @@ class SecureMod:
         if kept is None or client.terms is not None:  # Else the folder has repeated an opening.
             kept = ConfigRecord({"saved": client.save(with_reply=False)})
         context.state[RECORD] = kept
-        return fields | {"letter": letter}
+        fields["letter"] = letter
 
 
 def _request_in(message: Message) -> ConfigRecord:

@@ -54,8 +54,9 @@ class Layout:
 @dataclasses.dataclass(repr=False)
 class Parts:
     layout: Layout
-    value: dict[str, Any]
-    weight: float | None
+    arrays: dict[str, tensors.Array]
+    numbers: list[float]
+    weight: Any
     left_out: list[str]
 
 
@@ -66,7 +67,7 @@ def split(
     legacy = next((kind for kind in _LEGACY if f"{kind}.status" in content), None)
     if legacy and content[f"{legacy}.status"]["code"]:
         raise InputError(f"the app failed: {content[f'{legacy}.status']['message']}")
-    model, value = _instructions.model_record(content, usual) if keys else None, {}
+    model, taken = _instructions.model_record(content, usual) if keys else None, {}
     if keys:
         arrays = {} if model is None else _instructions.summable(content[model])
         if missing := [key for key in keys if key not in arrays]:
@@ -74,7 +75,7 @@ def split(
                 f"the app's reply lacks the array {missing[0]!r}; if it is meant to return other "
                 "arrays than it gets, give SecureGrid(like=...)"
             )
-        value["arrays"] = {key: arrays[key] for key in keys}
+        taken = {key: arrays[key] for key in keys}
     weight_at = _find_weight(content, f"{legacy}.num_examples" if legacy else None, weight_key)
     sent, places, left_out = set(keys), [], []
     numbers: list[float] = []
@@ -96,9 +97,14 @@ def split(
             "another key, give SecureMod(weighted_by_key=...)"
         )
     weight = content[weight_at[0]][weight_at[1]] if metrics and weight_at else None
-    if metrics:
-        value["metrics"] = _metrics.encode(numbers, weight)
-    return Parts(Layout(model, weight_at, tuple(places)), value, weight, left_out)
+    return Parts(Layout(model, weight_at, tuple(places)), taken, numbers, weight, left_out)
+
+
+def usual_layout(sent: str | None, weight_key: str) -> Layout:
+    """That of a reply without metrics, to a message whose arrays were in the record `sent`."""
+    if sent == "fitins.parameters":
+        return Layout("fitres.parameters", ("fitres.num_examples", "num_examples"), ())
+    return Layout(sent or "arrays", ("weight" if sent == "metrics" else "metrics", weight_key), ())
 
 
 def _find_weight(content: RecordDict, legacy: str | None, key: str) -> tuple[str, str] | None:

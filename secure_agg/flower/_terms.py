@@ -7,8 +7,6 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from secure_agg.flower import _metrics
 from secure_agg_crypto.encoding import bounds
 from secure_agg_crypto.encoding.tensors import Array, is_float, placeholder
@@ -30,7 +28,7 @@ def model_of(terms: Terms) -> dict[str, Array]:
     return {str(key): array for key, array in model.items()}
 
 
-def for_training(terms: Terms) -> Terms:
+def for_training(terms: Terms, *, metrics: bool = True) -> Terms:
     model = model_of(terms)
     options = {name: getattr(terms, name) for name in OPTIONS}
     own = bounds_of(dataclasses.replace(terms, like=terms.like.unfolded()))
@@ -39,8 +37,12 @@ def for_training(terms: Terms) -> Terms:
         options[option] = {"arrays": by_key} if by_key else None
     if not (terms.bits or terms.precision_bits) and any(is_float(x.dtype) for x in model.values()):
         options["bits"] = DEFAULT_BITS
-    metrics = {} if terms.privacy else {"metrics": _metrics.template()}
-    return Terms({"arrays": model, **metrics}, **options)
+    slots = {"metrics": _metrics.template()} if metrics and not terms.privacy else {}
+    return Terms({"arrays": model, **slots}, **options)
+
+
+def with_equal_weights(terms: Terms) -> Terms:
+    return dataclasses.replace(terms, max_weight=None, whole_weights=False)
 
 
 def for_metrics(max_weight: float, whole_weights: bool) -> Terms:
@@ -48,10 +50,10 @@ def for_metrics(max_weight: float, whole_weights: bool) -> Terms:
     return Terms(like, mean=True, max_weight=max_weight, whole_weights=whole_weights)
 
 
-def contents_of(terms: Any) -> tuple[dict[str, np.dtype[Any]], bool]:
-    """The dtype of each array in a round's terms, and whether they have metrics."""
+def contents_of(terms: Terms) -> tuple[dict[str, Array], bool]:
+    """Stand-ins for the arrays in a round's terms, and whether they have metrics."""
     like = _stand_ins(terms)
-    return {key: x.dtype for key, x in like.get("arrays", {}).items()}, "metrics" in like
+    return like.get("arrays", {}), "metrics" in like
 
 
 def _stand_ins(terms: Terms) -> Any:
@@ -60,7 +62,10 @@ def _stand_ins(terms: Terms) -> Any:
 
 
 def translated(policy: Policy) -> Policy:
-    """Terms for a model approve its training and, unless they have privacy, its evaluation."""
+    """Terms for a model approve its training and, unless they have privacy, its evaluation.
+
+    They also approve training in which nodes count equally, as Flower's own privacy needs.
+    """
     if policy.terms is None:
         return policy
     approved: list[Any] = []
@@ -69,5 +74,7 @@ def translated(policy: Policy) -> Policy:
             raise InputError("a Flower round is a mean, so approved terms need mean=True")
         approved.append(for_training(terms))
         if terms.max_weight is not None:
+            equal = with_equal_weights(terms)
+            approved += [for_training(equal), for_training(equal, metrics=False)]
             approved.append(for_metrics(terms.max_weight, terms.whole_weights))
     return dataclasses.replace(policy, terms=approved)

@@ -111,3 +111,50 @@ def test_a_strategy_that_needs_single_updates_is_refused(name):
     with pytest.raises(sa.InputError, match=f"{name} needs each node's own update"):
         run(SecureGrid(grid, **LIMITS), getattr(strategies, name))
     assert grid.exchanges == 0
+
+
+def trained(strategy, fit, nodes=NODES, **options):
+    """The arrays after three rounds, in which each node answers `fit(node, arrays)`."""
+
+    def client_fn(context):
+        member = Member(context.node_id)
+        member.fit = lambda parameters, config: (*fit(member.node, parameters), {})
+        return member.to_client()
+
+    app = ClientApp(client_fn, mods=[SecureMod()])
+    context = LegacyContext(Context(1, 1, {}, RecordDict(), {}), ServerConfig(3), strategy)
+    DefaultWorkflow()(SecureGrid(WireGrid(lambda: app, nodes), **LIMITS | options), context)
+    return context.state["parameters"].to_numpy_ndarrays()
+
+
+def starting(kind, *model):
+    return kind(initial_parameters=ndarrays_to_parameters(model), fraction_evaluate=0)
+
+
+@pytest.mark.filterwarnings("ignore:the error bound")
+@pytest.mark.parametrize("options", [{}, {"bits": 16}, {"updates": True}], ids=str)
+@pytest.mark.parametrize("name", ["FedAdam", "FedYogi", "FedAdagrad"])
+def test_an_adaptive_strategy_leaves_frozen_weights_alone(name, options):
+    frozen = np.float32([0.3, 0.02, -0.7, *np.random.default_rng(0).normal(size=50)])
+    strategy = starting(getattr(strategies, name), frozen, np.zeros(2, np.float32))
+    found = trained(strategy, lambda n, x: ([x[0], x[1] + 1], 7 * n + 1), range(2, 9), **options)
+    np.testing.assert_array_equal(found[0], frozen)
+    assert found[1].min() > 0.01
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: strategies.DifferentialPrivacyClientSideFixedClipping(x, 0, 2, 4),
+        lambda x: strategies.DPFedAvgFixed(x, 4, 2, noise_multiplier=0),
+    ],
+)
+def test_flowers_own_privacy_gets_equal_weights(wrap):
+    strategy = wrap(starting(strategies.FedAvg, np.zeros(2)))
+    found = trained(strategy, lambda node, x: ([x[0] + (node == 2)], 97 if node == 2 else 1))
+    np.testing.assert_allclose(found[0], 3 / 4, atol=1e-5)
+
+
+def test_a_run_in_which_no_round_succeeded_raises():
+    with pytest.raises(sa.ProtocolError, match="no round of this run gave a result"):
+        trained(starting(strategies.FedAvg, np.zeros(2)), lambda _, x: ([x[0] + 99], 1))

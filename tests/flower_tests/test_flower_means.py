@@ -99,18 +99,18 @@ def test_another_model_on_the_same_grid_has_its_own_dtypes():
 
 
 @pytest.mark.parametrize("key", ["num-examples", "tokens"])
-def test_a_strategy_gets_no_mean_by_another_weight_than_its_own(key, caplog):
+def test_a_strategy_gets_no_mean_by_another_weight_than_its_own(key):
     def run(grid):
         strategy = strategies.FedAvg(fraction_evaluate=0, weighted_by_key="tokens")
         return arrays_in(strategy.start(grid, record(MODEL), num_rounds=1).arrays)
 
     app = {"metrics": lambda node: usual_metrics(node) | {"tokens": 60 // node}}
-    found = run(SecureGrid(grid_of(SecureMod(weighted_by_key=key), **app), **LIMITS))
+    grid = SecureGrid(grid_of(SecureMod(weighted_by_key=key), **app), **LIMITS)
     if key == "tokens":
-        np.testing.assert_allclose(found["w"], run(grid_of(**app))["w"], rtol=0, atol=1e-5)
+        np.testing.assert_allclose(run(grid)["w"], run(grid_of(**app))["w"], rtol=0, atol=1e-5)
     else:
-        assert not found
-        assert "SecureMod(weighted_by_key='tokens')" in caplog.text
+        with pytest.raises(sa.ProtocolError, match=r"SecureMod\(weighted_by_key='tokens'\)"):
+            run(grid)
 
 
 def test_the_error_is_within_the_reported_bound():

@@ -64,7 +64,7 @@ def _stand_ins(terms: Terms) -> Any:
 def translated(policy: Policy) -> Policy:
     """Terms for a model approve its training and, unless they have privacy, its evaluation.
 
-    They also approve training in which nodes count equally, as Flower's own privacy needs.
+    Weighted terms do not approve equal weights: the difference of the two means can be one input.
     """
     if policy.terms is None:
         return policy
@@ -73,8 +73,8 @@ def translated(policy: Policy) -> Policy:
         if not terms.mean:
             raise InputError("a Flower round is a mean, so approved terms need mean=True")
         approved.append(for_training(terms))
-        if terms.max_weight is not None:
-            equal = with_equal_weights(terms)
-            approved += [for_training(equal), for_training(equal, metrics=False)]
+        if terms.max_weight is None:
+            approved.append(for_training(terms, metrics=False))
+        else:
             approved.append(for_metrics(terms.max_weight, terms.whole_weights))
     return dataclasses.replace(policy, terms=approved)

@@ -151,8 +151,9 @@ def test_a_node_that_changes_nothing_sends_zeros(sent, dtype, options, monkeypat
 @pytest.mark.parametrize("approved", [False, True])
 def test_flowers_own_privacy_gets_equal_weights(approved):
     model = {"w": np.zeros(2), "n": np.array(0)}
+    both = [sa.Terms(model, mean=True, **LIMITS | x) for x in ({}, {"max_weight": None})]
     grid = secured(
-        sa.Policy(terms=[sa.Terms(model, mean=True, **LIMITS)]) if approved else None,
+        sa.Policy(terms=both) if approved else None,
         train=lambda node, x: {"w": x["w"] + (node == 2), "n": x["n"] + 4},
         metrics=lambda node: {"num-examples": 97 if node == 2 else 1, "loss": node},
     )
@@ -161,6 +162,16 @@ def test_flowers_own_privacy_gets_equal_weights(approved):
     np.testing.assert_allclose(arrays_in(result.arrays)["w"], 1 / 4, atol=1e-6)
     assert result.train_metrics_clientapp[1]["loss"] == pytest.approx(3.5)
     assert result.evaluate_metrics_clientapp[1]["loss"] == pytest.approx(2.06)
+
+
+def test_weighted_terms_do_not_approve_equal_weights(caplog):
+    model = {"w": np.zeros(2)}
+    grid = secured(sa.Policy(terms=[sa.Terms(model, mean=True, **LIMITS)]))
+    plain = strategies.FedAvg(fraction_evaluate=0)
+    strategy = strategies.DifferentialPrivacyClientSideFixedClipping(plain, 0, 2, 4)
+    with pytest.raises(sa.ProtocolError):
+        strategy.start(SecureGrid(grid, **LIMITS), record(model), num_rounds=1)
+    assert "not approved by this member: max_weight is None" in caplog.text
 
 
 def test_with_an_old_node_equal_weights_cost_the_metrics(caplog):

@@ -18,7 +18,7 @@ from federating_strategies import composites, values
 from secure_agg_crypto.encoding.coercion import coerced, with_gaps
 from secure_agg_crypto.encoding.labels import Labels, axes_of, oriented, warn_if_labelled
 from secure_agg_crypto.encoding.nodes import child_path
-from secure_agg_crypto.encoding.tensors import DTYPES
+from secure_agg_crypto.encoding.tensors import DTYPES, is_float
 from secure_agg_crypto.errors import InputError
 
 
@@ -86,7 +86,14 @@ def _made_to_fit(value: Any, type_spec: fl.TensorType, path: str) -> Any:
     if type_spec.dtype.name not in DTYPES or composites.kind_of_value(value):
         return value
     if (array := with_gaps(value, path)).dtype != type_spec.dtype:
+        given, odd = array, None
+        if given.dtype.name in DTYPES and is_float(given.dtype) and is_float(type_spec.dtype):
+            odd = ~np.isfinite(given)  # The dtype holds these, and a local part may look for them.
+            array = np.where(odd, np.zeros((), given.dtype), given)
         array, changes = coerced(array, type_spec.dtype)
+        if odd is not None:
+            with np.errstate(all="ignore"):
+                array[odd] = given[odd]
         for change in changes:
             logging.getLogger("secure_agg").warning("under privacy: %s: %s", path, change)
     return array

@@ -10,6 +10,7 @@ import numpy as np
 
 import secure_agg as sa
 from secure_agg_crypto.encoding import bounds
+from secure_agg_crypto.encoding.labelling import deciding_details
 from secure_agg_crypto.encoding.terms import bounds_of
 from secure_agg_crypto.identity import identities
 
@@ -17,8 +18,10 @@ _TENSORS_SHOWN = 8
 
 
 def fingerprint(terms: sa.Terms) -> str:
-    """Equal for equal terms. An option at its default takes no part, so a new one changes none."""
-    tensors_and_labels = terms._meaning[:2]
+    """An option at its default takes no part, so a new one changes none. Nor do the names and
+    kinds of labels, unless they decide where a value goes.
+    """
+    tensors_and_labels = (*terms._meaning[:2], *deciding_details(terms.like))
     text = json.dumps(["secure-agg-terms", _plain((*tensors_and_labels, _options(terms)))])
     return identities.fingerprint(hashlib.sha256(text.encode()).digest())
 

@@ -124,6 +124,9 @@ def test_no_value_is_refused(route, dtype, updates, drawn):
         (np.zeros(3, np.int64), [None, 2.6, 7], [0, 3, 7], "counts as zero"),
         (np.zeros(3, np.int32), [10**400, 1, 2], [2**31 - 1, 1, 2], "clamped"),
         (np.zeros(3, np.int32), np.ma.array([5, 6, 7], mask=[0, 1, 0]), [5, 0, 7], "missing"),
+        (np.zeros(2, int), [np.ma.masked, 2], [0, 2], "missing"),
+        (np.zeros(2, int), [pa.scalar(None, pa.int64()), pa.scalar(2)], [0, 2], "missing"),
+        (np.zeros(2, int), [(-1) ** 0.5, 2], [0, 2], "no number"),
         (column_of(np.uint8), pd.Series({"tb": 256, "flu": 1}), [1, 0, 255], "clamped"),
         (column_of(np.int64), pd.Series({"tb": np.nan, "flu": 4}), [4, 0, 0], "zero"),
         (column_of(np.int64).drop("hiv"), pd.Series({"hiv": 9, "tb": 2}), [0, 2], "dropped"),
@@ -149,6 +152,25 @@ def test_a_private_computation_refuses_no_number(caplog):
         found = mean([[1e300, 0], [None, 0], [10**400, 0], masked, [0, 0]])
     assert np.abs(found - [0.4, 0]).max() < 0.03
     assert "float32 cannot hold is clamped" in caplog.text
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_private_computation_keeps_what_is_not_finite_in_any_dtype(dtype, odd):
+    @fl.federated_computation(fl.FederatedType(fl.TensorType(np.float32, [2]), fl.CLIENTS))
+    def mean(value):
+        return sa.federated_secure_mean(value, l2_bound=1, privacy=sa.Privacy(10**4, 1e-5))
+
+    with sa.context(), warnings.catch_warnings(action="ignore"):
+        found = mean([np.array([odd, 0.9], dtype)] * 5)
+    assert np.abs(found).max() < 0.03
+
+
+def test_a_tally_may_lack_a_whole_inner_dict():
+    like = {"north": {"flu": 0}, "south": {"flu": 0}}
+    own = collections.defaultdict(collections.Counter, north=collections.Counter(["flu"]))
+    total = sa.secure_sum([own] * 5, like=like, privacy=sa.Privacy(10**6, 1e-5, sensitivity=1))
+    assert total.value == {"north": {"flu": 5}, "south": {"flu": 0}}
 
 
 def test_a_wrong_structure_is_still_refused():

@@ -10,22 +10,32 @@ import ml_dtypes
 import numpy as np
 
 from secure_agg_crypto.encoding.containers import is_instance
-from secure_agg_crypto.encoding.tensors import DTYPES, Array, dtype_range, is_float, to_numpy
+from secure_agg_crypto.encoding.tensors import (
+    DTYPES,
+    Array,
+    dtype_range,
+    is_float,
+    map_lists,
+    to_numpy,
+)
 
 _MISSING = "a value is missing or no number, so it counts as zero"
 
 
 def with_gaps(value: Any, path: str) -> Array:
     """Views a value as an array, with None wherever it is masked or null."""
-    if isinstance(value, np.ma.MaskedArray):
-        value = np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))
-    elif any(is_instance(value, "pyarrow", name) for name in ("Array", "ChunkedArray")):
-        value = np.array(value.to_pylist(), object) if value.null_count else value
-    elif is_instance(value, "pyarrow", "Scalar"):
-        value = value.as_py()
+    value = map_lists(_unmasked, value, path)
     array = to_numpy(value, path)
-    # One word in a list would turn its numbers into text too.
-    return np.array(value, object) if array.dtype.kind in "US" else array
+    # One word or complex number in a list would turn the others into its kind too.
+    return np.array(value, object) if array.dtype.kind in "USc" else array
+
+
+def _unmasked(value: Any, path: str) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(value), np.array(None), value.data.astype(object))[()]
+    if any(is_instance(value, "pyarrow", name) for name in ("Array", "ChunkedArray")):
+        return np.array(value.to_pylist(), object) if value.null_count else value
+    return value.as_py() if is_instance(value, "pyarrow", "Scalar") else value
 
 
 def coerced(array: Array, dtype: np.dtype[Any]) -> tuple[Array, list[str]]:

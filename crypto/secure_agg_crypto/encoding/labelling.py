@@ -84,8 +84,35 @@ def _with_tables(node: Node, change: Callable[[Column | Table], Node]) -> Node:
 
 def same_columns(one: Structure, other: Structure) -> bool:
     """Whether tensors with the same path are columns with the same label, where both say."""
+    tables = tables_of(other)
+    for path, table in tables_of(one).items():
+        if isinstance(table, Table) and isinstance(twin := tables.get(path), Table):
+            (down, across), (their_down, their_across) = _own_names(table), _own_names(twin)
+            if down & their_across or across & their_down:
+                return False
     theirs = _column_labels(other)
     return all(theirs.get(path, label) == label for path, label in _column_labels(one).items())
+
+
+def _own_names(table: Table) -> tuple[set[str], set[str]]:
+    """The names that only its rows have, and those that only its columns have."""
+    down, across = (set(axis.names) - {""} for axis in table.axes)
+    return down - across, across - down
+
+
+def deciding_details(structure: Structure) -> list[tuple[str, str, Any]]:
+    """The names and kinds that tell apart what the keys alone would leave open."""
+    found: list[tuple[str, str, Any]] = []
+    for path, table in sorted(tables_of(structure).items()):
+        names = [axis.names for axis in table.axes]
+        if any(axis.names and can_be_confused(axis.levels) for axis in table.axes) or (
+            isinstance(table, Table) and any(names) and axes_overlap(*table.axes)
+        ):
+            found.append((path, "names", names))
+        if table.rows.has_lookalikes:
+            kinds = [[x.kind or type(x.key).__name__ for x in row] for row in table.rows.parts]
+            found.append((path, "kinds", kinds))
+    return found
 
 
 def _column_labels(structure: Structure) -> dict[str, Labels]:

@@ -144,6 +144,9 @@ class Labels:
             return False
         if any(a and b and a != b for a, b in zip(self.names, other.names, strict=False)):
             return False
+        shared = set(self.names) & set(other.names) - {""}
+        if any(self.names.index(name) != other.names.index(name) for name in shared):
+            return False
         return (
             self._spelt_as(other)
             or other._spelt_as(self)
@@ -272,7 +275,8 @@ class Labels:
             elif any(names[a] and own[b] for a, b in pairs):
                 doubt(f"{where} are not named {_shown(names)}, and are taken to be those", False)
             order = [level for _, level in sorted([*named.items(), *pairs])]
-            index = index.reorder_levels(order) if count > 1 else index
+            if count > 1:  # pandas would take a position for a level's name, if that is a number.
+                index = index.set_names([None] * count).reorder_levels(order)
         return Labels.of(index, public=False)
 
 

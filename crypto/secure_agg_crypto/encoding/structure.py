@@ -148,6 +148,7 @@ def _warn_of_lost_labels(node: Node, value: Any) -> None:
             else node.members_of(value)
         )
         for child, member in zip(node.children, members, strict=True):
-            _warn_of_lost_labels(child, member)
+            if member is not None:  # A tally may lack a key.
+                _warn_of_lost_labels(child, member)
     elif type(node) is Leaf and type(value) is not np.ndarray:
         warn_if_labelled(value, node.path)

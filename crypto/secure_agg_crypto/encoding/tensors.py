@@ -46,7 +46,7 @@ def to_numpy(value: Any, path: str) -> Array:
     if type(value) is np.ndarray:
         return value
     try:
-        return np.asarray(_map_lists(_viewable, value, path))
+        return np.asarray(map_lists(_viewable, value, path))
     except InputError:
         raise
     except (TypeError, ValueError, RuntimeError, OverflowError):
@@ -79,7 +79,7 @@ def no_numbers(value: Any, array: Array, path: str) -> InputTypeError:
 
 def refuse_masked(value: Any, path: str) -> None:
     """Refuses, in a list too, what NumPy would misread without a word: a mask, a model, a table."""
-    _map_lists(_refuse_misread, value, path)
+    map_lists(_refuse_misread, value, path)
 
 
 def refuse_sparse(value: Any, path: str) -> None:
@@ -123,7 +123,7 @@ def torch_dtype(tensor: Any, path: str) -> np.dtype[Any]:
     raise InputTypeError(f"{path}: {problem}")
 
 
-def _map_lists(function: Callable[[Any, str], Any], value: Any, path: str) -> Any:
+def map_lists(function: Callable[[Any, str], Any], value: Any, path: str) -> Any:
     """Applies `function` to all that NumPy would find in nested lists."""
     if not isinstance(value, _LISTS):
         return function(value, path)

@@ -45,6 +45,10 @@ def series(cells, keys):
     return pd.Series(cells[: len(keys)], keys, dtype=object if huge else None)
 
 
+def objects(*labels):
+    return pd.Index(labels, dtype=object)
+
+
 def as_dtype(dtype):
     def route(cells, keys):
         with np.errstate(all="ignore"):
@@ -130,6 +134,7 @@ def test_no_value_is_refused(route, dtype, updates, drawn):
         (column_of(np.uint8), pd.Series({"tb": 256, "flu": 1}), [1, 0, 255], "clamped"),
         (column_of(np.int64), pd.Series({"tb": np.nan, "flu": 4}), [4, 0, 0], "zero"),
         (column_of(np.int64).drop("hiv"), pd.Series({"hiv": 9, "tb": 2}), [0, 2], "dropped"),
+        (column_of(np.int64), pd.Series([4, 2], objects(ODD[4], "tb")), [0, 0, 2], "dropped"),
         ({"flu": 0}, collections.Counter(["hiv", "flu"]), [1], "dropped"),
     ],
 )
@@ -171,6 +176,14 @@ def test_a_tally_may_lack_a_whole_inner_dict():
     own = collections.defaultdict(collections.Counter, north=collections.Counter(["flu"]))
     total = sa.secure_sum([own] * 5, like=like, privacy=sa.Privacy(10**6, 1e-5, sensitivity=1))
     assert total.value == {"north": {"flu": 5}, "south": {"flu": 0}}
+
+
+def test_a_long_list_keeps_its_bounds_between_machines():
+    start = [0.5] * 256
+    terms = sa.Terms(start, mean=True, updates=True, float_bound=1)
+    policy, server = sa.Policy(terms=[terms]), sa.ServerRound(terms, NAMES, broadcast=start)
+    result = carry(server, lambda x: sa.ClientRound(x, lambda _: [0.75] * 256, policy=policy))
+    assert result.value == [0.75] * 256
 
 
 def test_a_wrong_structure_is_still_refused():

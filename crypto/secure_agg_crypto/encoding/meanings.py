@@ -88,7 +88,8 @@ class Part(NamedTuple):
 
 def _kind(label: Any) -> str:
     pandas = sys.modules["pandas"]
-    if pandas.isna(label) is True:
+    # pandas raises for a signalling NaN.
+    if label.is_nan() if isinstance(label, decimal.Decimal) else pandas.isna(label) is True:
         return "missing"
     if isinstance(label, pandas.Period):
         unit = re.sub(r"(?<![-a-zA-Z])[AHTSLUN]\b", lambda old: _OLD_UNITS[old[0]], label.freqstr)

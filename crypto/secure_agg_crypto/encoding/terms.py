@@ -291,7 +291,8 @@ def read_terms(described: Any) -> Terms:
     each = [Bound(*pair) for pair in options.pop("bounds")]
     owners = structure.tensors().owners.tolist()
     by_leaf = dict(zip(owners, each, strict=True))
-    if each != [by_leaf[owner] for owner in owners]:
+    apart = options.get("l2_bound") or options.get("updates")  # Terms would unfold it later.
+    if apart or each != [by_leaf[owner] for owner in owners]:
         structure, by_leaf = structure.unfolded(), dict(enumerate(each))
     for index, (option, number) in by_leaf.items():
         if option is not None:

@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 # tensorflow-cpu has wheels for x86-64 Linux and Windows alone.
 TENSORFLOW := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),tensorflow-cpu,tensorflow)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
-PYTEST := pytest --numprocesses 2 --dist loadfile --ignore tests/torch_tests --ignore tests/flower_tests
+PYTEST := pytest --numprocesses 3 --dist loadfile --ignore tests/torch_tests --ignore tests/flower_tests
 KERNEL := hatch_build.py $(wildcard crypto/secure_agg_crypto/vectors/kernel_source/*)
 
 .PHONY: demo test test-torch test-flower test-lowest sanitize lint soak crowd protos

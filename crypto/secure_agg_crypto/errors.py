@@ -91,7 +91,8 @@ class TooFewClientsError(SecureAggError):
     def __str__(self) -> str:
         return (
             f"only {self.remaining} of {self.total} clients remain {self.where}, and "
-            f"{self.required} are needed; run a new round with more clients"
+            f"{self.required} are needed; mend what kept the others out, or run a new round with "
+            "more clients"
         )
 
     def _reworded(self, *parts: object) -> Self:

@@ -4,14 +4,17 @@ import json
 from pathlib import Path
 
 from secure_agg_crypto.encoding.labelling import tables_of
+from secure_agg_crypto.encoding.nodes import Branch
 from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.files import replacing
 
 
 def write(result: Path, like: Structure | None) -> None:
-    """For each labelled tensor, by its path, an entry for each axis. Nothing if there are none."""
+    """For each labelled tensor, by its name, an entry for each axis. Nothing if there are none."""
+    root = like.root if like else None
+    names = {child.path: key for key, child in root.items()} if type(root) is Branch else {}
     tensors = {
-        path: [{"labels": axis.keys, **axis.details()} for axis in table.axes]
+        names.get(path, path): [{"labels": axis.keys, **axis.details()} for axis in table.axes]
         for path, table in (tables_of(like) if like else {}).items()
     }
     if tensors:

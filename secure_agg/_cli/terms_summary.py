@@ -10,7 +10,7 @@ import numpy as np
 
 import secure_agg as sa
 from secure_agg_crypto.encoding import bounds
-from secure_agg_crypto.encoding.labelling import deciding_details
+from secure_agg_crypto.encoding.labelling import deciding_details, tables_of
 from secure_agg_crypto.encoding.terms import bounds_of
 from secure_agg_crypto.identity import identities
 
@@ -55,6 +55,12 @@ def summary(terms: sa.Terms) -> list[str]:
         lines.append(f"  {leaf.path[:200]}: {leaf.dtype.name} {list(leaf.shape)}{limit}")
     if len(leaves) > _TENSORS_SHOWN:
         lines.append(f"  and {len(leaves) - _TENSORS_SHOWN:,} more")
+    for path, table in list(tables_of(terms.like).items())[:_TENSORS_SHOWN]:
+        keys = table.rows.keys
+        listed = ", ".join(repr(key)[:60] for key in keys[:_TENSORS_SHOWN])
+        lines.append(
+            f"  rows of {path[:200]}: {listed}{' and more' * (len(keys) > _TENSORS_SHOWN)}"
+        )
     if files := list(terms.model_settings or ()):
         more = " and more" * (len(files) > _TENSORS_SHOWN)
         lines.append(f"the model's settings in: {'; '.join(files[:_TENSORS_SHOWN])}{more}")

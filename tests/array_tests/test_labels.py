@@ -277,3 +277,17 @@ def test_over_an_own_transport_the_broadcast_arrives_in_the_order_of_the_terms(s
             server.receive(name, clients[name].answer(request))
         server.advance()
     np.testing.assert_allclose(server.result.labelled, start + 0.1)
+
+
+def test_a_policy_does_not_approve_other_labels_of_the_same_text():
+    approved, offered = (sa.Terms(pd.DataFrame([[1, 2]], columns=x)) for x in ([1, 2], [True, 2]))
+    names = "ann", "bob", "cat"
+    _, request = next(sa.ServerRound(offered, names).requests())
+    client = sa.ClientRound("ann", lambda _: [[1, 2]], policy=sa.Policy(terms=[approved]))
+    with pytest.raises(sa.ProtocolError, match="not approved"):
+        client.answer(request)
+
+
+def test_the_summary_of_terms_shows_the_order_of_rows(cli):
+    sa.Terms(pd.Series({"tb": 0, "flu": 0})).save("t.toml")
+    assert "rows of value: 'tb', 'flu'" in cli("terms", "--from", "t.toml").out

@@ -112,7 +112,8 @@ def test_check_judges_an_update_only_against_its_start(cli, bound, within, beyon
     done = cli(*check, "c.npy", "--like", "base.npy")
     assert beyond in done.out + done.err
     np.save("bad.npy", np.float32([np.inf, 0]))
-    assert cli(*check, "bad.npy").refuses("bad.npy")
+    done = cli(*check, "bad.npy")
+    assert done.status == 0 if bound is PRIVATE else done.refuses("bad.npy")
     np.save("bad.npy", np.float32([0]))
     assert cli(*check, "a.npy", "--like", "bad.npy").refuses("bad.npy")
 

@@ -110,7 +110,7 @@ def federated(values):
         lambda: sa.secure_sum([1, 2, PRIVATE], max_input=9),
         lambda: sa.secure_sum([1.0, 2.0, float(PRIVATE)], float_bound=9),
         lambda: sa.secure_sum([1, 2, str(PRIVATE)]),
-        lambda: sa.secure_sum([np.int8(1), 2, PRIVATE]),
+        lambda: sa.secure_sum([1, 2, PRIVATE], like=np.int8(0)),
         lambda: sa.secure_sum([np.float16(1), 2, PRIVATE], float_bound=9),
         lambda: sa.secure_sum({"a": PRIVATE}),
         lambda: sa.secure_mean([1, 2, 3], [1, 1, PRIVATE], max_weight=9),

@@ -74,7 +74,7 @@ def test_serve_and_join_write_the_labels_beside_the_result(cli, deployment):
     for name in ("sum.npz", "own.npz"):
         assert np.load(name)["counts"].tolist() == [1, 9, 0, 3]
         assert json.loads(Path(f"{name}.labels.json").read_text())["tensors"] == {
-            "value['counts']": [{"labels": [[0, 0], [0, 1], [1, 0], [1, 1]], "names": ["x", "y"]}]
+            "counts": [{"labels": [[0, 0], [0, 1], [1, 0], [1, 1]], "names": ["x", "y"]}]
         }
 
 

@@ -239,7 +239,8 @@ def bounds_of(terms: Terms) -> tuple[Bound, ...]:
 def approves(approved: Terms, offered: Terms) -> bool:
     """Whether terms are equal but for digests of a model's files that only one side has."""
     conflict = first_conflict(offered.model_settings, approved.model_settings)
-    return not conflict and offered._meaning[:-1] == approved._meaning[:-1]
+    alike = not conflict and offered._meaning[:-1] == approved._meaning[:-1]
+    return alike and labelling.same_columns(approved.like, offered.like)
 
 
 def first_difference(offered: Terms, approved: Terms) -> str:

@@ -15,8 +15,8 @@ from benchmarks import page
 from benchmarks.measure import ROOT, inputs, one_core
 from examples import few_bits
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.errors import Party
+from secure_agg_crypto.vectors.draws import Coins
 
 BITS = [5, 6, 8, 12, 16]
 EPSILONS = [1, 2, 4, 8, 16]

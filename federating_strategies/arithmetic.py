@@ -9,8 +9,8 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import values
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.tensors import Array
 
 OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "plus": operator.add,

@@ -16,9 +16,9 @@ from typing import Any
 import federated_language as fl
 import numpy as np
 
-from secure_agg_crypto.encoding.containers import is_instance
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure.containers import is_instance
+from secure_agg_crypto.structure.tensors import Array
 
 SPARSE, RAGGED = "SparseTensor", "RaggedTensor"
 FIELDS = {

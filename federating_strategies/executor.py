@@ -9,8 +9,8 @@ from federating_strategies import compiled, values
 from federating_strategies.interpreter import Interpreter
 from federating_strategies.strategy import FederatingStrategy, embed, materialize
 from secure_agg_crypto.checks import check_flag
-from secure_agg_crypto.encoding.containers import contents
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure.containers import contents
 
 
 class FederatedValue(fl.framework.ExecutorValue):

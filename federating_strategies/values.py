@@ -19,10 +19,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from federating_strategies import composites
-from secure_agg_crypto.encoding.containers import contents, refuse_model
-from secure_agg_crypto.encoding.labels import is_frame, is_positional, is_series
-from secure_agg_crypto.encoding.tensors import refuse_masked, refuse_table, to_numpy
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure.containers import contents, refuse_model
+from secure_agg_crypto.structure.labels import is_frame, is_positional, is_series
+from secure_agg_crypto.structure.tensors import refuse_masked, refuse_table, to_numpy
 
 MAX_SEQUENCE_ELEMENTS = 1_000_000
 MAX_SEQUENCE_BYTES = 2**32

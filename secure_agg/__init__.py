@@ -33,15 +33,15 @@ from secure_agg._network.aggregator_round import AggregatorRound
 from secure_agg._network.client_round import ClientRound
 from secure_agg._network.server_round import ServerRound
 from secure_agg._ray.backend import Ray
-from secure_agg_crypto.encoding.privacy import Privacy
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
+from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.protocols.with_aggregator.paillier import Paillier
 from secure_agg_crypto.protocols.with_aggregator.two_server import TwoServer
 from secure_agg_crypto.rounds.arrays import Weighted
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.report import Report, Result
+from secure_agg_crypto.terms.terms import Terms
 
 if TYPE_CHECKING:
     from secure_agg._network.aggregator import Aggregator

@@ -12,15 +12,15 @@ from federating_strategies.simulation.loop import Scenario, simulate
 from secure_agg._client_lists import read_values, read_weights
 from secure_agg._scenario import scenario
 from secure_agg_crypto.checks import check_flag, check_positive
-from secure_agg_crypto.encoding.privacy import Privacy
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tensors import Array, is_float
-from secure_agg_crypto.encoding.terms import Terms, require_max_weight
-from secure_agg_crypto.encoding.widening import may_widen, widened
 from secure_agg_crypto.errors import InputError, Party, TooFewClientsError, concerning
+from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.arrays import ArrayProgram, ArrayWork, Weighted
 from secure_agg_crypto.rounds.report import Observer, Result
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tensors import Array, is_float
+from secure_agg_crypto.structure.widening import may_widen, widened
+from secure_agg_crypto.terms.terms import Terms, require_max_weight
 from secure_agg_crypto.vectors.packing import Buffer
 
 _WORTH_LOADING = 256

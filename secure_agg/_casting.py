@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.cells import column_values
-from secure_agg_crypto.encoding.containers import (
+from secure_agg_crypto.errors import InputError, InputTypeError, concerning
+from secure_agg_crypto.structure.cells import column_values
+from secure_agg_crypto.structure.containers import (
     check_depth,
     contents,
     fill,
     is_instance,
     refuse_cycles,
 )
-from secure_agg_crypto.encoding.labels import Labels, axes_of, is_frame, is_series, reordered
-from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, child_path
-from secure_agg_crypto.encoding.number_lists import check_count
-from secure_agg_crypto.encoding.tensors import DTYPES, Array, no_numbers, to_numpy, torch_dtype
-from secure_agg_crypto.errors import InputError, InputTypeError, concerning
+from secure_agg_crypto.structure.labels import Labels, axes_of, is_frame, is_series, reordered
+from secure_agg_crypto.structure.nodes import ROOT, Branch, Constant, child_path
+from secure_agg_crypto.structure.number_lists import check_count
+from secure_agg_crypto.structure.tensors import DTYPES, Array, no_numbers, to_numpy, torch_dtype
 
 
 def cast_like(value: Any, template: Any) -> Any:

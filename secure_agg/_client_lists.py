@@ -10,9 +10,9 @@ import numpy as np
 
 from federating_strategies.simulation.inputs import ReadOnce, snapshot
 from secure_agg_crypto.checks import check_integer, shown
-from secure_agg_crypto.encoding.labels import Labels, is_positional, is_series
-from secure_agg_crypto.encoding.tensors import Array, as_array, refuse_masked, refuse_sparse
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.labels import Labels, is_positional, is_series
+from secure_agg_crypto.structure.tensors import Array, as_array, refuse_masked, refuse_sparse
 
 
 def read_values(values: Any, num_clients: int | None, unused: Container[int]) -> Any:

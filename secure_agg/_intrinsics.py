@@ -17,9 +17,9 @@ from federating_strategies.staged.sums import (
 )
 from secure_agg._dense_only import require_dense
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive, shown
-from secure_agg_crypto.encoding.privacy import Privacy
-from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, require_max_weight
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.terms.terms import DEFAULT_PRECISION, Terms, require_max_weight
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.containers import map_members, model_advice, refuse_model
-from secure_agg_crypto.encoding.labels import axes_of
-from secure_agg_crypto.encoding.tensors import as_array, refuse_table
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure.containers import map_members, model_advice, refuse_model
+from secure_agg_crypto.structure.labels import axes_of
+from secure_agg_crypto.structure.tensors import as_array, refuse_table
 
 
 class ClientInputs:

@@ -15,11 +15,11 @@ import federated_language as fl
 import numpy as np
 
 from federating_strategies import composites, values
-from secure_agg_crypto.encoding.coercion import coerced, with_gaps
-from secure_agg_crypto.encoding.labels import Labels, axes_of, oriented, warn_if_labelled
-from secure_agg_crypto.encoding.nodes import child_path
-from secure_agg_crypto.encoding.tensors import DTYPES, is_float
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.coercion import coerced, with_gaps
+from secure_agg_crypto.structure.labels import Labels, axes_of, oriented, warn_if_labelled
+from secure_agg_crypto.structure.nodes import child_path
+from secure_agg_crypto.structure.tensors import DTYPES, is_float
 
 
 class LabelledInput:

@@ -14,7 +14,7 @@ import federated_language as fl
 from federating_strategies.staged.nodes import Kind, Node, postorder
 from federating_strategies.staged.selecting import SECURE_SELECT
 from federating_strategies.staged.sums import SecureSum
-from secure_agg_crypto.encoding.privacy import least_survivors
+from secure_agg_crypto.privacy.accounting import least_survivors
 from secure_agg_crypto.rounds.revisions import RELEASE_0_2, Needs, needs_of_noise
 
 

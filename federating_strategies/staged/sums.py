@@ -10,18 +10,18 @@ import federated_language as fl
 
 from federating_strategies import values
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.bounds import Bound, check_bound, spread, suits
 from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Encoding
-from secure_agg_crypto.encoding.coins import Coins
-from secure_agg_crypto.encoding.containers import map_members
 from secure_agg_crypto.encoding.integers import integer_rule
-from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, child_path
-from secure_agg_crypto.encoding.privacy import Privacy
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tensors import Array
-from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms
 from secure_agg_crypto.errors import InputError, Party
+from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.rounds.steps import SumSpec
+from secure_agg_crypto.structure.containers import map_members
+from secure_agg_crypto.structure.nodes import Branch, Leaf, Node, child_path
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tensors import Array
+from secure_agg_crypto.terms.bounds import Bound, check_bound, spread, suits
+from secure_agg_crypto.terms.terms import DEFAULT_PRECISION, Terms
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.rings import Vector
 
 Encoder = Callable[[Any, Structure, int, bool], Encoding]

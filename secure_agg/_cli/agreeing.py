@@ -13,9 +13,9 @@ from secure_agg._cli import display, fitting, model_checks, options, reading
 from secure_agg._cli.tensor_files import Input
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._cli.terms_summary import summary
-from secure_agg_crypto.encoding.sizes import check_memory
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import replacing
+from secure_agg_crypto.structure.sizes import check_memory
 
 
 @takes_terms

@@ -17,7 +17,7 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 
-from secure_agg_crypto.encoding.privacy import Privacy
+from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.rounds.report import Observer, Report, Transfer, describe_partial
 
 _QUIET_SECONDS = 0.5

@@ -10,11 +10,11 @@ import numpy as np
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
-from secure_agg_crypto.encoding.coins import Coins
-from secure_agg_crypto.encoding.nodes import Reading
 from secure_agg_crypto.encoding.updates import Baseline
 from secure_agg_crypto.errors import InputError, Party, concerning
 from secure_agg_crypto.rounds.arrays import read_value
+from secure_agg_crypto.structure.nodes import Reading
+from secure_agg_crypto.vectors.draws import Coins
 
 _SMALLEST_COHORT = 2
 """Without noise, what this cohort cannot encode, none can."""

@@ -3,10 +3,10 @@
 import json
 from pathlib import Path
 
-from secure_agg_crypto.encoding.labelling import tables_of
-from secure_agg_crypto.encoding.nodes import Branch
-from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.files import replacing
+from secure_agg_crypto.structure.labelling import tables_of
+from secure_agg_crypto.structure.nodes import Branch
+from secure_agg_crypto.structure.structure import Structure
 
 
 def write(result: Path, like: Structure | None) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from secure_agg._cli.model_meaning import CONTENT, HASHED, UNSET, Settings
 from secure_agg._cli.tensor_files import Input
-from secure_agg_crypto.encoding.model_digests import DIGITS, OTHERS, Digests, first_conflict
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.terms.model_digests import DIGITS, OTHERS, Digests, first_conflict
+from secure_agg_crypto.terms.terms import Terms
 
 _WHY = "Tensors that mean different things cannot be summed; use models with the same settings"
 _FACTOR = re.compile(r"lora[._](embedding_)?(a|down)\b", re.IGNORECASE)

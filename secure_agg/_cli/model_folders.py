@@ -10,8 +10,8 @@ from typing import Any
 
 from secure_agg._cli import model_meaning, quantization, reading, safetensors_files
 from secure_agg._cli.safetensors_files import SUFFIX, Shard
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.tensors import Array
 
 _INDEX_END = f"{SUFFIX}.index.json"
 _SINGLE_FILES = [

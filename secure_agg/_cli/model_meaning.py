@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from secure_agg_crypto.encoding.model_digests import OTHERS, is_name
+from secure_agg_crypto.terms.model_digests import OTHERS, is_name
 
 Settings = dict[str, dict[str, str]]
 """By file and then by name: a value's JSON, or if that is long its hash."""

@@ -11,8 +11,8 @@ from typing import IO
 import numpy as np
 
 from secure_agg._cli import reading
-from secure_agg_crypto.encoding.tensors import DTYPES, Array
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.tensors import DTYPES, Array
 
 LONE_NAME = "value"
 """What the array of a `.npy` is called where it needs a name."""

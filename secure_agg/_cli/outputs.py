@@ -13,10 +13,10 @@ import numpy as np
 import secure_agg as sa
 from secure_agg._cli import label_files, model_folders, numpy_files, rescue, safetensors_files
 from secure_agg._cli.tensor_files import SUFFIXES, Template, named
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath, creating_folder, replacing
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tensors import Array, is_float
 
 _HEADER_BYTES = 256
 

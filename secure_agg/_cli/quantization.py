@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.tensors import Array
 
 _FILES = (
     *("quantize_config.json", "quant_config.json", "quantization_config.json"),

@@ -9,8 +9,8 @@ import numpy as np
 
 import secure_agg as sa
 from secure_agg._cli.terms_options import TermsOptions
-from secure_agg_crypto.encoding.tensors import Array, placeholder
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.tensors import Array, placeholder
 
 _LARGEST_INTEGER = 2**20
 """So that the plain sum is exact in float64."""

@@ -12,8 +12,8 @@ import numpy as np
 import safetensors.numpy
 
 from secure_agg._cli import reading
-from secure_agg_crypto.encoding.tensors import DTYPES, Array, placeholder
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.tensors import DTYPES, Array, placeholder
 
 SUFFIX = ".safetensors"
 _METADATA = "__metadata__"

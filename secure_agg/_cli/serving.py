@@ -17,9 +17,9 @@ from secure_agg._cli.tensor_files import Input, Template, first_mismatch, named,
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._cli.terms_summary import fingerprint
 from secure_agg._network.record import FILE_NAME
-from secure_agg_crypto.encoding.sizes import check_memory
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import replacing
+from secure_agg_crypto.structure.sizes import check_memory
 
 _REPORT_BYTES = 2**16
 log = logging.getLogger("secure_agg")

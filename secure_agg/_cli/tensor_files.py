@@ -13,9 +13,9 @@ import numpy as np
 
 from secure_agg._cli import model_folders, numpy_files, quantization, reading, safetensors_files
 from secure_agg._cli.model_meaning import Settings
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tensors import Array, placeholder
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tensors import Array, placeholder
 
 SUFFIXES = (".npy", ".npz", safetensors_files.SUFFIX)
 _Tensors = Iterable[tuple[str | None, Array]]

@@ -11,9 +11,9 @@ import numpy as np
 from typer import Option
 
 from secure_agg._cli.tensor_files import Input, named
-from secure_agg_crypto.encoding.privacy import Privacy
-from secure_agg_crypto.encoding.tensors import is_float
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.structure.tensors import is_float
 
 _BY_NAME = "Repeat it with a tensor's name, or a pattern such as '*.bias', for its own bound."
 _PRIVACY = [field.name for field in dataclasses.fields(Privacy)]

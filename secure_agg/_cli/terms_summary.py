@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 import secure_agg as sa
-from secure_agg_crypto.encoding import bounds
-from secure_agg_crypto.encoding.labelling import deciding_details, tables_of
-from secure_agg_crypto.encoding.terms import bounds_of
 from secure_agg_crypto.identity import identities
+from secure_agg_crypto.structure.labelling import deciding_details, tables_of
+from secure_agg_crypto.terms import bounds
+from secure_agg_crypto.terms.terms import bounds_of
 
 _TENSORS_SHOWN = 8
 

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.checks import check_integer, check_positive, quoted
-from secure_agg_crypto.encoding.privacy import ORDERS, Noise, check_delta
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.privacy.accounting import ORDERS, Noise, check_delta
 from secure_agg_crypto.rounds.budget import Spending
 
 _MECHANISM = "skellam"

@@ -15,7 +15,6 @@ from secure_agg._network.journal import Journal
 from secure_agg._network.packets import Packet
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.checks import quoted, reading
-from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.rounds.accuracy import warn_of_input
@@ -26,6 +25,7 @@ from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Reply
 from secure_agg_crypto.rounds.plan import RoundPlan, hash_of, read_json
 from secure_agg_crypto.rounds.steps import SitOutError, Workload
+from secure_agg_crypto.structure.structure import Structure
 
 _MAX_REPLAYS = 3
 """How often a round may start over. Each time runs the callback again."""

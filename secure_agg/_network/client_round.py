@@ -17,7 +17,6 @@ from secure_agg._network.input_key import stored_input_key
 from secure_agg._network.journal import Journal
 from secure_agg._network.record import RoundRecord
 from secure_agg_crypto.checks import check_flag, reading
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import checked_name
@@ -33,6 +32,7 @@ from secure_agg_crypto.rounds.letters import Letter
 from secure_agg_crypto.rounds.messages import Opening, Reply
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import SitOutError
+from secure_agg_crypto.terms.terms import Terms
 
 _DIGEST_BYTES = 32
 

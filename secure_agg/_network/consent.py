@@ -20,9 +20,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from secure_agg._network.journal import Entry, Journal
-from secure_agg_crypto.encoding.privacy import Noise
-from secure_agg_crypto.encoding.terms import Terms, describe_terms
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
+from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.budget import (
     Spending,
@@ -35,6 +34,7 @@ from secure_agg_crypto.rounds.client import Guard
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import BoundBudget, Policy, allows_clipping, check_terms
 from secure_agg_crypto.rounds.steps import Contribution, SitOutError, SumSpec, Workload
+from secure_agg_crypto.terms.terms import Terms, describe_terms
 
 _REMEDY = (
     "agree on the terms and give Policy(terms=[...]) or --terms, or give Policy(min_bound=...)"

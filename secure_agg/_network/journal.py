@@ -10,7 +10,7 @@ from typing import Any
 
 from secure_agg._network import account
 from secure_agg._network.record import RoundRecord
-from secure_agg_crypto.encoding.privacy import Noise
+from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.budget import Spending
 from secure_agg_crypto.rounds.cohort import Cohort

@@ -23,7 +23,6 @@ from secure_agg._network.server_loop import Conduct, ServerLoop, failure_of
 from secure_agg._network.server_record import ServerRecord
 from secure_agg._network.threads import in_thread
 from secure_agg_crypto.checks import check_flag, check_positive
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.parties import SERVER
@@ -37,6 +36,7 @@ from secure_agg_crypto.rounds.report import Meter, Report, Result, describe_part
 from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.rounds.steps import Program
+from secure_agg_crypto.terms.terms import Terms
 from secure_agg_crypto.vectors.packing import Buffer
 
 log = logging.getLogger("secure_agg")

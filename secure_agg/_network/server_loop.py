@@ -11,13 +11,13 @@ from secure_agg._network.hub import Hub
 from secure_agg._network.member_link import Demands
 from secure_agg._network.packets import Packet
 from secure_agg._network.sampling import SAMPLING
-from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
 from secure_agg_crypto.parties import AGGREGATOR, SERVER, ClientSet
 from secure_agg_crypto.rounds.broadcasts import shared_result
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.rounds.server import ServerSide
+from secure_agg_crypto.terms.terms import DEFAULT_PRECISION
 
 log = logging.getLogger("secure_agg")
 

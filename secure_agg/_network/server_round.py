@@ -9,7 +9,6 @@ from typing import Any
 from secure_agg._network.credentials import Credentials
 from secure_agg._network.server_record import ServerRecord
 from secure_agg_crypto.checks import check_flag, reading
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import checked_name
@@ -24,6 +23,7 @@ from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.report import Meter, Result
 from secure_agg_crypto.rounds.server import ServerSide
+from secure_agg_crypto.terms.terms import Terms
 
 
 class ServerRound(Secret):

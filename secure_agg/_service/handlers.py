@@ -14,8 +14,8 @@ from federating_strategies.serialization import executor_pb2 as pb
 from federating_strategies.values import size_in_bytes
 from secure_agg._service.rpc import LimitError
 from secure_agg._service.store import Session, Store
-from secure_agg_crypto.encoding.containers import contents
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure.containers import contents
 
 MAX_STRUCT_PARTS = 100_000
 _OBJECT_BYTES = 128  # Charged for each tensor and container, so that empty ones are not free.

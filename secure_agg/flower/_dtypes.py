@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.checks import quoted
-from secure_agg_crypto.encoding.tensors import Array, placeholder
+from secure_agg_crypto.structure.tensors import Array, placeholder
 
 log = logging.getLogger("flwr")
 

@@ -22,14 +22,14 @@ from secure_agg.flower import (
 from secure_agg.flower._exchanges import Exchanges
 from secure_agg.flower._outcomes import Outcomes
 from secure_agg_crypto.checks import check_flag, check_positive
-from secure_agg_crypto.encoding.privacy import check_privacy
-from secure_agg_crypto.encoding.tensors import is_float
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.privacy.accounting import check_privacy
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.report import Report
+from secure_agg_crypto.structure.tensors import is_float
+from secure_agg_crypto.terms.terms import Terms
 
 log = logging.getLogger("flwr")
 

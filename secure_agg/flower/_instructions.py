@@ -7,8 +7,8 @@ from flwr.app import Array, ArrayRecord, Message, RecordDict
 from flwr.common import serde
 from flwr.proto import recorddict_pb2
 
-from secure_agg_crypto.encoding import tensors
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.structure import tensors
 
 VERSION = 1
 RECORD = "secure-agg"

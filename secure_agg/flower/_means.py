@@ -11,10 +11,10 @@ from flwr.app import ArrayRecord, RecordDict
 from secure_agg._casting import cast_like
 from secure_agg.flower import _metrics, _replies, _terms
 from secure_agg_crypto.encoding.fixed_point import cast_error
-from secure_agg_crypto.encoding.nodes import ROOT, child_path
-from secure_agg_crypto.encoding.tensors import Array
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.rounds.report import Report, Result
+from secure_agg_crypto.structure.nodes import ROOT, child_path
+from secure_agg_crypto.structure.tensors import Array
+from secure_agg_crypto.terms.terms import Terms
 
 log = logging.getLogger("flwr")
 

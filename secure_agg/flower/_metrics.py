@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.tensors import Array
 
 SLOTS = 128
 BOUND = 2**92

@@ -12,9 +12,9 @@ from secure_agg._network.credentials import Credentials
 from secure_agg.flower import _dtypes, _instructions, _terms, _uploads
 from secure_agg.flower._instructions import RECORD, REVISION, SECURED, VERSION
 from secure_agg_crypto.checks import check_flag, reading
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
 from secure_agg_crypto.rounds.policy import Policy
+from secure_agg_crypto.terms.terms import Terms
 
 Handler = Callable[[Message, Context], Message]
 _SETTINGS = ("roster", "key", "state", "passphrase")

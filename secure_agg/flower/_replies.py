@@ -9,8 +9,8 @@ from flwr.app import Array, ArrayRecord, ConfigRecord, MetricRecord, RecordDict
 
 from secure_agg.flower import _instructions, _metrics
 from secure_agg_crypto.checks import reading
-from secure_agg_crypto.encoding import tensors
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure import tensors
 
 _LEGACY = ("fitres", "evaluateres")
 """A `NumPyClient`'s reply has records named after one of these."""

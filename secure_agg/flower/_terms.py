@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from secure_agg.flower import _metrics
-from secure_agg_crypto.encoding import bounds
-from secure_agg_crypto.encoding.tensors import Array, is_float, placeholder
-from secure_agg_crypto.encoding.terms import Terms, bounds_of
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.rounds.policy import Policy
+from secure_agg_crypto.structure.tensors import Array, is_float, placeholder
+from secure_agg_crypto.terms import bounds
+from secure_agg_crypto.terms.terms import Terms, bounds_of
 
 DEFAULT_BITS = 32
 OPTIONS = frozenset(field.name for field in dataclasses.fields(Terms)) - {"like"}

@@ -9,9 +9,9 @@ from flwr.app import RecordDict
 
 from secure_agg._casting import cast_like
 from secure_agg.flower import _dtypes, _metrics, _replies, _terms
-from secure_agg_crypto.encoding.tensors import Array, is_float, placeholder
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.rounds.arrays import Weighted
+from secure_agg_crypto.structure.tensors import Array, is_float, placeholder
+from secure_agg_crypto.terms.terms import Terms
 
 _LEFT_OUT_NAMED = 8
 log = logging.getLogger("flwr")

@@ -12,7 +12,7 @@ import pytest
 
 import secure_agg as sa
 from labelled import BY_XY, FROM_02, MIXED, ROWS
-from secure_agg_crypto.encoding.nodes import Reading
+from secure_agg_crypto.structure.nodes import Reading
 
 DAYS = pd.date_range("2020-03-28", periods=3)
 PARIS = DAYS.tz_localize("Europe/Paris")

@@ -90,7 +90,7 @@ def test_long_lists_give_what_short_ones_do(monkeypatch):
     folded = total()
     assert folded["mixed"][:3] == [1.5, 6, 12]
     assert folded["rows"][2] == (12, 6, 3)
-    monkeypatch.setattr("secure_agg_crypto.encoding.number_lists._WORTH_FOLDING", 10**9)
+    monkeypatch.setattr("secure_agg_crypto.structure.number_lists._WORTH_FOLDING", 10**9)
     single = total()
     assert folded == single
     assert types(list(folded.values())) == types(list(single.values()))

@@ -8,8 +8,8 @@ import pytest
 
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.vectors import packing, rings
+from secure_agg_crypto.vectors.draws import Coins
 from wire_vectors import each_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the sum may wrap")

@@ -9,10 +9,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import secure_agg as sa
-from secure_agg_crypto.encoding import rotation, skellam
+from secure_agg_crypto.encoding import rotation
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.coins import Coins
+from secure_agg_crypto.privacy import skellam
 from secure_agg_crypto.vectors import kernel, packing
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.masks import apply_masks
 from secure_agg_crypto.vectors.rings import Ring, Segment, aligned
 

@@ -7,9 +7,9 @@ import pytest
 from noise_checks import gaussian_sigma, unit_vectors
 
 import secure_agg as sa
-from secure_agg_crypto.encoding import calibration
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.privacy import Noise, epsilon_of
+from secure_agg_crypto.privacy import calibration
+from secure_agg_crypto.privacy.accounting import Noise, epsilon_of
 from secure_agg_crypto.vectors.rings import zeros
 
 NO_ALLOWANCE = sa.Privacy(3, 1e-5, max_dropout=0, max_corrupt=0)

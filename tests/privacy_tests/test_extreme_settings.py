@@ -10,11 +10,11 @@ import pytest
 
 import secure_agg as sa
 from deployment import CLIENTS
-from secure_agg_crypto.encoding import calibration, skellam
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.errors import Party
 from secure_agg_crypto.primitives.randomness import Ratchet
+from secure_agg_crypto.privacy import calibration, skellam
+from secure_agg_crypto.vectors.draws import Coins
 
 SHARES = (0, 1e-300, 0.5 - 1e-12, 0.5, 1 - 1e-12, math.nextafter(1, 0))
 PAIRS = [pair for pair in itertools.product(SHARES, SHARES) if sum(pair) < 1]

@@ -1,1 +1,1 @@
-"""What is summed, and how a client's value becomes vectors in rings and their sum a result."""
+"""How a client's tensors become vectors in rings, and their sum a result."""

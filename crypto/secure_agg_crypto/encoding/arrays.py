@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule
-from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.fixed_point import count_beyond, fixed_point, weighted_integers
 from secure_agg_crypto.encoding.integers import integer_rule, ring_for
-from secure_agg_crypto.encoding.nodes import Leaf
 from secure_agg_crypto.encoding.noisy_counts import noise_for_counts, noisy_rule
 from secure_agg_crypto.encoding.quantising import quantised
 from secure_agg_crypto.encoding.rotated import DEFAULT_BITS, RotatedFloats
-from secure_agg_crypto.encoding.tensors import Array, is_float
-from secure_agg_crypto.encoding.terms import DEFAULT_PRECISION, Terms, bounds_of
 from secure_agg_crypto.encoding.updates import difference_leaf
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.structure.nodes import Leaf
+from secure_agg_crypto.structure.tensors import Array, is_float
+from secure_agg_crypto.terms.bounds import Bound
+from secure_agg_crypto.terms.terms import DEFAULT_PRECISION, Terms, bounds_of
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.rings import MAX_BITS, Segment, Vector
 
 _WEIGHT_BITS = 20

@@ -17,13 +17,13 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.coins import Coins
-from secure_agg_crypto.encoding.nodes import Leaf
-from secure_agg_crypto.encoding.privacy import Noise
-from secure_agg_crypto.encoding.structure import Tensors
-from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest_texts
+from secure_agg_crypto.privacy.accounting import Noise
+from secure_agg_crypto.structure.nodes import Leaf
+from secure_agg_crypto.structure.structure import Tensors
+from secure_agg_crypto.structure.tensors import Array, is_float
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
 RefusalBounds = frozenset[tuple[str, float]]

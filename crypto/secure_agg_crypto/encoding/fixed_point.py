@@ -9,10 +9,10 @@ import ml_dtypes
 import numpy as np
 
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
-from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.integers import make_whole, ring_for, to_float
-from secure_agg_crypto.encoding.tensors import Array, dtype_range
+from secure_agg_crypto.structure.tensors import Array, dtype_range
 from secure_agg_crypto.vectors import kernel
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
 
 _BLOCK = 1 << 16

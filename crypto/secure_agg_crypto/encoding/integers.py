@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
-from secure_agg_crypto.encoding.coins import Coins
-from secure_agg_crypto.encoding.nodes import Leaf
-from secure_agg_crypto.encoding.tensors import Array, dtype_range
+from secure_agg_crypto.structure.nodes import Leaf
+from secure_agg_crypto.structure.tensors import Array, dtype_range
+from secure_agg_crypto.terms.bounds import Bound
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WIDEST = Ring(2**128)

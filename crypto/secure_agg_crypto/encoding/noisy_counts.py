@@ -8,14 +8,14 @@ from fractions import Fraction
 
 import numpy as np
 
-from secure_agg_crypto.encoding import calibration, skellam
-from secure_agg_crypto.encoding.bounds import Bound
 from secure_agg_crypto.encoding.codec import Rule
-from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.integers import Exact, integer_rule
-from secure_agg_crypto.encoding.nodes import Leaf
-from secure_agg_crypto.encoding.privacy import Noise, Privacy
-from secure_agg_crypto.encoding.tensors import Array, dtype_range
+from secure_agg_crypto.privacy import calibration, skellam
+from secure_agg_crypto.privacy.accounting import Noise, Privacy
+from secure_agg_crypto.structure.nodes import Leaf
+from secure_agg_crypto.structure.tensors import Array, dtype_range
+from secure_agg_crypto.terms.bounds import Bound
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WRAP_BITS = 100

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.encoding.codec import Rule
-from secure_agg_crypto.encoding.coins import Coins, words
 from secure_agg_crypto.encoding.fixed_point import FixedPoint
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors import kernel
+from secure_agg_crypto.vectors.draws import Coins, words
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _BLOCK = 1 << 15

@@ -12,16 +12,17 @@ from fractions import Fraction
 
 import numpy as np
 
-from secure_agg_crypto.encoding import calibration, rotation, skellam
+from secure_agg_crypto.encoding import rotation
 from secure_agg_crypto.encoding.codec import Decoded, Encoded
-from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.encoding.fixed_point import cast_error
-from secure_agg_crypto.encoding.nodes import Leaf
-from secure_agg_crypto.encoding.privacy import Privacy
 from secure_agg_crypto.encoding.quantising import MAX_REACH, round_randomly
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.privacy import calibration, skellam
+from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.structure.nodes import Leaf
+from secure_agg_crypto.structure.tensors import Array
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.rings import Lanes, Ring, Segment
 
 DEFAULT_BITS = 32

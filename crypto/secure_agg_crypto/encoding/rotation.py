@@ -11,10 +11,10 @@ import math
 
 import numpy as np
 
-from secure_agg_crypto.encoding.coins import words
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors import kernel
+from secure_agg_crypto.vectors.draws import words
 
 _PRIMES = [n for n in range(3, 384) if all(n % divisor for divisor in range(2, n))]
 _PALEY = {p + 1 if p % 4 == 3 else 2 * p + 2 for p in _PRIMES}

@@ -8,9 +8,9 @@ import numpy as np
 
 from secure_agg_crypto.encoding.codec import Decoded
 from secure_agg_crypto.encoding.fixed_point import cast_error
-from secure_agg_crypto.encoding.nodes import Leaf
-from secure_agg_crypto.encoding.tensors import Array, is_float
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.nodes import Leaf
+from secure_agg_crypto.structure.tensors import Array, is_float
 
 _FLOAT32 = np.dtype(np.float32)
 

@@ -9,24 +9,11 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from secure_agg_crypto.checks import quoted, reading
-from secure_agg_crypto.encoding import descriptions
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
-from secure_agg_crypto.encoding.labelling import Labelled, informed, label_needs
-from secure_agg_crypto.encoding.nodes import Reading
-from secure_agg_crypto.encoding.privacy import least_survivors
-from secure_agg_crypto.encoding.sizes import check_memory
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tensors import Array, as_array
-from secure_agg_crypto.encoding.terms import (
-    DEFAULT_PRECISION,
-    Terms,
-    describe_terms,
-    new_options,
-    read_terms,
-)
 from secure_agg_crypto.encoding.updates import Baseline
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
+from secure_agg_crypto.privacy.accounting import least_survivors
 from secure_agg_crypto.rounds.broadcasts import (
     baseline_of,
     broadcast_needs,
@@ -47,6 +34,19 @@ from secure_agg_crypto.rounds.steps import (
     Summed,
     SumSpec,
     Workload,
+)
+from secure_agg_crypto.structure import descriptions
+from secure_agg_crypto.structure.labelling import Labelled, informed, label_needs
+from secure_agg_crypto.structure.nodes import Reading
+from secure_agg_crypto.structure.sizes import check_memory
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tensors import Array, as_array
+from secure_agg_crypto.terms.terms import (
+    DEFAULT_PRECISION,
+    Terms,
+    describe_terms,
+    new_options,
+    read_terms,
 )
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import zeros

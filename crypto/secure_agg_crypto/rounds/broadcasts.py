@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding import descriptions
-from secure_agg_crypto.encoding.labelling import Labelled, map_parts, tables_of
-from secure_agg_crypto.encoding.labels import axes_of, is_positional, reordered
-from secure_agg_crypto.encoding.nodes import Node
-from secure_agg_crypto.encoding.number_lists import NumberList
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tables import Table
-from secure_agg_crypto.encoding.tensors import Array, is_float
-from secure_agg_crypto.encoding.terms import Terms
 from secure_agg_crypto.encoding.updates import Baseline
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.rounds.report import Result
+from secure_agg_crypto.structure import descriptions
+from secure_agg_crypto.structure.labelling import Labelled, map_parts, tables_of
+from secure_agg_crypto.structure.labels import axes_of, is_positional, reordered
+from secure_agg_crypto.structure.nodes import Node
+from secure_agg_crypto.structure.number_lists import NumberList
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tables import Table
+from secure_agg_crypto.structure.tensors import Array, is_float
+from secure_agg_crypto.terms.terms import Terms
 from secure_agg_crypto.vectors.packing import Buffer
 
 

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from secure_agg_crypto.encoding.privacy import ORDERS, Noise, corrupt_clients, epsilon_of, losses
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.floors import Floors
+from secure_agg_crypto.privacy.accounting import ORDERS, Noise, corrupt_clients, epsilon_of, losses
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import SumSpec
+from secure_agg_crypto.structure.tensors import Array
 
 
 class Spending(NamedTuple):

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from secure_agg_crypto.checks import reading
-from secure_agg_crypto.encoding.coins import Coins
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, SecureAggError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives.keys import Secret
@@ -22,6 +21,7 @@ from secure_agg_crypto.rounds.messages import Opening, Preview, Reply, Request, 
 from secure_agg_crypto.rounds.plan import MAX_JSON_BYTES, RoundPlan, chain, hash_of, read_json
 from secure_agg_crypto.rounds.revisions import Needs, take_needs, unmet, with_needs
 from secure_agg_crypto.rounds.steps import Contribution, SumSpec, Workload
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.rings import Vector
 
 W = TypeVar("W", bound=Workload)

@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive, quoted
-from secure_agg_crypto.encoding.privacy import check_delta
-from secure_agg_crypto.encoding.terms import Terms, approves, first_difference
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.privacy.accounting import check_delta
 from secure_agg_crypto.rounds.steps import SumSpec
+from secure_agg_crypto.terms.terms import Terms, approves, first_difference
 
 DEFAULT_BOUND_SETS = 16
 SKIPPING_UNDER_PRIVACY = (

@@ -11,8 +11,8 @@ from typing import Any
 
 from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.encoding.codec import Decoded
-from secure_agg_crypto.encoding.privacy import Noise, epsilon_of
 from secure_agg_crypto.parties import SERVER, ClientId, placement_of
+from secure_agg_crypto.privacy.accounting import Noise, epsilon_of
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.rounds import accuracy
 from secure_agg_crypto.vectors import packing

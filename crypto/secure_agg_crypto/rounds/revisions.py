@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from secure_agg_crypto.checks import quoted
-from secure_agg_crypto.encoding.privacy import (
+from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.privacy.accounting import (
     Privacy,
     colluding_clients,
     honest_clients,
     least_survivors,
 )
-from secure_agg_crypto.errors import ProtocolError
 
 RELEASE_0_2 = 1
 REVISION = 2

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from secure_agg_crypto.encoding.codec import Decoded, Encoded, Encoding, RefusalBounds
-from secure_agg_crypto.encoding.coins import Coins
-from secure_agg_crypto.encoding.privacy import Noise
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.rounds.revisions import Needs
+from secure_agg_crypto.structure.tensors import Array
+from secure_agg_crypto.vectors.draws import Coins
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Layout, Vector
 

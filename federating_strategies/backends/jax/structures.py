@@ -11,8 +11,8 @@ import numpy as np
 
 from federating_strategies import composites, values
 from federating_strategies.backends.jax import artifact
-from secure_agg_crypto.encoding.containers import contents, map_members
 from secure_agg_crypto.errors import InputTypeError
+from secure_agg_crypto.structure.containers import contents, map_members
 
 
 def tensor_types(type_spec: fl.Type | None, path: str) -> list[fl.TensorType]:

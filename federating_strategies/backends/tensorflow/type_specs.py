@@ -8,8 +8,8 @@ import numpy as np
 
 from federating_strategies import composites
 from federating_strategies.backends.tensorflow.lazy import tf
-from secure_agg_crypto.encoding.containers import contents
 from secure_agg_crypto.errors import InputTypeError
+from secure_agg_crypto.structure.containers import contents
 
 
 def members(value: Any) -> list[tuple[str | None, Any]] | None:

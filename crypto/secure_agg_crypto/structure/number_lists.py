@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.containers import MAX_DEPTH
-from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, Reading, child_path
-from secure_agg_crypto.encoding.tensors import DTYPES, Array
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.containers import MAX_DEPTH
+from secure_agg_crypto.structure.nodes import Branch, Leaf, Node, Reading, child_path
+from secure_agg_crypto.structure.tensors import DTYPES, Array
 
 MAX_TENSORS = 1_000_000
 _WORTH_FOLDING = 256

@@ -4,8 +4,8 @@ import math
 import mmap
 import os
 
-from secure_agg_crypto.encoding.structure import Structure
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.structure import Structure
 
 MAX_VALUES = 2**39
 """At a bit each, they fill the largest message."""

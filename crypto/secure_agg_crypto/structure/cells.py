@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.labels import Labels
-from secure_agg_crypto.encoding.nodes import Leaf, Reading
-from secure_agg_crypto.encoding.tensors import DTYPES, Array, is_float
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure.labels import Labels
+from secure_agg_crypto.structure.nodes import Leaf, Reading
+from secure_agg_crypto.structure.tensors import DTYPES, Array, is_float
 
 _LABELS_SHOWN = 5
 

@@ -15,15 +15,15 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from secure_agg_crypto.encoding import number_lists
-from secure_agg_crypto.encoding.containers import MAX_DEPTH, check_depth, named_tuple
-from secure_agg_crypto.encoding.labels import Labels
-from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, Leaf, Node, child_path
-from secure_agg_crypto.encoding.number_lists import NumberList
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tables import Column, Table
-from secure_agg_crypto.encoding.tensors import DTYPES
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure import number_lists
+from secure_agg_crypto.structure.containers import MAX_DEPTH, check_depth, named_tuple
+from secure_agg_crypto.structure.labels import Labels
+from secure_agg_crypto.structure.nodes import ROOT, Branch, Constant, Leaf, Node, child_path
+from secure_agg_crypto.structure.number_lists import NumberList
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tables import Column, Table
+from secure_agg_crypto.structure.tensors import DTYPES
 
 _KINDS = {"tuple": tuple, "list": list, "dict": dict}
 

@@ -17,17 +17,17 @@ from typing import Any
 import tomli_w
 
 from secure_agg_crypto.checks import check_flag, check_integer
-from secure_agg_crypto.encoding import bounds
-from secure_agg_crypto.encoding.containers import MAX_DEPTH, named_tuple
-from secure_agg_crypto.encoding.labels import Labels
-from secure_agg_crypto.encoding.nodes import ROOT, Branch, Leaf, Node, child_path
-from secure_agg_crypto.encoding.sizes import MAX_VALUES
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tables import Column, Table
-from secure_agg_crypto.encoding.tensors import DTYPES
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import StrPath, replacing
 from secure_agg_crypto.identity import toml_files
+from secure_agg_crypto.structure.containers import MAX_DEPTH, named_tuple
+from secure_agg_crypto.structure.labels import Labels
+from secure_agg_crypto.structure.nodes import ROOT, Branch, Leaf, Node, child_path
+from secure_agg_crypto.structure.sizes import MAX_VALUES
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tables import Column, Table
+from secure_agg_crypto.structure.tensors import DTYPES
+from secure_agg_crypto.terms import bounds
 
 VERSION = 2
 _FORMAT = "secure-agg-terms"

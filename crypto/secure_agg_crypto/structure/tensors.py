@@ -12,8 +12,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from secure_agg_crypto.encoding.containers import Walk, is_instance, is_scipy_sparse, refuse_model
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure.containers import Walk, is_instance, is_scipy_sparse, refuse_model
 
 Array = NDArray[Any]
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]

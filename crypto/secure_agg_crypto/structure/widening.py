@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.labels import is_frame, is_series, oriented
-from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node
-from secure_agg_crypto.encoding.number_lists import CODES, NumberList
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tables import Table
-from secure_agg_crypto.encoding.tensors import DTYPES, is_float
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.labels import is_frame, is_series, oriented
+from secure_agg_crypto.structure.nodes import Branch, Leaf, Node
+from secure_agg_crypto.structure.number_lists import CODES, NumberList
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tables import Table
+from secure_agg_crypto.structure.tensors import DTYPES, is_float
 
 _LADDER = ["bool", "int64", "float64"]
 _RANKS = np.array([{"b": 0, "i": 1, "u": 1}.get(dtype.kind, 2) for dtype in DTYPES.values()])

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.primitives.randomness import Random, system_random
 from secure_agg_crypto.vectors.masks import apply_masks
-from secure_agg_crypto.vectors.rings import Ring, Segment
+from secure_agg_crypto.vectors.rings import Lanes, Ring, Segment
 
 _WORDS = Ring(2**32)
 
@@ -21,7 +20,7 @@ class Coins:
         return self.secret(32)
 
 
-def words(key: bytes, count: int) -> Array:
+def words(key: bytes, count: int) -> Lanes:
     """Uniform 32-bit words: the mask that AES-256 gives under this key."""
     drawn = _WORDS.zeros(count)
     apply_masks((Segment(_WORDS, count, 2**32 - 1),), [drawn], [key])

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.checks import shown
-from secure_agg_crypto.encoding.coercion import coerced, with_gaps
-from secure_agg_crypto.encoding.containers import contents, fill, is_instance
-from secure_agg_crypto.encoding.tensors import DTYPES, Array, as_array, is_float
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure.coercion import coerced, with_gaps
+from secure_agg_crypto.structure.containers import contents, fill, is_instance
+from secure_agg_crypto.structure.tensors import DTYPES, Array, as_array, is_float
 
 ROOT = "value"
 _TABLES = "Series", "DataFrame"

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.containers import fill
-from secure_agg_crypto.encoding.labels import (
+from secure_agg_crypto.structure.containers import fill
+from secure_agg_crypto.structure.labels import (
     Labels,
     axes_overlap,
     can_be_confused,
 )
-from secure_agg_crypto.encoding.nodes import Branch, Node
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tables import Column, Table
-from secure_agg_crypto.encoding.tensors import Array
+from secure_agg_crypto.structure.nodes import Branch, Node
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tables import Column, Table
+from secure_agg_crypto.structure.tensors import Array
 
 
 def tables_of(structure: Structure) -> dict[str, Column | Table]:

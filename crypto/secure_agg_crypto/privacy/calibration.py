@@ -9,7 +9,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from secure_agg_crypto.encoding.privacy import (
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.privacy.accounting import (
     Noise,
     Privacy,
     colluding_clients,
@@ -18,8 +19,7 @@ from secure_agg_crypto.encoding.privacy import (
     honest_clients,
     least_survivors,
 )
-from secure_agg_crypto.encoding.skellam import MAX_TABLE_DEVIATION
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.privacy.skellam import MAX_TABLE_DEVIATION
 
 MAX_BITS = 64
 _EXACT_BITS = 50

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.cells import column_dtype, find_places, fitted, spread
-from secure_agg_crypto.encoding.coercion import with_gaps
-from secure_agg_crypto.encoding.labels import Labels, is_frame, is_series, oriented, refuse_doubt
-from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node, Reading, child_path
-from secure_agg_crypto.encoding.tensors import Array, as_array, is_float
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.cells import column_dtype, find_places, fitted, spread
+from secure_agg_crypto.structure.coercion import with_gaps
+from secure_agg_crypto.structure.labels import Labels, is_frame, is_series, oriented, refuse_doubt
+from secure_agg_crypto.structure.nodes import Branch, Leaf, Node, Reading, child_path
+from secure_agg_crypto.structure.tensors import Array, as_array, is_float
 
 
 @dataclass(frozen=True, kw_only=True)

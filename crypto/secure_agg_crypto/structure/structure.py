@@ -8,13 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from secure_agg_crypto.encoding import number_lists
-from secure_agg_crypto.encoding.containers import check_depth, contents, refuse_cycles
-from secure_agg_crypto.encoding.labels import warn_if_labelled
-from secure_agg_crypto.encoding.nodes import ROOT, Branch, Constant, Leaf, Node, Reading, child_path
-from secure_agg_crypto.encoding.number_lists import NumberList
-from secure_agg_crypto.encoding.tables import Column, Table, describe_pandas
-from secure_agg_crypto.encoding.tensors import Array, as_array, refuse_sparse
+from secure_agg_crypto.structure import number_lists
+from secure_agg_crypto.structure.containers import check_depth, contents, refuse_cycles
+from secure_agg_crypto.structure.labels import warn_if_labelled
+from secure_agg_crypto.structure.nodes import (
+    ROOT,
+    Branch,
+    Constant,
+    Leaf,
+    Node,
+    Reading,
+    child_path,
+)
+from secure_agg_crypto.structure.number_lists import NumberList
+from secure_agg_crypto.structure.tables import Column, Table, describe_pandas
+from secure_agg_crypto.structure.tensors import Array, as_array, refuse_sparse
 
 
 class Tensors(NamedTuple):

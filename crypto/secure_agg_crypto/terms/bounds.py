@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secure_agg_crypto.checks import check_integer, check_positive
-from secure_agg_crypto.encoding.containers import contents
-from secure_agg_crypto.encoding.labels import is_series
-from secure_agg_crypto.encoding.nodes import Branch, Leaf, Node
-from secure_agg_crypto.encoding.number_lists import NumberList
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tables import Table
-from secure_agg_crypto.encoding.tensors import is_float
 from secure_agg_crypto.errors import InputError, concerning
+from secure_agg_crypto.structure.containers import contents
+from secure_agg_crypto.structure.labels import is_series
+from secure_agg_crypto.structure.nodes import Branch, Leaf, Node
+from secure_agg_crypto.structure.number_lists import NumberList
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tables import Table
+from secure_agg_crypto.structure.tensors import is_float
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
 
 _INTEGER_RANGES = {"max_input": (0, 2**64), "bitwidth": (1, 64), "modulus": (2, MAX_ODD_MODULUS)}

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.checks import check_fraction, check_integer, check_positive
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
+from secure_agg_crypto.structure.tensors import Array
 
 ORDERS = np.concatenate([np.arange(2, 257), np.rint(2 ** (np.arange(129, 385) / 16))])
 """Every order up to 256, then 16 to each doubling, which a small epsilon needs.

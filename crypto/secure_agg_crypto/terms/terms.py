@@ -8,15 +8,16 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
-from secure_agg_crypto.encoding import bounds, descriptions, labelling, sizes, terms_files
-from secure_agg_crypto.encoding.bounds import Bound, ByPath
-from secure_agg_crypto.encoding.model_digests import Digests, check_digests, first_conflict
-from secure_agg_crypto.encoding.privacy import Privacy, check_privacy
-from secure_agg_crypto.encoding.structure import Structure
-from secure_agg_crypto.encoding.tables import Column, Table
-from secure_agg_crypto.encoding.tensors import is_float
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.privacy.accounting import Privacy, check_privacy
+from secure_agg_crypto.structure import descriptions, labelling, sizes
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tables import Column, Table
+from secure_agg_crypto.structure.tensors import is_float
+from secure_agg_crypto.terms import bounds, terms_files
+from secure_agg_crypto.terms.bounds import Bound, ByPath
+from secure_agg_crypto.terms.model_digests import Digests, check_digests, first_conflict
 
 DEFAULT_PRECISION = 22
 MAX_NAME_LENGTH = 200

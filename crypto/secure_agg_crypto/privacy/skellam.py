@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from secure_agg_crypto.encoding.coins import Coins, words
-from secure_agg_crypto.encoding.tensors import Array
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.primitives.randomness import Random, random_bits
+from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors import kernel
+from secure_agg_crypto.vectors.draws import Coins, words
 
 MAX_TABLE_DEVIATION = 4096
 """Wider noise is a sum of draws, since the variances of Skellam draws add."""

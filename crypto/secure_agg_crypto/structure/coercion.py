@@ -9,8 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from secure_agg_crypto.encoding.containers import is_instance
-from secure_agg_crypto.encoding.tensors import (
+from secure_agg_crypto.structure.containers import is_instance
+from secure_agg_crypto.structure.tensors import (
     DTYPES,
     Array,
     dtype_range,

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from secure_agg_crypto.encoding.meanings import KINDS, Level, Part
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.meanings import KINDS, Level, Part
 
 MAX_LEVELS = 32
 Doubt = Callable[[str, bool], None]

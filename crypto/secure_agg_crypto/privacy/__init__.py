@@ -1,0 +1,1 @@
+"""Differential privacy: mechanisms, their samplers, accounting and calibration."""

@@ -1,0 +1,1 @@
+"""The form of a value: its containers, tensors, labels and tables."""

@@ -1,0 +1,1 @@
+"""`Terms`: what is summed, with its bounds and its file."""

@@ -82,7 +82,7 @@ crowd: $(VENV)/core.stamp
 
 protos: $(VENV)/dev.stamp
 	cd crypto && $(abspath $(BIN))/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg_crypto/protocols/messages.proto
-	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg/_network/network.proto
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. secure_agg/_grpc/network.proto
 	@# federated-language ships no .proto files, so its descriptors stand in for them.
 	$(BIN)/python -c "import sys; from google.protobuf import any_pb2, descriptor_pb2 as d; \
 	  from federated_language.proto import array_pb2, computation_pb2, data_type_pb2; \

@@ -15,8 +15,8 @@ import numpy as np
 import secure_agg as sa
 from benchmarks.large_model import enrol
 from benchmarks.measure import WEIGHTED, isolated, weights
-from secure_agg._network import links
-from secure_agg._network.packets import CHUNK_BYTES
+from secure_agg._grpc import links
+from secure_agg._grpc.packets import CHUNK_BYTES
 from secure_agg_crypto.identity.key_files import load_identity
 
 ROUNDS = 4  # The first waits for the clients to start and connect, and is not counted.

@@ -29,9 +29,9 @@ from secure_agg._contexts import (
 )
 from secure_agg._inspection import computation_digest
 from secure_agg._intrinsics import federated_secure_mean, federated_secure_modular_sum
-from secure_agg._network.aggregator_round import AggregatorRound
-from secure_agg._network.client_round import ClientRound
-from secure_agg._network.server_round import ServerRound
+from secure_agg._parties.aggregator_round import AggregatorRound
+from secure_agg._parties.client_round import ClientRound
+from secure_agg._parties.server_round import ServerRound
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.privacy.accounting import Privacy
@@ -44,9 +44,9 @@ from secure_agg_crypto.rounds.report import Report, Result
 from secure_agg_crypto.terms.terms import Terms
 
 if TYPE_CHECKING:
-    from secure_agg._network.aggregator import Aggregator
-    from secure_agg._network.client import Client
-    from secure_agg._network.server import Server
+    from secure_agg._grpc.aggregator import Aggregator
+    from secure_agg._grpc.client import Client
+    from secure_agg._grpc.server import Server
     from secure_agg._service.remote import RemoteExecutor
 
 __all__ = [
@@ -97,10 +97,10 @@ __all__ = [
 ]
 
 _NEED_GRPC = {
-    "Aggregator": "_network.aggregator",
-    "Client": "_network.client",
+    "Aggregator": "_grpc.aggregator",
+    "Client": "_grpc.client",
     "RemoteExecutor": "_service.remote",
-    "Server": "_network.server",
+    "Server": "_grpc.server",
 }
 
 if not TYPE_CHECKING:

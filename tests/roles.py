@@ -4,7 +4,7 @@ import dataclasses
 import os
 
 import secure_agg as sa
-from secure_agg._network.record import RoundRecord
+from secure_agg._records.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Context, Message
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER

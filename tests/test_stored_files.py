@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
-from secure_agg._network.journal import Journal
-from secure_agg._network.record import RoundRecord
+from secure_agg._records.entries import Journal
+from secure_agg._records.record import RoundRecord
 from support import ROOT
 
 ROSTER_FINGERPRINT = "f2ea 7c32 a466 d73c b267 2a5f b7f3 4a8d 846e b350"

@@ -9,10 +9,11 @@ from typing import Annotated
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, fitting, model_checks, options, reading
-from secure_agg._cli.tensor_files import Input
+from secure_agg._cli import display, fitting, options
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._cli.terms_summary import summary
+from secure_agg._model_files import model_checks, reading
+from secure_agg._model_files.tensor_files import Input
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import replacing
 from secure_agg_crypto.structure.sizes import check_memory

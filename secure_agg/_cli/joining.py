@@ -11,16 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, model_checks, options
+from secure_agg._cli import display, options
 from secure_agg._cli.fitting import Fit, try_input
-from secure_agg._cli.outputs import Output
-from secure_agg._cli.rescue import UnwrittenError
-from secure_agg._cli.tensor_files import Input, first_mismatch
 from secure_agg._cli.terms_summary import summary
+from secure_agg._model_files import model_checks
+from secure_agg._model_files.outputs import Output
+from secure_agg._model_files.rescue import UnwrittenError
+from secure_agg._model_files.tensor_files import Input, first_mismatch
 from secure_agg_crypto.errors import InputError, PrivateRefusalError
 
 if TYPE_CHECKING:  # It would load gRPC for every command.
-    from secure_agg._network.client_loop import Outcome
+    from secure_agg._grpc.client_loop import Outcome
 
 log = logging.getLogger("secure_agg")
 

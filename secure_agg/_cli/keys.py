@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from secure_agg._cli import options
 from secure_agg._cli.absences import describe_absences
-from secure_agg._network import rotations
+from secure_agg._parties import rotations
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import replacing
 from secure_agg_crypto.identity import key_files, toml_files

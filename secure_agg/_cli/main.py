@@ -23,7 +23,7 @@ from secure_agg._cli import (
     serving,
     simulating,
 )
-from secure_agg._cli.rescue import UnwrittenError
+from secure_agg._model_files.rescue import UnwrittenError
 from secure_agg_crypto.errors import InputError, SecureAggError
 from secure_agg_crypto.vectors import kernel
 

@@ -9,11 +9,12 @@ import numpy as np
 from typer import Argument, Option
 
 from secure_agg._arrays import secure_mean, secure_sum
-from secure_agg._cli import display, model_checks, options
-from secure_agg._cli.outputs import Output
+from secure_agg._cli import display, options
 from secure_agg._cli.random_inputs import RandomInputs
-from secure_agg._cli.tensor_files import Input, named
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
+from secure_agg._model_files import model_checks
+from secure_agg._model_files.outputs import Output
+from secure_agg._model_files.tensor_files import Input, named
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.checks import check_fraction, check_integer
 from secure_agg_crypto.errors import InputError

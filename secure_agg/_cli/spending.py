@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any, Self
 
 from secure_agg._cli.display import finite
-from secure_agg._network import account
-from secure_agg._network.record import RoundRecord
+from secure_agg._records import account
+from secure_agg._records.record import RoundRecord
 
 # Release 0.1 had no noise, and recorded only that a round was answered.
 _UPLOADS = (

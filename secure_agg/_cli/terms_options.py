@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from typer import Option
 
-from secure_agg._cli.tensor_files import Input, named
+from secure_agg._model_files.tensor_files import Input, named
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure.tensors import is_float

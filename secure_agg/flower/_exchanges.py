@@ -8,7 +8,7 @@ from typing import Any
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from secure_agg._network.server_round import ServerRound
+from secure_agg._parties.server_round import ServerRound
 from secure_agg.flower import _dtypes
 from secure_agg.flower._instructions import RECORD, REVISION, VERSION
 from secure_agg.flower._replies import Layout

@@ -9,8 +9,8 @@ from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
-from secure_agg._network.credentials import Credentials
-from secure_agg._network.server_round import ServerRound
+from secure_agg._parties.credentials import Credentials
+from secure_agg._parties.server_round import ServerRound
 from secure_agg.flower import (
     _dtypes,
     _instructions,

@@ -7,8 +7,8 @@ from typing import Any, cast
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
-from secure_agg._network.client_round import ClientRound
-from secure_agg._network.credentials import Credentials
+from secure_agg._parties.client_round import ClientRound
+from secure_agg._parties.credentials import Credentials
 from secure_agg.flower import _dtypes, _instructions, _terms, _uploads
 from secure_agg.flower._instructions import RECORD, REVISION, SECURED, VERSION
 from secure_agg_crypto.checks import check_flag, reading

@@ -13,8 +13,9 @@ import safetensors.numpy
 
 import secure_agg as sa
 from deployment import CLIENTS, read_until
-from secure_agg._cli import numpy_files, simulating
-from secure_agg._cli.tensor_files import Input
+from secure_agg._cli import simulating
+from secure_agg._model_files import numpy_files
+from secure_agg._model_files.tensor_files import Input
 
 
 def save(path, number):

@@ -21,8 +21,8 @@ import typer
 
 import secure_agg as sa
 from deployment import CLIENTS, read_until
-from secure_agg._cli import rescue
 from secure_agg._cli.main import app
+from secure_agg._model_files import rescue
 from support import ROOT
 
 TERMS = sa.Terms(np.int8([0]), max_input=100)

@@ -9,8 +9,8 @@ import pytest
 
 import secure_agg as sa
 from roles import Parties, edited, parse
-from secure_agg._network import record as records
-from secure_agg._network.record import RoundRecord
+from secure_agg._records import record as records
+from secure_agg._records.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Message
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER, ClientSet

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from secure_agg._network import links
+from secure_agg._grpc import links
 from secure_agg.protocols import Floors, apply_masks, pack, unpack, zeros
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.primitives.derivation import Label

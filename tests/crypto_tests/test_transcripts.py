@@ -8,7 +8,7 @@ import os
 import pytest
 
 import secure_agg as sa
-from secure_agg._network.record import RoundRecord
+from secure_agg._records.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Context
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER

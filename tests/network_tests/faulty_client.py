@@ -7,8 +7,8 @@ import sys
 import numpy as np
 
 import secure_agg as sa
-from secure_agg._network.dialer import Dialer
-from secure_agg._network.packets import Packet
+from secure_agg._grpc.dialer import Dialer
+from secure_agg._grpc.packets import Packet
 
 roster, key, address, value, fault, number = sys.argv[1:]
 honest, replies = Dialer.reply, []

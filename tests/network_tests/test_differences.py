@@ -10,8 +10,8 @@ import pytest
 import secure_agg as sa
 from deployment import CLIENTS
 from secure_agg._cli.main import run as command
-from secure_agg._network.journal import Journal
-from secure_agg._network.record import RoundRecord
+from secure_agg._records.entries import Journal
+from secure_agg._records.record import RoundRecord
 
 CENSUS = sa.Terms(0, name="census", max_input=10**9)
 VALUES = dict(zip(CLIENTS, (918273645, 827364554, 736455463, 645546372), strict=True))

@@ -10,9 +10,9 @@ import pytest
 
 import secure_agg as sa
 from deployment import CLIENTS, read_until
-from secure_agg._network.journal import Journal
-from secure_agg._network.record import RoundRecord
-from secure_agg._network.server_loop import ServerLoop
+from secure_agg._grpc.server_loop import ServerLoop
+from secure_agg._records.entries import Journal
+from secure_agg._records.record import RoundRecord
 
 VALUES = {"ann": 1, "bob": 2, "cat": 4, "dan": 8}
 LIKE = np.zeros(600_000, np.int32)
@@ -21,7 +21,7 @@ REPLIES = ["join", "compute", "keys", "shares", "upload", "confirm", "unmask"]
 
 @pytest.fixture(autouse=True)
 def short_grace(monkeypatch):
-    monkeypatch.setattr("secure_agg._network.member_link.RECONNECT_SECONDS", 1.0)
+    monkeypatch.setattr("secure_agg._grpc.member_link.RECONNECT_SECONDS", 1.0)
 
 
 def with_faulty_dan(deployment, fault, reply, **options):
@@ -90,7 +90,7 @@ def test_a_duplicate_or_a_reconnect_loses_nobody(deployment, fault, reply):
 
 @pytest.mark.parametrize("protocol", ["two-server", sa.Paillier(2048)])
 def test_an_aggregator_restart(deployment, protocol, monkeypatch):
-    monkeypatch.setattr("secure_agg._network.member_link.RECONNECT_SECONDS", 60)
+    monkeypatch.setattr("secure_agg._grpc.member_link.RECONNECT_SECONDS", 60)
     processes, exchange = [], ServerLoop._exchange
 
     def restart():

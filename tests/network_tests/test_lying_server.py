@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import secure_agg as sa
 from deployment import Deployment
 from roles import ACTIVE, Parties, edited, parse
-from secure_agg._network.packets import Assembly, Packet, read_frame
+from secure_agg._grpc.packets import Assembly, Packet, read_frame
 from secure_agg.protocols import AGGREGATOR, Floors, Message
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.rounds.messages import ProtocolRun

@@ -13,9 +13,9 @@ import pytest
 import secure_agg as sa
 from deployment import CLIENTS
 from secure_agg._addresses import parse_address
-from secure_agg._network.dialer import redial_pauses
-from secure_agg._network.member_link import RECONNECT_SECONDS
-from secure_agg._network.proxies import proxy_for
+from secure_agg._grpc.dialer import redial_pauses
+from secure_agg._grpc.member_link import RECONNECT_SECONDS
+from secure_agg._grpc.proxies import proxy_for
 
 
 def join_others(deployment):

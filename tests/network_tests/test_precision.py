@@ -10,7 +10,7 @@ import pytest
 import released
 import secure_agg as sa
 from deployment import CLIENTS
-from secure_agg._network import packets
+from secure_agg._grpc import packets
 
 release, release_02 = released.release, released.release_02
 MONEY = np.array([8888908.89, 360.0])

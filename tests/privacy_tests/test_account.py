@@ -12,8 +12,8 @@ from private_rounds import carry
 
 import secure_agg as sa
 from deployment import CLIENTS, Deployment
-from secure_agg._network import record as records
-from secure_agg._network.journal import Journal
+from secure_agg._records import record as records
+from secure_agg._records.entries import Journal
 from support import ROOT
 
 THREE = ("north", "south", "west")

@@ -14,8 +14,8 @@ from private_rounds import carry
 import released
 import secure_agg as sa
 from deployment import Deployment
-from secure_agg._network.journal import Journal
-from secure_agg._network.record import RoundRecord
+from secure_agg._records.entries import Journal
+from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 
 release_02 = released.release_02

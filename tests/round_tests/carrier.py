@@ -6,7 +6,7 @@ import numpy as np
 
 import secure_agg as sa
 from deployment import Deployment
-from secure_agg._network.credentials import Credentials
+from secure_agg._parties.credentials import Credentials
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.protocols.messages_pb2 import Envelope
 from secure_agg_crypto.rounds import letters

@@ -9,8 +9,8 @@ import pytest
 from carrier import KINDS, NAMES, TERMS, VALUES, Parties, is_sum_of, make_keys
 
 import secure_agg as sa
-from secure_agg._network.journal import Journal
-from secure_agg._network.record import RoundRecord
+from secure_agg._records.entries import Journal
+from secure_agg._records.record import RoundRecord
 
 NAMED = dataclasses.replace(TERMS, name="census")
 OPTIONS = {"like": {"x": np.float32([0]), "n": 0}, "mean": True, "float_bound": 8, "clip": True}

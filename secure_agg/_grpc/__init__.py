@@ -1,0 +1,1 @@
+"""Links over gRPC, and the loops that carry rounds over them."""

@@ -1,0 +1,151 @@
+"""Reads an input, whatever its format: as a template, at once, or when its turn comes."""
+
+import functools
+import hashlib
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from secure_agg._model_files import (
+    model_folders,
+    numpy_files,
+    quantization,
+    reading,
+    safetensors_files,
+)
+from secure_agg._model_files.model_meaning import Settings
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tensors import Array, placeholder
+
+SUFFIXES = (".npy", ".npz", safetensors_files.SUFFIX)
+_Tensors = Iterable[tuple[str | None, Array]]
+
+
+@dataclass(frozen=True)
+class Template:
+    """All of an input but its values."""
+
+    like: Any
+    """A placeholder, or a dict of them by name."""
+    metadata: dict[str, str]
+    folder: model_folders.Folder | None
+
+
+class Input:
+    """A file or a model folder as it is now. Reading it fails if it has changed since."""
+
+    def __init__(self, path: Path, *, configs: bool = False) -> None:
+        """With `configs`, a folder's config files are read too."""
+        self.path = path
+        self._watch = reading.Watch()
+        self._folder: model_folders.Folder | None = None
+        self._shards: list[safetensors_files.Shard] = []
+        if os.path.isdir(path):
+            self._folder = model_folders.read(path, self._watch, configs=configs)
+            self._shards = self._folder.shards
+        elif path.suffix.lower() == safetensors_files.SUFFIX:
+            self._shards = [safetensors_files.read_header(path, self._watch)]
+        elif path.suffix.lower() in SUFFIXES:
+            self._watch.add(path)
+        else:
+            raise InputError(
+                f"{path}: expected a model folder, or a name that ends in {', '.join(SUFFIXES)}"
+            )
+        quantization.check_tensors(path, {k: x for s in self._shards for k, x in s.tensors.items()})
+
+    @property
+    def files(self) -> list[Path]:
+        return list(self._watch.stamps)
+
+    def settings(self) -> Settings:
+        """What a folder's other files say that its tensors mean."""
+        found = model_folders.settings(self.path, self._folder, self._watch) if self._folder else {}
+        self._watch.check()
+        return found
+
+    def template(self) -> Template:
+        if self._shards:
+            like = self._value(pair for shard in self._shards for pair in shard.tensors.items())
+        else:
+            like = self._value((k, placeholder(x.shape, x.dtype)) for k, x in self._read())
+        metadata = {k: v for shard in reversed(self._shards) for k, v in shard.metadata.items()}
+        return Template(like, metadata, self._folder)
+
+    def load(self) -> Any:
+        """An array, or a dict of them by name, in memory of its own."""
+        return self._value(self._read())
+
+    def loader(self) -> Callable[[], Any]:
+        """A function that loads the present values later, in any process, or fails.
+
+        It goes by content, since a file's times can miss a write.
+        """
+        digests = {name: _digest(array) for name, array in self._read()}
+        self._watch.check()
+        return functools.partial(_load_again, self.path, digests)
+
+    def _read(self) -> Iterator[tuple[str | None, Array]]:
+        if self._shards:
+            return itertools.chain.from_iterable(x.read(self._watch) for x in self._shards)
+        return numpy_files.read(self.path, self._watch)
+
+    def _value(self, tensors: _Tensors) -> Any:
+        named: dict[Any, Array] = dict(tensors)
+        self._watch.check()
+        if None in named:
+            return named[None]
+        return {name: named[name] for name in sorted(named)} if self._shards else named
+
+
+def named(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {numpy_files.LONE_NAME: value}
+
+
+def template_of(structure: Structure) -> Template:
+    like = structure.unflatten([placeholder(x.shape, x.dtype) for x in structure.leaves])
+    if not _fits_a_file(like):
+        raise InputError(
+            "a file holds one tensor, or tensors by name, and these terms have lists or nesting; "
+            "use Server.aggregate from Python"
+        )
+    return Template(like, {}, None)
+
+
+def first_mismatch(value: Any, like: Any, *, dtypes: bool = False) -> str | None:
+    """How a value's names or shapes differ from those of a template, if they do."""
+    if not _fits_a_file(value) or isinstance(value, dict) != isinstance(like, dict):
+        return f"expected {'tensors by name' if isinstance(like, dict) else 'one unnamed tensor'}"
+    found, expected = (
+        {name: f"{x.dtype.name} " * dtypes + str(list(x.shape)) for name, x in named(each).items()}
+        for each in (value, like)
+    )
+    for name in expected | found:
+        if found.get(name) != expected.get(name):
+            forms = (each.get(name, "no such tensor") for each in (expected, found))
+            return "for {!r}, expected {}, found {}".format(name[:200], *forms)
+    return None
+
+
+def _fits_a_file(value: Any) -> bool:
+    pairs = named(value).items()
+    return all(isinstance(k, str) and isinstance(x, np.ndarray | np.generic) for k, x in pairs)
+
+
+def _load_again(path: Path, digests: dict[str | None, bytes]) -> Any:
+    value = Input(path).load()
+    tensors: _Tensors = value.items() if isinstance(value, dict) else [(None, value)]
+    if {name: _digest(array) for name, array in tensors} != digests:
+        raise reading.changed(path)
+    return value
+
+
+def _digest(array: Array) -> bytes:
+    digest = hashlib.sha256(f"{array.dtype.name} {array.dtype.str} {array.shape}".encode())
+    digest.update(array.ravel().view(np.uint8).data)
+    return digest.digest()

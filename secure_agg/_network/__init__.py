@@ -1,1 +1,0 @@
-"""The parties of a round between machines, over gRPC."""

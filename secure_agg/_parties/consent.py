@@ -1,0 +1,268 @@
+"""A client's decisions about what it gives, and its record of them.
+
+| When | What is checked | Depends on a private value |
+|---|---|---|
+| At the opening | The terms, the privacy budget, a repeated name, the number of bounds tried, and all clipping | No |
+| Before a secure sum | Its clipping and noise, and the number of bounds tried | No |
+| After the callback | That clipping which no policy allows leaves most of the input | Yes, so the server is not told why |
+| After the callback | With `skip_unchanged`, that the input is new | Yes, so rounds with noise are refused at the opening |
+| Before the upload | The name and the budget once more, as they go on record: rounds may overlap | No |
+"""  # noqa: E501
+
+import contextlib
+import functools
+import hashlib
+import hmac
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from secure_agg._records.entries import Entry, Journal
+from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
+from secure_agg_crypto.privacy.accounting import Noise
+from secure_agg_crypto.rounds.arrays import CallbackWork
+from secure_agg_crypto.rounds.budget import (
+    Spending,
+    check_budget,
+    check_enforceable,
+    check_floor,
+    costs_of,
+)
+from secure_agg_crypto.rounds.client import Guard
+from secure_agg_crypto.rounds.plan import RoundPlan
+from secure_agg_crypto.rounds.policy import BoundBudget, Policy, allows_clipping, check_terms
+from secure_agg_crypto.rounds.steps import Contribution, SitOutError, SumSpec, Workload
+from secure_agg_crypto.terms.terms import Terms, describe_terms
+
+_REMEDY = (
+    "agree on the terms and give Policy(terms=[...]) or --terms, or give Policy(min_bound=...)"
+)
+log = logging.getLogger("secure_agg")
+
+
+@dataclass(repr=False)
+class Consent:
+    """What holds for all of a client's rounds."""
+
+    policy: Policy
+    input_key: Callable[[], bytes]
+    """The key of the record's hashes."""
+    strict: bool = False
+    """Whether clipping that no policy allows is refused outright."""
+    allow_repeats: bool = False
+    budget: BoundBudget = field(default_factory=BoundBudget)
+    preview: Callable[[Terms, bool], bool] | None = None
+    """Sees the terms of each round, and whether they clip with no policy. True allows that."""
+    warned: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.policy, Policy):
+            raise InputError(f"policy must be a Policy, found {type(self.policy).__name__}")
+
+
+class RoundConsent(Guard):
+    """One round. `journal` is None for a client that keeps no record."""
+
+    def __init__(
+        self, consent: Consent, plan: RoundPlan, workload: Workload, journal: Journal | None
+    ) -> None:
+        self.journal = journal
+        self.clipped = 0
+        self.entry: int | None = None
+        self._consent = consent
+        self._plan = plan
+        self._least_clip = workload.least_clip
+        self._discloses = workload.discloses
+        self._costs: list[Noise] = []
+        self._check_spent: Callable[[Spending], int | None] = lambda _: None
+        self._work = workload if isinstance(workload, CallbackWork) else None
+        if self._work:
+            self._work.adopt_labels(consent.policy.terms or ())
+        self._approved = (
+            consent.policy.terms is not None if self._work else workload.has_fixed_bounds
+        )
+        self._confirmed = False
+        """Whether the preview allowed this round's clipping."""
+        self._unvouched = False
+        """Whether the sum clips at a bound that only the server chose."""
+        self._input_hash: str | None = None
+        self._same_input: Entry | None = None
+
+    def open(self, computation: bytes = b"") -> None:
+        """Checks the opening, before any callback runs."""
+        work, consent, plan = self._work, self._consent, self._plan
+        if self.journal:
+            about = describe_terms(work.terms) if work else {"computation": computation.hex()}
+            self.entry = self.journal.begin(
+                "client", plan.round_id, plan.protocol, plan.cohort, about
+            )
+        if self._discloses and consent.policy.epsilon is not None:
+            raise ProtocolError(
+                "the computation sends values in the clear, and this member has a privacy budget"
+            )
+        if work is not None:
+            check_terms(consent.policy, work.readings)
+            if self.journal and (name := self._single_use_name):
+                _refuse_repeat(self.journal.last_upload(plan.round_id, name=name))
+            self._account(work.secure)
+            unvouched = self._is_unvouched(self._least_clip)
+            self._spend(work.secure)  # The preview may try the input against the bounds.
+            if consent.preview is not None:
+                self._confirmed = consent.preview(work.terms, unvouched)
+        self._check_clipping(self._least_clip)
+
+    def attach(self, journal: Journal | None) -> None:
+        """For a client that opens its record anew for each message."""
+        self.journal = journal
+        if journal and self.entry is None:
+            self.entry = journal.latest(self._plan.round_id)
+
+    @contextlib.contextmanager
+    def recording_refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except SitOutError:
+            raise
+        except Exception as error:
+            with contextlib.suppress(InputError):  # The record itself may be what failed.
+                self.close(f"refused: {public_reason(error)}")
+            raise
+
+    def check_sum(self, secure: SumSpec) -> None:
+        self._check_clipping(secure.least_clip)
+        self._account(secure)
+        self._spend(secure)
+
+    def check_input(self, contribution: Contribution) -> None:
+        if self.journal and contribution.inputs:
+            self._check_unchanged(self.journal, contribution.inputs)
+        clipped, floats = contribution.vector.clipped, contribution.vector.floats
+        self.clipped += clipped
+        if self._unvouched and contribution.vector.mostly_clipped:
+            raise PrivateRefusalError(
+                "the server's bound would clip more than half of this input, and so reveal its "
+                f"signs or direction alone; if that is meant, {_REMEDY}"
+            )
+        if clipped:
+            log.warning(
+                "round %d: %d of this member's %d floats are clipped",
+                self._plan.round,
+                clipped,
+                floats,
+            )
+
+    def uploading(self) -> None:
+        repeating = self._work is not None and self._work.blank  # The record has the real answer.
+        if self.journal and self.entry is not None and not repeating:
+            name = self._single_use_name
+            spending = self._costs, self._check_spent
+            _refuse_repeat(self.journal.note_upload(self.entry, self._input_hash, name, *spending))
+        elif self._costs and self._consent.policy.epsilon is not None and not repeating:
+            raise InputError("this round is not in the record, so its cost cannot be counted")
+
+    def close(self, outcome: str, contributors: Sequence[str] | None = None) -> None:
+        self._note(outcome=outcome, contributors=contributors and list(contributors))
+        if contributors and outcome == "included":
+            self._compare(contributors, "are in the sum this time")
+
+    @property
+    def _single_use_name(self) -> str:
+        return self._work.terms.name if self._work and not self._consent.allow_repeats else ""
+
+    def _is_unvouched(self, bound: float | None) -> bool:
+        policy, approved = self._consent.policy, self._approved or self._confirmed
+        return bound is not None and not allows_clipping(policy, bound, approved=approved)
+
+    def _check_clipping(self, bound: float | None) -> None:
+        consent = self._consent
+        self._unvouched = self._is_unvouched(bound)
+        if self._unvouched and consent.strict:
+            raise ProtocolError(f"no policy allows the server's clipping at {bound:g}; {_REMEDY}")
+        if self._unvouched and not consent.warned:
+            consent.warned = True
+            log.warning(
+                "the server chose to clip at %g, and a server that chooses the bound can learn "
+                "more than the sum; %s",
+                bound,
+                _REMEDY,
+            )
+
+    def _account(self, secure: SumSpec) -> None:
+        """Works out the cost of a sum, which goes on record with the upload."""
+        policy = self._consent.policy
+        check_floor(self._plan, secure)
+        costs = self._costs = costs_of(self._plan, secure, approved=self._approved)
+        self._check_spent = functools.partial(check_budget, policy, secure, costs)
+        if policy.epsilon is not None:
+            self._check_spent(self.journal.spent() if self.journal else Spending())
+            check_enforceable(self._plan, costs)
+
+    def _spend(self, secure: SumSpec) -> None:
+        if not self._approved:
+            self._consent.budget.spend(secure)
+
+    def _check_unchanged(self, journal: Journal, inputs: Sequence[np.ndarray]) -> None:
+        """Inputs that stay the same cancel in the difference of two sums, and hide no other."""
+        plan, self._input_hash = self._plan, _keyed_hash(self._consent.input_key(), inputs)
+        earlier = journal.last_upload(plan.round_id, input_hash=self._input_hash)
+        if earlier is None:
+            return
+        found = f"round {plan.round}: this input is unchanged since its upload at {earlier.time}"
+        if self._consent.policy.skip_unchanged:
+            log.warning("%s, so this member sits out", found)
+            raise SitOutError
+        risk = "The difference of the two sums shows what the others changed"
+        if self._costs:
+            risk = "Each sum with fresh noise tells more of it"
+        elif self._work:
+            risk += "; to stop that, all give Policy(skip_unchanged=True) or --skip-unchanged"
+        log.warning("%s, and goes out again. %s", found, risk)
+        self._same_input = earlier
+        self._compare(plan.cohort.names, "may be in the sum this time")
+
+    def _compare(self, clients: Sequence[object], tense: str) -> None:
+        earlier = self._same_input
+        before = earlier and (earlier.contributors or earlier.cohort)
+        if earlier and before and (changed := sorted(set(before) ^ set(map(str, clients)))):
+            self._same_input = None
+            log.warning(
+                "round %d: this unchanged input went to another cohort at %s (%d clients then, %d "
+                "%s). The difference of the two sums can reveal the data of %s",
+                *(self._plan.round, earlier.time, len(before), len(clients), tense),
+                ", ".join(changed[:8]) + (" and more" if len(changed) > 8 else ""),
+            )
+
+    def _note(self, **fields: object) -> None:
+        if self.journal and self.entry is not None:
+            self.journal.update(self.entry, **fields)
+
+
+@contextlib.contextmanager
+def recording_bad_opening(journal: Journal | None, round_id: str) -> Iterator[None]:
+    """For checks that come before a round has a plan: the floors, and a computation's digest."""
+    try:
+        yield
+    except Exception as error:
+        if journal:
+            with contextlib.suppress(InputError):
+                journal.add("client", round_id, outcome=f"refused: {public_reason(error)}")
+        raise
+
+
+def _refuse_repeat(earlier: Entry | None) -> None:
+    if earlier:
+        raise ProtocolError(
+            f"this member already uploaded to a round named {earlier.name!r}, at {earlier.time}; "
+            "two sums over different members reveal their difference. To go ahead all the same, "
+            "give it allow_repeats=True or --allow-repeats"
+        )
+
+
+def _keyed_hash(key: bytes, arrays: Sequence[np.ndarray]) -> str:
+    hashed = hmac.new(key, digestmod=hashlib.sha256)
+    for array in arrays:
+        hashed.update(f"{array.dtype.name}{array.shape}".encode())
+        hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return hashed.hexdigest()[:32]

@@ -1,0 +1,169 @@
+"""The server of one round over any transport."""
+
+import collections
+import os
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from secure_agg._parties.credentials import Credentials
+from secure_agg._records.server_record import ServerRecord
+from secure_agg_crypto.checks import check_flag, reading
+from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
+from secure_agg_crypto.files import StrPath
+from secure_agg_crypto.identity.identities import checked_name
+from secure_agg_crypto.parties import AGGREGATOR, SERVER
+from secure_agg_crypto.primitives.keys import Secret
+from secure_agg_crypto.protocols.interface import Protocol, resolve
+from secure_agg_crypto.rounds import letters
+from secure_agg_crypto.rounds.arrays import ArrayProgram
+from secure_agg_crypto.rounds.client import announce
+from secure_agg_crypto.rounds.cohort import Cohort
+from secure_agg_crypto.rounds.messages import Opening
+from secure_agg_crypto.rounds.plan import RoundPlan
+from secure_agg_crypto.rounds.report import Meter, Result
+from secure_agg_crypto.rounds.server import ServerSide
+from secure_agg_crypto.terms.terms import Terms
+
+
+class ServerRound(Secret):
+    """The server of one sum or mean. It gives and takes bytes; you carry them and keep the time.
+
+    Args:
+        terms: What is summed.
+        names: The clients. With a roster, all of its clients or some.
+        broadcast: What each client's callback is given.
+        protocol: A protocol, or its name.
+        roster: The roster file. Without one, identities are throwaway, and only pairwise masking
+            without the active mode is possible.
+        key: The server's key file, with a roster.
+        passphrase: For a key file that has one.
+        require_all: Unmask nothing unless every client is in the sum.
+        state: The folder of the server's round record. With a key it is by default the key file's
+            path with `.state` added.
+    """
+
+    def __init__(
+        self,
+        terms: Terms,
+        names: Iterable[str],
+        *,
+        broadcast: Any = None,
+        protocol: Protocol | str = "pairwise",
+        roster: StrPath | None = None,
+        key: StrPath | None = None,
+        passphrase: str | None = None,
+        require_all: bool = False,
+        state: StrPath | None = None,
+    ) -> None:
+        own = None
+        if roster is not None or key is not None:
+            own = Credentials.load("server", roster, key, passphrase)
+        cohort = (
+            Cohort.of_roster(own.roster, [] if names is None else names)
+            if own
+            else Cohort.of_names(names)
+        )
+        self._roster = own.roster if own else None
+        self._letter_keys = own.keyring() if own else None
+        """Letters number the parties as the roster does, since they come before the cohort."""
+        everyone = own.roster.members if own else {}
+        self._in_roster = {member.name: party for party, member in everyone.items()}
+        self._names = {party: str(name) for party, name in enumerate(cohort.names)}
+        if self._roster and self._roster.aggregator:
+            self._names[AGGREGATOR] = self._roster.aggregator.name
+        self._parties = {name: party for party, name in self._names.items()}
+        program = ArrayProgram(terms, len(cohort), broadcast, with_step=True)
+        least = len(cohort) if check_flag("require_all", require_all) else program.least_clients
+        settled = cohort.settle(resolve(protocol), least, program.max_corrupt)
+        described = program.describe()
+        announcement = announce(settled, described, program.needs, cohort=cohort.names)
+        opening = Opening(os.urandom(16), 1, os.urandom(16), announcement)
+        plan = RoundPlan.opened(cohort, settled, opening, b"")
+        meter = Meter(cohort.names, time.perf_counter)
+        keys = cohort.keyring(SERVER, own.identity if own else None)
+        self._side = ServerSide(plan, keys, program, meter, opening=opening)
+        self._seals: dict[int, letters.Seal] = {}
+        self._turns: collections.Counter[int] = collections.Counter()
+        self._asked_aggregator = False
+        self._record = ServerRecord(state, (own.default_state if own else None))
+        self._record.begin(plan, described)
+        self._side.advance()
+
+    @property
+    def result(self) -> Result | None:
+        """None until the round has ended."""
+        return self._side.result
+
+    def requests(self) -> Iterator[tuple[str, bytes]]:
+        """Yields a name and its request for each party that owes an answer. Ask again to resend."""
+        yield from self._consultations()
+        for client in sorted(self._side.waiting - {AGGREGATOR}):
+            if client in self._side.waiting:
+                yield self._request(client)
+                if not self._asked_aggregator:
+                    yield from self._consultations()
+
+    def receive(self, name: str, reply: bytes) -> None:
+        """Takes a party's answer. A late or repeated one is ignored; a bad one drops its client."""
+        if (party := self._parties.get(checked_name(name))) is None:
+            raise InputError(f"{name!r} is not in this round")
+        if party not in self._side.waiting:
+            return
+        try:
+            letter = self._seal(party).open(reply)
+            with reading("the message"):
+                address, answer = letters.address_of(letter), letters.read_reply(letter)
+            if address["member"] != self._names[party]:
+                raise ProtocolError("the message is another party's")
+        except ProtocolError as error:
+            if party == AGGREGATOR:
+                raise ProtocolError(f"the aggregator sent a bad message: {error}") from None
+            if self._letter_keys:
+                error.named(self._letter_keys.name_of)
+            self._side.drop(party, f"it sent a bad message: {error}")
+            return
+        if address == self._address(party):
+            self._turns[party] += 1
+            self._asked_aggregator &= party != AGGREGATOR
+            if letter.header.get("sits_out") and party != AGGREGATOR:
+                self._side.drop(party, "it sat this round out")
+            else:
+                self._side.receive(party, answer)
+
+    def advance(self) -> None:
+        """Moves on. Whoever has not answered is a dropout."""
+        side = self._side
+        if AGGREGATOR in side.waiting and not self._asked_aggregator:
+            # Replies have come in that the aggregator has yet to see, one request at a time.
+            for client in sorted(side.waiting - {AGGREGATOR}):
+                side.drop(client, f"it did not answer ({side.stage} stage)")
+        elif side.result is None:
+            try:
+                side.advance()
+            except SecureAggError as failure:
+                self._record.failed(f"the round failed: {failure}")
+                raise
+            if (result := self.result) is not None:
+                self._record.succeeded(result.report)
+
+    def _consultations(self) -> Iterator[tuple[str, bytes]]:
+        turn = None
+        while AGGREGATOR in self._side.waiting and turn != self._turns[AGGREGATOR]:
+            turn, self._asked_aggregator = self._turns[AGGREGATOR], True
+            yield self._request(AGGREGATOR)
+
+    def _request(self, party: int) -> tuple[str, bytes]:
+        letter = letters.write_request(self._side.request(party), self._address(party))
+        return self._names[party], self._seal(party).close(letter)
+
+    def _address(self, party: int) -> dict[str, Any]:
+        attempt = self._side.plan.attempt.hex()
+        return {"member": self._names[party], "attempt": attempt, "turn": self._turns[party]}
+
+    def _seal(self, party: int) -> letters.Seal:
+        if party not in self._seals:
+            keys = self._letter_keys
+            box = keys.box(self._in_roster[self._names[party]]) if keys else None
+            self._seals[party] = letters.Seal(box, self._roster)
+        return self._seals[party]

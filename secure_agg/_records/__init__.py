@@ -1,0 +1,1 @@
+"""SQLite: what a party has answered, released and spent."""

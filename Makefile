@@ -42,7 +42,7 @@ sanitize: $(VENV)/dev.stamp
 	  -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 	PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/crypto_tests/test_kernel.py
+	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/vectors_tests/test_kernel.py
 
 # Flower holds some packages below our pins, so it has an environment of its own.
 FLOWER := $(VENV)-flower

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 import pytest
-from noise_checks import gaussian_sigma, unit_vectors
 
 import secure_agg as sa
+from noise_checks import gaussian_sigma, unit_vectors
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.privacy import calibration
 from secure_agg_crypto.privacy.accounting import Noise, epsilon_of

@@ -15,9 +15,9 @@ import pyarrow as pa
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from private_rounds import NAMES, carry
 
 import secure_agg as sa
+from private_rounds import NAMES, carry
 
 LABELS = ["flu", "hiv", "tb"]
 INTEGERS = [bool, np.uint8, np.int8, np.int32, np.int64]

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from noise_checks import CHANCE, assert_normal, gaussian_sigma, unit_vectors
 from scipy import stats
 
 import secure_agg as sa
+from noise_checks import CHANCE, assert_normal, gaussian_sigma, unit_vectors
 from support import each_protocol
 
 ALLOWANCE = {"max_dropout": 0.2, "max_corrupt": 0.2}

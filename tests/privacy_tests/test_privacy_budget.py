@@ -4,10 +4,10 @@ import collections
 
 import numpy as np
 import pytest
-from private_rounds import CASES, MODEL, NAMES, WEIGHTS, carry, computation_of
 
 import secure_agg as sa
 from deployment import Deployment
+from private_rounds import CASES, MODEL, NAMES, WEIGHTS, carry, computation_of
 
 BUDGET = {"epsilon": 2, "delta": 1e-5}
 VALUE = np.full(4, 0.1)

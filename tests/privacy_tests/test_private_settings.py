@@ -3,11 +3,11 @@
 import numpy as np
 import privacy_old_member
 import pytest
-from private_rounds import CASES, FLOAT_CASES, MODEL, NAMES, WEIGHTS, carry, computation_of
 
 import released
 import secure_agg as sa
 from deployment import Deployment
+from private_rounds import CASES, FLOAT_CASES, MODEL, NAMES, WEIGHTS, carry, computation_of
 
 release = released.release
 THREE = {"pairwise": "pairwise", "two-server": "two-server", "paillier": sa.Paillier(2048)}

@@ -8,12 +8,12 @@ import federated_language as fl
 import numpy as np
 import privacy_either_party as party
 import pytest
-from noise_checks import assert_normal, gaussian_sigma
-from private_rounds import carry
 
 import released
 import secure_agg as sa
 from deployment import Deployment
+from noise_checks import assert_normal, gaussian_sigma
+from private_rounds import carry
 from secure_agg._records.entries import Journal
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from private_rounds import NAMES, carry
 
 import secure_agg as sa
 from deployment import Deployment
+from private_rounds import NAMES, carry
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

@@ -9,6 +9,8 @@ from importlib import metadata
 
 import numpy as np
 import pytest
+
+import secure_agg as sa
 from carrier import (
     KINDS,
     NAMES,
@@ -21,8 +23,6 @@ from carrier import (
     is_sum_of,
     make_keys,
 )
-
-import secure_agg as sa
 from secure_agg_crypto.protocols.interface import protocol_class
 from support import ROOT
 

@@ -4,9 +4,9 @@ import dataclasses
 
 import federated_language as fl
 import numpy as np
-from noise_checks import assert_normal, gaussian_sigma, unit_vectors
 
 import secure_agg as sa
+from noise_checks import assert_normal, gaussian_sigma, unit_vectors
 
 NAMES = ("ann", "bob", "cat", "dan", "eve")
 SIZE = 512

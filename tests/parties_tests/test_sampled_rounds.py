@@ -5,9 +5,9 @@ import json
 import re
 
 import pytest
-from carrier import KINDS, NAMES, TERMS, VALUES, Parties, is_sum_of, make_keys
 
 import secure_agg as sa
+from carrier import KINDS, NAMES, TERMS, VALUES, Parties, is_sum_of, make_keys
 from deployment import Deployment
 from secure_agg_crypto.identity.roster import Roster
 

@@ -6,6 +6,8 @@ import shutil
 
 import numpy as np
 import pytest
+
+import secure_agg as sa
 from carrier import (
     KINDS,
     NAMES,
@@ -18,8 +20,6 @@ from carrier import (
     make_keys,
     without_the_last_survivor,
 )
-
-import secure_agg as sa
 from support import python
 
 

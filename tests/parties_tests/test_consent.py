@@ -6,9 +6,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
-from carrier import KINDS, NAMES, TERMS, VALUES, Parties, is_sum_of, make_keys
 
 import secure_agg as sa
+from carrier import KINDS, NAMES, TERMS, VALUES, Parties, is_sum_of, make_keys
 from secure_agg._records.entries import Journal
 from secure_agg._records.record import RoundRecord
 

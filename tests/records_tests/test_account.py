@@ -8,10 +8,10 @@ import sqlite3
 
 import numpy as np
 import pytest
-from private_rounds import carry
 
 import secure_agg as sa
 from deployment import CLIENTS, Deployment
+from private_rounds import carry
 from secure_agg._records import record as records
 from secure_agg._records.entries import Journal
 from support import ROOT

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 import pytest
-from noise_checks import unit_vectors
 
 import secure_agg as sa
+from noise_checks import unit_vectors
 
 BOUNDS = pytest.mark.parametrize("bound", ["float_bound", "l2_bound"])
 WEIGHTS = pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from benchmarks.measure import ROOT, inputs, one_core
 from examples import few_bits
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.errors import Party
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 
 BITS = [5, 6, 8, 12, 16]
 EPSILONS = [1, 2, 4, 8, 16]
@@ -38,7 +38,7 @@ def encoding_seconds():
     encoding, times = ArrayEncoding(terms, 100), []
     for _ in range(10):
         start = time.process_time()
-        encoding.encode([value], Party(0), Coins(os.urandom(32)))
+        encoding.encode([value], Party(0), Randomness(os.urandom(32)))
         times.append(time.process_time() - start)
     return {"first": times[0], "best": min(times)}
 

@@ -171,7 +171,7 @@ def _simulate(
     if program.least_clients:
         plan = setting.plan(clients, least=program.least_clients, max_corrupt=program.max_corrupt)
     work = _LoadedWork(program.terms, program.encoding, plan.cohort)
-    work.baseline = program.baseline
+    work.starting_model = program.starting_model
     work.inputs, work.loaded, work.weights = inputs, loaded, weights
     result = simulate(setting, plan, program, work)
     if isinstance(source, ReadOnce):

@@ -9,7 +9,7 @@ from deployment import Deployment
 from secure_agg._parties.credentials import Credentials
 from secure_agg_crypto.parties import ClientSet
 from secure_agg_crypto.protocols.messages_pb2 import Envelope
-from secure_agg_crypto.rounds import letters
+from secure_agg_crypto.rounds import carried
 
 NAMES = ("ann", "bob", "cat", "dan", "eve", "fay")
 TERMS = sa.Terms(np.zeros(40, np.int64), max_input=2**32 - 1)
@@ -94,13 +94,13 @@ class Parties:
 
     def forged(self, name, request, change):
         """The request as the server seals it after `change` has edited its letter."""
-        hubs = own = letters.Seal()
+        hubs = own = carried.MessageBox()
         if self.kind != "no roster":
             hub = Credentials.load("server", *self.identity("hub").values(), None)
             role = "aggregator" if name == "agg" else "clients"
             member = Credentials.load(role, *self.identity(name).values(), None)
-            hubs = letters.Seal(hub.keyring().box(member.party), hub.roster)
-            own = letters.Seal(member.keyring().box(hub.party), hub.roster)
+            hubs = carried.MessageBox(hub.keyring().box(member.party), hub.roster)
+            own = carried.MessageBox(member.keyring().box(hub.party), hub.roster)
         letter = own.open(request)
         change(letter)
         return hubs.close(letter)

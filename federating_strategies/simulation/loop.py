@@ -23,7 +23,7 @@ from secure_agg_crypto.rounds.aggregator import AggregatorSide, MemoryLedger
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Request
 from secure_agg_crypto.rounds.plan import RoundPlan
-from secure_agg_crypto.rounds.report import Meter, Observer, Result
+from secure_agg_crypto.rounds.report import Observer, ReportBuilder, Result
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.rounds.steps import Program, Workload
 from secure_agg_crypto.vectors.packing import packed_size
@@ -81,8 +81,10 @@ def simulate(scenario: Scenario, plan: RoundPlan, program: Program, workload: Wo
 class _Loop:
     def __init__(self, scenario: Scenario, plan: RoundPlan, program: Program, hosts: Hosts) -> None:
         keys = hosts.grid.keys
-        self._meter = Meter(plan.cohort.names, time.perf_counter, scenario.observer)
-        self._side = ServerSide(plan, keys.keyring(SERVER), program, self._meter, reject=_reject)
+        self._reporting = ReportBuilder(plan.cohort.names, time.perf_counter, scenario.observer)
+        self._side = ServerSide(
+            plan, keys.keyring(SERVER), program, self._reporting, reject=_reject
+        )
         self._aggregator = AggregatorSide(lambda _: keys.keyring(AGGREGATOR), MemoryLedger())
         self._dropouts = scenario.dropouts
         self._hosts = hosts
@@ -105,7 +107,7 @@ class _Loop:
         return side.result
 
     def _drop_out(self) -> None:
-        side, past = self._side, bool(self._meter.aggregations)
+        side, past = self._side, bool(self._reporting.aggregations)
         if side.waiting and (past or side.step.aggregates):
             for client, moment in self._dropouts.items():
                 if past or side.stage not in _ANSWERED_STAGES[moment]:
@@ -113,19 +115,19 @@ class _Loop:
 
     def _request(self, client: int) -> Request:
         def seal(data: bytes) -> bytes:
-            with self._meter.timing("broadcast"):
+            with self._reporting.timing("broadcast"):
                 packet = self._channel.seal(SERVER, client, data)
-            self._meter.charge("broadcast", SERVER, sent=len(packet))
+            self._reporting.charge("broadcast", SERVER, sent=len(packet))
             return packet
 
         return convert_values(self._side.request(client), seal)
 
     def _take(self, client: int, timed: TimedReply) -> None:
         reply, stage = timed.reply, self._side.stage
-        self._meter.charge(stage, client, timed.seconds)
+        self._reporting.charge(stage, client, timed.seconds)
         if reply.clear:
             clear = self._channel.open(client, SERVER, bytes(reply.clear))
-            self._meter.charge(stage, client, sent=len(reply.clear) - len(clear))
+            self._reporting.charge(stage, client, sent=len(reply.clear) - len(clear))
             reply = replace(reply, clear=clear)
         with self._lock:
             self._side.receive(client, reply)
@@ -134,7 +136,7 @@ class _Loop:
     def _consult(self) -> None:
         while AGGREGATOR in self._side.waiting:
             request = self._side.request(AGGREGATOR)
-            with self._meter.timing(self._side.stage, AGGREGATOR):
+            with self._reporting.timing(self._side.stage, AGGREGATOR):
                 reply = self._aggregator.answer(request)
             self._side.receive(AGGREGATOR, reply)
 

@@ -17,7 +17,7 @@ from federating_strategies.staged.sums import SecureSum, StepEncoding
 from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.errors import InputError, Party, ProtocolError
 from secure_agg_crypto.parties import ClientId
-from secure_agg_crypto.rounds.steps import CoinsFor, Contribution, Workload
+from secure_agg_crypto.rounds.steps import Contribution, RandomnessFor, Workload
 from secure_agg_crypto.vectors.packing import Buffer
 
 
@@ -76,7 +76,12 @@ class ClientProgram(Workload):
         return program
 
     def step(
-        self, client: int, index: int, broadcast: Buffer, personal: Buffer, coins: CoinsFor
+        self,
+        client: int,
+        index: int,
+        broadcast: Buffer,
+        personal: Buffer,
+        randomness: RandomnessFor,
     ) -> Contribution:
         script, who = self._scripts[index], Party(self._members[client])
         slots = self._kept.pop(client, {})
@@ -103,7 +108,7 @@ class ClientProgram(Workload):
         operands = [slots[numbers[0]] for _, numbers in script.sums]
         inputs = values.flatten(tuple(operands))
         return Contribution(
-            clear, encoding.spec, encoding.encode(operands, who, coins(encoding.spec)), inputs
+            clear, encoding.spec, encoding.encode(operands, who, randomness(encoding.spec)), inputs
         )
 
     def _encoding(self, index: int, slots: dict[int, Any]) -> StepEncoding:

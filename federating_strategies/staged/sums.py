@@ -21,7 +21,7 @@ from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms.bounds import Bound, check_bound, spread, suits
 from secure_agg_crypto.terms.terms import DEFAULT_PRECISION, Terms
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Vector
 
 Encoder = Callable[[Any, Structure, int, bool], Encoding]
@@ -144,10 +144,11 @@ class StepEncoding:
         self.fine = any(isinstance(part, ArrayEncoding) and part.fine for part, _ in sums)
         self.spec = SumSpec.of(*(part for part, _ in self._parts))
 
-    def encode(self, operands: Sequence[Any], who: Party, coins: Coins) -> Encoded:
+    def encode(self, operands: Sequence[Any], who: Party, randomness: Randomness) -> Encoded:
         arrays = (array for index in self._order for array in values.flatten(operands[index]))
         parts = [
-            part.encode(list(itertools.islice(arrays, n)), who, coins) for part, n in self._parts
+            part.encode(list(itertools.islice(arrays, n)), who, randomness)
+            for part, n in self._parts
         ]
         joined = Encoded(itertools.chain(*parts), (path for part in parts for path in part.wiped))
         joined.clipped = sum(part.clipped for part in parts)

@@ -10,11 +10,11 @@ import numpy as np
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
-from secure_agg_crypto.encoding.updates import Baseline
+from secure_agg_crypto.encoding.updates import StartingModel
 from secure_agg_crypto.errors import InputError, Party, concerning
 from secure_agg_crypto.rounds.arrays import read_value
 from secure_agg_crypto.structure.nodes import Reading
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 
 _SMALLEST_COHORT = 2
 """Without noise, what this cohort cannot encode, none can."""
@@ -73,11 +73,11 @@ def try_input(
     if terms.updates:
         base = arrays if start is None else terms.like.flatten(start, Reading(any_float=True))
         by_path = {leaf.path: array for leaf, array in zip(terms.like.leaves, base, strict=True)}
-        arrays = Baseline(terms.like.leaves, by_path).subtract(arrays)
+        arrays = StartingModel(terms.like.leaves, by_path).subtract(arrays)
     if weight is not None:
         arrays.append(np.asarray(weight))
     try:
-        vector = trial_encoding(terms).encode(arrays, who, Coins())
+        vector = trial_encoding(terms).encode(arrays, who, Randomness())
     except InputError as error:
         if terms.privacy is None:
             raise

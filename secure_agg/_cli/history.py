@@ -14,7 +14,7 @@ from typer import Option
 from secure_agg._cli import display
 from secure_agg._cli.spending import Spent
 from secure_agg._cli.terms_summary import fingerprint, headline
-from secure_agg._records.entries import Entry, Journal
+from secure_agg._records.entries import Entries, Entry
 from secure_agg._records.record import FILE_NAME, RoundRecord
 from secure_agg_crypto.errors import InputError, SecureAggError
 from secure_agg_crypto.privacy.accounting import check_delta
@@ -61,7 +61,7 @@ def _read(state: Path, delta: float | None) -> tuple[list[Entry], Spent]:
             ):
                 original.backup(copy)
             with contextlib.closing(RoundRecord(scratch)) as record:
-                return Journal(record).entries(), Spent.of(record, delta)
+                return Entries(record).entries(), Spent.of(record, delta)
         except InputError as error:
             raise InputError(str(error).replace(str(copied), str(path))) from None
         except (sqlite3.Error, ValueError, TypeError) as error:

@@ -9,14 +9,14 @@ from typing import Any
 from secure_agg._grpc.client_loop import ClientLoop, Outcome
 from secure_agg._grpc.member import Member
 from secure_agg._grpc.threads import in_thread
-from secure_agg._parties.approved_computations import Approval
-from secure_agg._parties.consent import Consent
+from secure_agg._parties.approved_computations import ApprovedComputations
+from secure_agg._parties.consent import MemberConsent
 from secure_agg_crypto.checks import check_flag, check_integer
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.client import Accept
-from secure_agg_crypto.rounds.policy import DEFAULT_BOUND_SETS, BoundBudget, Policy
+from secure_agg_crypto.rounds.policy import DEFAULT_BOUND_SETS, BoundSets, Policy
 from secure_agg_crypto.rounds.steps import Workload
 
 
@@ -62,11 +62,11 @@ class Client(Member):
         super().__init__(
             roster, key, connect, state=state, timeout=timeout, passphrase=passphrase, stay=stay
         )
-        self._consent = Consent(
+        self._consent = MemberConsent(
             Policy() if policy is None else policy,
             self._credentials.input_key,
             allow_repeats=check_flag("allow_repeats", allow_repeats),
-            budget=BoundBudget(max_bound_sets),
+            budget=BoundSets(max_bound_sets),
         )
         max_skips = check_integer("max_skips", max_skips, least=0, most=2**63)
         self._loop = ClientLoop(self._credentials, self._consent, max_skips, stay=bool(stay))
@@ -108,7 +108,9 @@ class Client(Member):
         if self._consent.policy.skip_unchanged:
             raise InputError("skip_unchanged is for sums and means, and not for computations")
         switches = allow_disclosure, allow_unsafe_ops
-        return self._take_part(Approval(self._credentials.name, data, approved, *switches), rounds)
+        return self._take_part(
+            ApprovedComputations(self._credentials.name, data, approved, *switches), rounds
+        )
 
     async def run_async(self, callback: Callable[[Any], Any], **options: Any) -> list[Outcome]:
         """`run` for asyncio, with a plain or an async callback. Cancelling it closes the client."""

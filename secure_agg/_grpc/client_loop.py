@@ -10,9 +10,9 @@ from typing import Any
 from secure_agg._grpc import packets
 from secure_agg._grpc.dialer import Dialer, ServerFailedError, ServerGone
 from secure_agg._grpc.packets import Packet
-from secure_agg._parties.consent import Consent, RoundConsent, recording_bad_opening
+from secure_agg._parties.consent import MemberConsent, RoundConsent, recording_bad_opening
 from secure_agg._parties.credentials import Credentials
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.checks import quoted, reading
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError
@@ -69,7 +69,12 @@ class ClientLoop:
     """Outlasts each `run`, since the opening of the next round may be what ends one."""
 
     def __init__(
-        self, credentials: Credentials, consent: Consent, max_skips: int = 0, *, stay: bool = False
+        self,
+        credentials: Credentials,
+        consent: MemberConsent,
+        max_skips: int = 0,
+        *,
+        stay: bool = False,
     ) -> None:
         self._stay = stay
         self._max_skips, self._skips = max_skips, 0
@@ -135,12 +140,12 @@ class ClientLoop:
             self._decline(packet, "it has already answered this round")
             return
         with self._staying_after_refusal(opening.round), self._leaving_on_failure(packet):
-            journal = Journal(self._record)
-            with recording_bad_opening(journal, opening.round_id):
+            entries = Entries(self._record)
+            with recording_bad_opening(entries, opening.round_id):
                 plan, workload = read_opening(opening, self._cohort, accept)
                 number = plan.cohort.number_of(self._own.name)
             keys = plan.cohort.keyring(number, self._own.identity)
-            consent = RoundConsent(self._consent, plan, workload, journal)
+            consent = RoundConsent(self._consent, plan, workload, entries)
             side = ClientSide(plan, keys, workload, consent)
             current = self._round = _Round(plan, consent, side, replays=replays)
             current.like = workload.terms.like if isinstance(workload, ArrayWork) else None

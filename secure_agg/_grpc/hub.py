@@ -14,7 +14,7 @@ import grpc
 from secure_agg._addresses import check_free, parse_address
 from secure_agg._grpc import links
 from secure_agg._grpc.descriptors import make_room_for
-from secure_agg._grpc.member_link import Demands, LinkCall, MemberLink
+from secure_agg._grpc.member_link import LinkCall, MemberLink, StageLimits
 from secure_agg._grpc.network_pb2 import Frame
 from secure_agg._grpc.packets import Packet, read_frame
 from secure_agg._grpc.threads import start_thread
@@ -57,7 +57,7 @@ class Hub:
         stage: str,
         packets: Mapping[int, Packet],
         earlier: Mapping[int, Sequence[Packet]],
-        demands: Demands,
+        limits: StageLimits,
         cancelled: Callable[[], bool],
     ) -> Generator[tuple[int, Packet | str], None, None]:
         """Yields each party's reply as it arrives, or why there is none.
@@ -72,7 +72,7 @@ class Hub:
                 events.put((party, False, reason))
 
             link, replay = self._links[party], earlier.get(party, ())
-            events.put((party, True, await link.ask(packet, replay, demands, excuse)))
+            events.put((party, True, await link.ask(packet, replay, limits, excuse)))
 
         calls = [
             asyncio.run_coroutine_threadsafe(one(*item), self._loop) for item in packets.items()
@@ -98,8 +98,8 @@ class Hub:
                     yield party, outcome
                 elif outcome is not None:
                     excused[party] = outcome
-                    if waiting and demands.joining:
-                        going = "lost" if demands.everyone else "going on"
+                    if waiting and limits.joining:
+                        going = "lost" if limits.everyone else "going on"
                         name = self._names([party])
                         log.info(
                             "%s: %s without %s unless it returns: %s", stage, going, name, outcome

@@ -22,7 +22,7 @@ Excuse = Callable[[str | None], None]
 
 
 @dataclass(frozen=True)
-class Demands:
+class StageLimits:
     """What the server asks of the members in one exchange."""
 
     max_payload: int
@@ -37,7 +37,7 @@ class Demands:
 @dataclass
 class _Request:
     packet: Packet
-    demands: Demands
+    limits: StageLimits
     reply: Packet | None = None
     refusal: str | None = None
     returning: bool = False
@@ -68,7 +68,7 @@ class MemberLink:
         return self.connected and any(notice.parts for notice in self._untold())
 
     async def ask(
-        self, packet: Packet, earlier: Sequence[Packet], demands: Demands, excuse: Excuse
+        self, packet: Packet, earlier: Sequence[Packet], limits: StageLimits, excuse: Excuse
     ) -> Packet | str | InputError:
         """Returns the member's reply, why there is none, or the server's own fault.
 
@@ -76,11 +76,11 @@ class MemberLink:
         excused member is still heard if it returns before the caller gives up.
         """
         script, restarts = [packet], _MAX_RESTARTS if earlier else 0
-        request = _Request(packet, demands)
+        request = _Request(packet, limits)
         try:
-            async with asyncio.timeout(demands.timeout):
+            async with asyncio.timeout(limits.timeout):
                 while True:
-                    request = _Request(script.pop(0).with_ticket(os.urandom(16)), demands)
+                    request = _Request(script.pop(0).with_ticket(os.urandom(16)), limits)
                     request.may_restart = restarts > 0
                     await self._exchange(request, excuse)
                     if request.restarted and restarts:
@@ -97,7 +97,7 @@ class MemberLink:
         self._request, excused = request, None
         self._signal()
         while request.reply is None and request.fault is None:
-            if request.refusal and not request.demands.joining:
+            if request.refusal and not request.limits.joining:
                 break
             changed, patience = self._changed, self._patience(request)
             if excused and patience is None:
@@ -119,7 +119,7 @@ class MemberLink:
         """Carries the link over a stream until it ends. Returns why, if the member is refused."""
         self._stream, self._seen, self._left, self._told = stream, True, False, []
         self.revision = revision
-        if (request := self._request) and request.demands.joining:
+        if (request := self._request) and request.limits.joining:
             request.refusal, request.returning = None, False
         self._signal()
         tasks = [asyncio.create_task(work(stream)) for work in (self._read, self._write)]
@@ -142,13 +142,13 @@ class MemberLink:
 
     def _patience(self, request: _Request) -> float | None:
         """How long to wait before the member is excused. None for as long as the stage lasts."""
-        demands = request.demands
-        gone = self._left and not (demands.joining or request.may_restart)
+        limits = request.limits
+        gone = self._left and not (limits.joining or request.may_restart)
         if (request.refusal and not request.returning) or gone:
             return 0
-        expected = demands.timeout is not None or demands.everyone or not self._seen
+        expected = limits.timeout is not None or limits.everyone or not self._seen
         present = self.connected and not request.refusal
-        return None if present or (demands.joining and expected) else RECONNECT_SECONDS
+        return None if present or (limits.joining and expected) else RECONNECT_SECONDS
 
     def _absence(self, request: _Request) -> str:
         if request.refusal:
@@ -174,7 +174,7 @@ class MemberLink:
                     self._told = [*self._told[-1:], untold[0]]
             elif request is not None and request.packet.frame.ticket != asked:
                 asked = request.packet.frame.ticket
-                if needs := unmet(request.demands.needs, self.revision):
+                if needs := unmet(request.limits.needs, self.revision):
                     self._refuse(request, f"its secure-agg is too old for {needs}; upgrade it")
                     continue
                 for chunk in request.packet.chunks():
@@ -199,7 +199,7 @@ class MemberLink:
                     request.restarted = frame.restarted
                     self._refuse(request, f"it declined: {quoted(frame.declined)}", frame.returning)
                 continue
-            elif frame.sizes[0] > MAX_HEADER_BYTES or frame.sizes[1] > request.demands.max_payload:
+            elif frame.sizes[0] > MAX_HEADER_BYTES or frame.sizes[1] > request.limits.max_payload:
                 raise ProtocolError("a message is larger than this stage allows")
             with contextlib.closing(Assembly(frame, discard=request is None)) as assembly:
                 while assembly.missing:

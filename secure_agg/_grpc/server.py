@@ -17,7 +17,7 @@ from federating_strategies.staged.plan import Plan
 from federating_strategies.staged.server_side import ServerProgram
 from secure_agg._grpc.hub import Hub
 from secure_agg._grpc.sampling import Clients, cohort_or_size, draw_cohort
-from secure_agg._grpc.server_loop import Conduct, ServerLoop, failure_of
+from secure_agg._grpc.server_loop import RoundOptions, ServerLoop, failure_of
 from secure_agg._grpc.threads import in_thread
 from secure_agg._parties.computation_rounds import ServerStrategy
 from secure_agg._parties.credentials import Credentials
@@ -32,7 +32,7 @@ from secure_agg_crypto.rounds.client import announce
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.plan import RoundPlan, hash_of
-from secure_agg_crypto.rounds.report import Meter, Report, Result, describe_partial
+from secure_agg_crypto.rounds.report import Report, ReportBuilder, Result, describe_partial
 from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.rounds.steps import Program
@@ -107,14 +107,14 @@ class Server:
             require_all: Unmask nothing unless the whole cohort is in the sum.
             share_result: Send the result to the clients that are in it.
         """
-        conduct = self._conduct(require_all=require_all, share_result=share_result)
+        round_options = self._round_options(require_all=require_all, share_result=share_result)
         size, choose = self._cohort(clients)
         program = ArrayProgram(terms, size, broadcast)
-        conduct = dataclasses.replace(conduct, needs=program.needs)
+        round_options = dataclasses.replace(round_options, needs=program.needs)
         described = program.describe(), b"", program.public
         result = self._round(
-            choose(conduct.needs),
-            conduct,
+            choose(round_options.needs),
+            round_options,
             program,
             *described,
             least=program.least_clients,
@@ -185,7 +185,7 @@ class Server:
             raise InputError(f"expected a computation to call, found one of type {signature}")
         parsed.check(allow_unsafe_ops)
 
-        conduct = self._conduct(require_all=require_all)
+        round_options = self._round_options(require_all=require_all)
         size, choose = self._cohort(clients)
 
         def run_plan(plan: Plan, public: bytes, derived: bytes) -> tuple[list[Any], Report]:
@@ -193,7 +193,7 @@ class Server:
             described = None, compiled.canonical_bytes(computation), [public]
             result = self._round(
                 choose(needs),
-                dataclasses.replace(conduct, needs=needs),
+                dataclasses.replace(round_options, needs=needs),
                 program,
                 *described,
                 least=plan.least_clients(size),
@@ -259,13 +259,13 @@ class Server:
         if like is None and broadcast is None:
             raise InputError("give a broadcast, or `like` with the shapes and dtypes to expect")
         names = options.keys() & {"clients", "require_all", "share_result"}
-        conduct = {name: options.pop(name) for name in names}
+        round_options = {name: options.pop(name) for name in names}
         terms = Terms(broadcast if like is None else like, **options)
-        return self.aggregate(terms, broadcast, **conduct)
+        return self.aggregate(terms, broadcast, **round_options)
 
-    def _conduct(self, **flags: Any) -> Conduct:
+    def _round_options(self, **flags: Any) -> RoundOptions:
         checked: dict[str, Any] = {name: check_flag(name, given) for name, given in flags.items()}
-        return Conduct(self._timeout, self._gather_timeout, self._cancelled, **checked)
+        return RoundOptions(self._timeout, self._gather_timeout, self._cancelled, **checked)
 
     def _cohort(self, clients: Clients) -> tuple[int, Callable[[Needs], Cohort]]:
         """The cohort's size, and its choice once it is known what a round of that size needs."""
@@ -304,7 +304,7 @@ class Server:
     def _round(
         self,
         cohort: Cohort,
-        conduct: Conduct,
+        round_options: RoundOptions,
         program: Program,
         arrays: Any,
         computation: bytes,
@@ -320,20 +320,20 @@ class Server:
         A computation in which clients have no part `counts` as no round.
         """
         protocol = self._usual_protocol
-        least = len(cohort) if conduct.require_all else least
+        least = len(cohort) if round_options.require_all else least
         if cohort.is_sample or least:
             protocol = cohort.settle(self._protocol, least, max_corrupt)
         sample = {"cohort": cohort.names} if cohort.is_sample else {}
-        announcement = announce(protocol, arrays, conduct.needs, **sample)
+        announcement = announce(protocol, arrays, round_options.needs, **sample)
         with self._turn():
             self._rounds += counts
             names = self._hub.task, self._rounds, os.urandom(16)
             opening = Opening(*names, announcement, computation, public)
             plan = RoundPlan.opened(cohort, protocol, opening, derived)
             keys = cohort.keyring(SERVER, self._own.identity)
-            meter = Meter(cohort.names, time.perf_counter, on_drop=_log_drop)
-            side = ServerSide(plan, keys, program, meter, opening=opening, compute_first=True)
-            loop = ServerLoop(self._hub, side, conduct)
+            reporting = ReportBuilder(cohort.names, time.perf_counter, on_drop=_log_drop)
+            side = ServerSide(plan, keys, program, reporting, opening=opening, compute_first=True)
+            loop = ServerLoop(self._hub, side, round_options)
             if not counts:
                 return loop.run()
             self._record.begin(plan, arrays or {"computation": hash_of([computation]).hex()})

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from secure_agg._grpc import packets
 from secure_agg._grpc.hub import Hub
-from secure_agg._grpc.member_link import Demands
+from secure_agg._grpc.member_link import StageLimits
 from secure_agg._grpc.packets import Packet
 from secure_agg._grpc.sampling import SAMPLING
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
@@ -23,7 +23,7 @@ log = logging.getLogger("secure_agg")
 
 
 @dataclass(frozen=True)
-class Conduct:
+class RoundOptions:
     """How the server runs one round."""
 
     timeout: float | None
@@ -36,10 +36,10 @@ class Conduct:
 
 
 class ServerLoop:
-    def __init__(self, hub: Hub, side: ServerSide, conduct: Conduct) -> None:
+    def __init__(self, hub: Hub, side: ServerSide, round_options: RoundOptions) -> None:
         self._hub = hub
         self._side = side
-        self._conduct = conduct
+        self._round_options = round_options
         self._earlier: dict[int, list[Packet]] = {}
         """What a client that restarts must be sent again. It can until it has sent a key."""
         self._members = dict(enumerate(map(hub.party_of, side.plan.cohort.names)))
@@ -69,14 +69,14 @@ class ServerLoop:
                 "there, or give precision_bits",
                 side.plan.round,
                 DEFAULT_PRECISION,
-                ", ".join(str(side.meter.name(client)) for client in sorted(side.outdated)),
+                ", ".join(str(side.reporting.name(client)) for client in sorted(side.outdated)),
             )
         requests = {self._members[p]: packets.of_request(side.request(p)) for p in parties}
         if stage in ("join", "compute"):
-            side.meter.charge(stage, SERVER, sent=sum(x.size for x in requests.values()))
+            side.reporting.charge(stage, SERVER, sent=sum(x.size for x in requests.values()))
         label = f"round {side.plan.round}, {stage}"
         replies = self._hub.ask(
-            label, requests, self._earlier, self._demands(parties), self._conduct.cancelled
+            label, requests, self._earlier, self._limits(parties), self._round_options.cancelled
         )
         with contextlib.closing(replies):  # A failure withdraws the requests that are still open.
             self._receive(stage, replies)
@@ -92,7 +92,7 @@ class ServerLoop:
         for member, reply in replies:
             party = self._parties[member]
             # The server's wait is charged to the role that it waits for.
-            side.meter.charge(stage, party, time.perf_counter() - start)
+            side.reporting.charge(stage, party, time.perf_counter() - start)
             if not isinstance(reply, str):
                 side.receive(party, packets.to_reply(reply, clear=stage == "compute"))
                 if stage == "join" and not self._hub.revision(member):
@@ -106,15 +106,15 @@ class ServerLoop:
                 self._exchange([AGGREGATOR])
             start = time.perf_counter()
 
-    def _demands(self, parties: list[int]) -> Demands:
-        side, conduct = self._side, self._conduct
+    def _limits(self, parties: list[int]) -> StageLimits:
+        side, round_options = self._side, self._round_options
         needs = dict(SAMPLING) if side.plan.cohort.is_sample else {}
         if side.stage == "join":
-            needs |= conduct.needs
+            needs |= round_options.needs
         joining = side.stage in ("join", "open")
-        everyone = conduct.require_all and AGGREGATOR not in parties
-        timeout = conduct.gather_timeout if joining else conduct.timeout
-        return Demands(side.max_payload, timeout, joining, needs, everyone)
+        everyone = round_options.require_all and AGGREGATOR not in parties
+        timeout = round_options.gather_timeout if joining else round_options.timeout
+        return StageLimits(side.max_payload, timeout, joining, needs, everyone)
 
     def _close(self, result: Result | None, cause: str) -> None:
         side, names = self._side, self._side.plan.cohort.names
@@ -122,12 +122,12 @@ class ServerLoop:
             return
         contributors = set(result.report.included if result else ())
         included = ClientSet.of((i for i, x in enumerate(names) if x in contributors), len(names))
-        shared = shared_result(result) if result and self._conduct.share_result else None
+        shared = shared_result(result) if result and self._round_options.share_result else None
         for client, name in enumerate(names):
             member, closing = self._members[client], {"attempt": side.plan.attempt}
             if client not in included:
                 notice = Packet.of(
-                    closing={**closing, "reason": side.meter.reasons.get(client, cause)}
+                    closing={**closing, "reason": side.reporting.reasons.get(client, cause)}
                 )
             else:
                 fields = {**closing, "included": True, "contributors": included.bitmap}

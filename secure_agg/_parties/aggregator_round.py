@@ -12,7 +12,7 @@ from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.keys import Secret
-from secure_agg_crypto.rounds import letters
+from secure_agg_crypto.rounds import carried
 
 _REMEMBERED_ROUNDS = 1024
 
@@ -40,7 +40,7 @@ class AggregatorRound(Secret):
         weakref.finalize(self, record.close)
         own.warn_if_forgetful(record)
         self._roster = own.roster
-        self._seal = letters.Seal(own.keyring().box(SERVER), own.roster)
+        self._seal = carried.MessageBox(own.keyring().box(SERVER), own.roster)
         self._side = RecordingAggregator(own, record)
         self._last = b"", b""
         self._turns: cachetools.LRUCache[str, int] = cachetools.LRUCache(_REMEMBERED_ROUNDS)
@@ -53,13 +53,13 @@ class AggregatorRound(Secret):
         """
         letter = self._seal.open(request)
         with reading("the request"):
-            asked, address = letter.digest(), letters.address_of(letter)
+            asked, address = letter.digest(), carried.address_of(letter)
         if asked != self._last[0]:
             if address["turn"] <= self._turns.get(address["attempt"], -1):
                 raise ProtocolError("the request is out of turn: the aggregator is past it")
             with reading("the request"):
-                consultation = letters.read_consultation(letter, self._roster)
-            reply = letters.write_reply(self._side.answer(consultation), address)
+                consultation = carried.read_consultation(letter, self._roster)
+            reply = carried.write_reply(self._side.answer(consultation), address)
             self._last = asked, self._seal.close(reply)
             self._turns[address["attempt"]] = address["turn"]
         return self._last[1]

@@ -18,7 +18,7 @@ from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
 
 
-class Approval:
+class ApprovedComputations:
     def __init__(
         self,
         name: str,

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from secure_agg._parties.consent import Consent, RoundConsent, recording_bad_opening
+from secure_agg._parties.consent import MemberConsent, RoundConsent, recording_bad_opening
 from secure_agg._parties.credentials import Credentials
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.input_key import stored_input_key
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.checks import check_flag, reading
@@ -23,12 +23,12 @@ from secure_agg_crypto.identity.identities import checked_name
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.primitives.randomness import Ratchet
-from secure_agg_crypto.rounds import letters
+from secure_agg_crypto.rounds import carried
 from secure_agg_crypto.rounds.accuracy import warn_of_input
 from secure_agg_crypto.rounds.arrays import CallbackWork
+from secure_agg_crypto.rounds.carried import CarriedMessage
 from secure_agg_crypto.rounds.client import ClientSide, read_opening
 from secure_agg_crypto.rounds.cohort import Cohort
-from secure_agg_crypto.rounds.letters import Letter
 from secure_agg_crypto.rounds.messages import Opening, Reply
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import SitOutError
@@ -93,14 +93,14 @@ class ClientRound(Secret):
         if not callable(callback):
             raise InputError("the callback is a function from the broadcast to this client's value")
         self._name, self._callback, self._state = checked_name(name), callback, state
-        self._credentials, self._seal = None, letters.Seal()
+        self._credentials, self._seal = None, carried.MessageBox()
         if roster is not None or key is not None:
             own = self._credentials = Credentials.load("clients", roster, key, passphrase)
             if own.name != self._name:
                 raise InputError(f"the roster gives this key to {own.name!r}, not to {name!r}")
-            self._seal = letters.Seal(own.keyring().box(SERVER), own.roster)
+            self._seal = carried.MessageBox(own.keyring().box(SERVER), own.roster)
             self._state = own.default_state if state is None else state
-        self._consent = Consent(
+        self._consent = MemberConsent(
             Policy() if policy is None else policy,
             self._input_key,
             strict=True,
@@ -131,7 +131,7 @@ class ClientRound(Secret):
             raise ProtocolError("this client has aborted the round and answers nothing")
         letter = self._seal.open(request)
         with reading("the request"):
-            address, opening = letters.address_of(letter), letters.read_opening(letter)
+            address, opening = carried.address_of(letter), carried.read_opening(letter)
             asked = letter.arrived_as or letter.digest()
         if address["member"] != self._name:
             raise ProtocolError(f"the request is for {address['member']!r}")
@@ -162,7 +162,7 @@ class ClientRound(Secret):
         """
         header: dict[str, Any] = {"member": self._name, "roster": self._roster_digest}
         if (progress := self._progress) is None:
-            return letters.write_saved(Letter(header | {"aborted": self._failed}, []))
+            return carried.write_saved(CarriedMessage(header | {"aborted": self._failed}, []))
         opening, request, reply = progress.opening, progress.last_request, progress.last_reply
         if not check_flag("with_reply", with_reply):
             request = reply = b""
@@ -175,7 +175,7 @@ class ClientRound(Secret):
             "random": progress.random.state.hex(),
             "side": progress.side.save(),
         }
-        return letters.write_saved(Letter(header, [opening.announcement, reply]))
+        return carried.write_saved(CarriedMessage(header, [opening.announcement, reply]))
 
     @property
     def _roster_digest(self) -> str | None:
@@ -213,16 +213,16 @@ class ClientRound(Secret):
 
     def _open(self, opening: Opening, record: RoundRecord | None) -> _Progress:
         accept = functools.partial(CallbackWork, self._callback)
-        journal = Journal(record) if record else None
+        entries = Entries(record) if record else None
         if record and self._credentials:
             self._credentials.warn_if_forgetful(record)
         elif record:
             self._input_key()  # A fault in it shows now, and not once the callback has run.
-        with recording_bad_opening(journal, opening.round_id):
+        with recording_bad_opening(entries, opening.round_id):
             plan, work = read_opening(opening, self._cohort, accept)
         random, identity = Ratchet(), (self._credentials.identity if self._credentials else None)
         keys = plan.cohort.keyring(plan.cohort.number_of(self._name), identity, random)
-        consent = RoundConsent(self._consent, plan, work, journal)
+        consent = RoundConsent(self._consent, plan, work, entries)
         with consent.recording_refusals():
             consent.open()
         self._terms = work.terms
@@ -241,27 +241,27 @@ class ClientRound(Secret):
         return stored_input_key(self._state or "")
 
     def _take_turn(
-        self, progress: _Progress, letter: Letter, asked: bytes, record: RoundRecord | None
+        self, progress: _Progress, letter: CarriedMessage, asked: bytes, record: RoundRecord | None
     ) -> None:
         round_id = progress.opening.round_id
         earlier = record.answer_to(round_id, progress.turn, asked) if record else None
         with reading("the request"):
-            request = letters.read_request(letter, progress.work.secure)
+            request = carried.read_request(letter, progress.work.secure)
         if record and not progress.turn and not record.claim(round_id):
             raise ProtocolError("this client has already answered this round")
         # An upload that is on record is repeated from there. Masking anew only moves the state on.
         progress.work.blank = earlier is not None
-        progress.consent.attach(Journal(record) if record else None)
+        progress.consent.attach(Entries(record) if record else None)
         try:
             with progress.consent.recording_refusals():
-                answer, address = progress.side.answer(request), letters.address_of(letter)
+                answer, address = progress.side.answer(request), carried.address_of(letter)
         except SitOutError:
-            answer, address = Reply(), letters.address_of(letter) | {"sits_out": True}
+            answer, address = Reply(), carried.address_of(letter) | {"sits_out": True}
             progress.consent.close("not included: it sat this round out")
         if earlier is not None and request.values is not None:
             progress.random.state = Ratchet().state  # The old one could give the upload's noise.
         warn_of_input(self._name, answer.wiped)
-        reply = letters.write_reply(answer, address)
+        reply = carried.write_reply(answer, address)
         if progress.side.holds_input:  # Zeros in its place could otherwise go into a later upload.
             raise ProtocolError("the server left this client between the parts of an exchange")
         if record is None:
@@ -282,17 +282,17 @@ class ClientRound(Secret):
             raise InputError(f"saved takes the bytes from save(), found {type(saved).__name__}")
         try:
             with reading("the saved state"):
-                letter = letters.read_saved(saved)
+                letter = carried.read_saved(saved)
                 header = letter.header
                 if (header["member"], header["roster"]) != (self._name, self._roster_digest):
                     raise InputError("it belongs to another client, or to another roster")
                 if not letter.parts:
                     self._failed = header["aborted"]
-                elif opening := letters.read_opening(letter):
+                elif opening := carried.read_opening(letter):
                     progress = self._progress = self._open(opening, None)
                     progress.side.resume(header["side"], progress.work.secure)
                     progress.random.state = bytes.fromhex(header["random"])
-                    progress.turn = letters.address_of(letter)["turn"]
+                    progress.turn = carried.address_of(letter)["turn"]
                     progress.recorded = header["recorded"]
                     progress.last_request = bytes.fromhex(header["request"])
                     progress.last_reply = bytes(letter.parts[1])

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from secure_agg._records.entries import Entry, Journal
+from secure_agg._records.entries import Entries, Entry
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
 from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.rounds.arrays import CallbackWork
@@ -30,9 +30,9 @@ from secure_agg_crypto.rounds.budget import (
     check_floor,
     costs_of,
 )
-from secure_agg_crypto.rounds.client import Guard
+from secure_agg_crypto.rounds.client import Consent
 from secure_agg_crypto.rounds.plan import RoundPlan
-from secure_agg_crypto.rounds.policy import BoundBudget, Policy, allows_clipping, check_terms
+from secure_agg_crypto.rounds.policy import BoundSets, Policy, allows_clipping, check_terms
 from secure_agg_crypto.rounds.steps import Contribution, SitOutError, SumSpec, Workload
 from secure_agg_crypto.terms.terms import Terms, describe_terms
 
@@ -43,7 +43,7 @@ log = logging.getLogger("secure_agg")
 
 
 @dataclass(repr=False)
-class Consent:
+class MemberConsent:
     """What holds for all of a client's rounds."""
 
     policy: Policy
@@ -52,7 +52,7 @@ class Consent:
     strict: bool = False
     """Whether clipping that no policy allows is refused outright."""
     allow_repeats: bool = False
-    budget: BoundBudget = field(default_factory=BoundBudget)
+    budget: BoundSets = field(default_factory=BoundSets)
     preview: Callable[[Terms, bool], bool] | None = None
     """Sees the terms of each round, and whether they clip with no policy. True allows that."""
     warned: bool = False
@@ -62,13 +62,13 @@ class Consent:
             raise InputError(f"policy must be a Policy, found {type(self.policy).__name__}")
 
 
-class RoundConsent(Guard):
-    """One round. `journal` is None for a client that keeps no record."""
+class RoundConsent(Consent):
+    """One round. `entries` is None for a client that keeps no record."""
 
     def __init__(
-        self, consent: Consent, plan: RoundPlan, workload: Workload, journal: Journal | None
+        self, consent: MemberConsent, plan: RoundPlan, workload: Workload, entries: Entries | None
     ) -> None:
-        self.journal = journal
+        self.entries = entries
         self.clipped = 0
         self.entry: int | None = None
         self._consent = consent
@@ -93,9 +93,9 @@ class RoundConsent(Guard):
     def open(self, computation: bytes = b"") -> None:
         """Checks the opening, before any callback runs."""
         work, consent, plan = self._work, self._consent, self._plan
-        if self.journal:
+        if self.entries:
             about = describe_terms(work.terms) if work else {"computation": computation.hex()}
-            self.entry = self.journal.begin(
+            self.entry = self.entries.begin(
                 "client", plan.round_id, plan.protocol, plan.cohort, about
             )
         if self._discloses and consent.policy.epsilon is not None:
@@ -104,8 +104,8 @@ class RoundConsent(Guard):
             )
         if work is not None:
             check_terms(consent.policy, work.readings)
-            if self.journal and (name := self._single_use_name):
-                _refuse_repeat(self.journal.last_upload(plan.round_id, name=name))
+            if self.entries and (name := self._single_use_name):
+                _refuse_repeat(self.entries.last_upload(plan.round_id, name=name))
             self._account(work.secure)
             unvouched = self._is_unvouched(self._least_clip)
             self._spend(work.secure)  # The preview may try the input against the bounds.
@@ -113,11 +113,11 @@ class RoundConsent(Guard):
                 self._confirmed = consent.preview(work.terms, unvouched)
         self._check_clipping(self._least_clip)
 
-    def attach(self, journal: Journal | None) -> None:
+    def attach(self, entries: Entries | None) -> None:
         """For a client that opens its record anew for each message."""
-        self.journal = journal
-        if journal and self.entry is None:
-            self.entry = journal.latest(self._plan.round_id)
+        self.entries = entries
+        if entries and self.entry is None:
+            self.entry = entries.latest(self._plan.round_id)
 
     @contextlib.contextmanager
     def recording_refusals(self) -> Iterator[None]:
@@ -136,8 +136,8 @@ class RoundConsent(Guard):
         self._spend(secure)
 
     def check_input(self, contribution: Contribution) -> None:
-        if self.journal and contribution.inputs:
-            self._check_unchanged(self.journal, contribution.inputs)
+        if self.entries and contribution.inputs:
+            self._check_unchanged(self.entries, contribution.inputs)
         clipped, floats = contribution.vector.clipped, contribution.vector.floats
         self.clipped += clipped
         if self._unvouched and contribution.vector.mostly_clipped:
@@ -155,10 +155,10 @@ class RoundConsent(Guard):
 
     def uploading(self) -> None:
         repeating = self._work is not None and self._work.blank  # The record has the real answer.
-        if self.journal and self.entry is not None and not repeating:
+        if self.entries and self.entry is not None and not repeating:
             name = self._single_use_name
             spending = self._costs, self._check_spent
-            _refuse_repeat(self.journal.note_upload(self.entry, self._input_hash, name, *spending))
+            _refuse_repeat(self.entries.note_upload(self.entry, self._input_hash, name, *spending))
         elif self._costs and self._consent.policy.epsilon is not None and not repeating:
             raise InputError("this round is not in the record, so its cost cannot be counted")
 
@@ -196,17 +196,17 @@ class RoundConsent(Guard):
         costs = self._costs = costs_of(self._plan, secure, approved=self._approved)
         self._check_spent = functools.partial(check_budget, policy, secure, costs)
         if policy.epsilon is not None:
-            self._check_spent(self.journal.spent() if self.journal else Spending())
+            self._check_spent(self.entries.spent() if self.entries else Spending())
             check_enforceable(self._plan, costs)
 
     def _spend(self, secure: SumSpec) -> None:
         if not self._approved:
             self._consent.budget.spend(secure)
 
-    def _check_unchanged(self, journal: Journal, inputs: Sequence[np.ndarray]) -> None:
+    def _check_unchanged(self, entries: Entries, inputs: Sequence[np.ndarray]) -> None:
         """Inputs that stay the same cancel in the difference of two sums, and hide no other."""
         plan, self._input_hash = self._plan, _keyed_hash(self._consent.input_key(), inputs)
-        earlier = journal.last_upload(plan.round_id, input_hash=self._input_hash)
+        earlier = entries.last_upload(plan.round_id, input_hash=self._input_hash)
         if earlier is None:
             return
         found = f"round {plan.round}: this input is unchanged since its upload at {earlier.time}"
@@ -235,19 +235,19 @@ class RoundConsent(Guard):
             )
 
     def _note(self, **fields: object) -> None:
-        if self.journal and self.entry is not None:
-            self.journal.update(self.entry, **fields)
+        if self.entries and self.entry is not None:
+            self.entries.update(self.entry, **fields)
 
 
 @contextlib.contextmanager
-def recording_bad_opening(journal: Journal | None, round_id: str) -> Iterator[None]:
+def recording_bad_opening(entries: Entries | None, round_id: str) -> Iterator[None]:
     """For checks that come before a round has a plan: the floors, and a computation's digest."""
     try:
         yield
     except Exception as error:
-        if journal:
+        if entries:
             with contextlib.suppress(InputError):
-                journal.add("client", round_id, outcome=f"refused: {public_reason(error)}")
+                entries.add("client", round_id, outcome=f"refused: {public_reason(error)}")
         raise
 
 

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 
 from secure_agg._parties.credentials import Credentials
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.key_store import Keyring
@@ -20,22 +20,22 @@ class RecordingAggregator(AggregatorSide):
         super().__init__(self._begin, self)
         self._own = credentials
         self._record = record
-        self._journal = Journal(record)
+        self._entries = Entries(record)
 
     def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
         try:
             released = self._record.release(round_id, request, answer)
         except ProtocolError as error:
-            self._journal.update(self._entry, outcome=f"refused: {error}")
+            self._entries.update(self._entry, outcome=f"refused: {error}")
             raise
-        self._journal.update(self._entry, outcome="released")
+        self._entries.update(self._entry, outcome="released")
         return released
 
     def _begin(self, run: ProtocolRun) -> Keyring:
         logging.getLogger("secure_agg").info("round %d: %s", run.context.round, run.protocol.name)
         cohort = run.cohort or Cohort.of_roster(self._own.roster)
         about = {"tensors": run.context.tensors.hex()}  # It is told no more of the terms.
-        self._entry = self._journal.begin(
+        self._entry = self._entries.begin(
             "aggregator", run.context.round_id, run.protocol, cohort, about
         )
         return cohort.keyring(AGGREGATOR, self._own.identity)

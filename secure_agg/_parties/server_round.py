@@ -15,13 +15,13 @@ from secure_agg_crypto.identity.identities import checked_name
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.protocols.interface import Protocol, resolve
-from secure_agg_crypto.rounds import letters
+from secure_agg_crypto.rounds import carried
 from secure_agg_crypto.rounds.arrays import ArrayProgram
 from secure_agg_crypto.rounds.client import announce
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.plan import RoundPlan
-from secure_agg_crypto.rounds.report import Meter, Result
+from secure_agg_crypto.rounds.report import ReportBuilder, Result
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.terms.terms import Terms
 
@@ -80,10 +80,10 @@ class ServerRound(Secret):
         announcement = announce(settled, described, program.needs, cohort=cohort.names)
         opening = Opening(os.urandom(16), 1, os.urandom(16), announcement)
         plan = RoundPlan.opened(cohort, settled, opening, b"")
-        meter = Meter(cohort.names, time.perf_counter)
+        reporting = ReportBuilder(cohort.names, time.perf_counter)
         keys = cohort.keyring(SERVER, own.identity if own else None)
-        self._side = ServerSide(plan, keys, program, meter, opening=opening)
-        self._seals: dict[int, letters.Seal] = {}
+        self._side = ServerSide(plan, keys, program, reporting, opening=opening)
+        self._seals: dict[int, carried.MessageBox] = {}
         self._turns: collections.Counter[int] = collections.Counter()
         self._asked_aggregator = False
         self._record = ServerRecord(state, (own.default_state if own else None))
@@ -113,7 +113,7 @@ class ServerRound(Secret):
         try:
             letter = self._seal(party).open(reply)
             with reading("the message"):
-                address, answer = letters.address_of(letter), letters.read_reply(letter)
+                address, answer = carried.address_of(letter), carried.read_reply(letter)
             if address["member"] != self._names[party]:
                 raise ProtocolError("the message is another party's")
         except ProtocolError as error:
@@ -154,16 +154,16 @@ class ServerRound(Secret):
             yield self._request(AGGREGATOR)
 
     def _request(self, party: int) -> tuple[str, bytes]:
-        letter = letters.write_request(self._side.request(party), self._address(party))
+        letter = carried.write_request(self._side.request(party), self._address(party))
         return self._names[party], self._seal(party).close(letter)
 
     def _address(self, party: int) -> dict[str, Any]:
         attempt = self._side.plan.attempt.hex()
         return {"member": self._names[party], "attempt": attempt, "turn": self._turns[party]}
 
-    def _seal(self, party: int) -> letters.Seal:
+    def _seal(self, party: int) -> carried.MessageBox:
         if party not in self._seals:
             keys = self._letter_keys
             box = keys.box(self._in_roster[self._names[party]]) if keys else None
-            self._seals[party] = letters.Seal(box, self._roster)
+            self._seals[party] = carried.MessageBox(box, self._roster)
         return self._seals[party]

@@ -42,7 +42,7 @@ class Entry:
     """The clients in the result, on the server's word."""
 
 
-class Journal:
+class Entries:
     def __init__(self, record: RoundRecord) -> None:
         self._record = record
 

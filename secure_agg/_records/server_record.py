@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath
@@ -29,7 +29,7 @@ class ServerRecord:
         if self._folder is not None:
             with _tolerating_faults(), contextlib.closing(RoundRecord(self._folder)) as record:
                 names = "server", plan.round_id, plan.protocol, plan.cohort
-                self._entry = Journal(record).begin(*names, terms)
+                self._entry = Entries(record).begin(*names, terms)
 
     def succeeded(self, report: Report) -> None:
         outcome = "partial result" if report.dropped else "result"
@@ -41,7 +41,7 @@ class ServerRecord:
     def _update(self, **fields: Any) -> None:
         if self._folder is not None and self._entry is not None:
             with _tolerating_faults(), contextlib.closing(RoundRecord(self._folder)) as record:
-                Journal(record).update(self._entry, **fields)
+                Entries(record).update(self._entry, **fields)
 
 
 @contextlib.contextmanager

@@ -56,8 +56,8 @@ def test_a_total_that_the_bounds_rule_out_is_flagged(value, options, named, monk
     assert not honest_warnings
     honest = ArrayEncoding.encode
 
-    def altered(self, arrays, who, coins):
-        vector = honest(self, arrays, who, coins)
+    def altered(self, arrays, who, randomness):
+        vector = honest(self, arrays, who, randomness)
         if who.id == 0:
             vector[0] *= 3
         return vector

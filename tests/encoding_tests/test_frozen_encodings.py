@@ -9,7 +9,7 @@ import pytest
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.vectors import packing, rings
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from wire_vectors import each_case
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*the sum may wrap")
@@ -34,7 +34,9 @@ def carry(given):
     for client, value in enumerate(values):
         weight = [np.array(given["weights"][client])] if "weights" in given else []
         packed.append(
-            packing.pack(layout, encoding.encode([*value.values(), *weight], "client", Coins()))
+            packing.pack(
+                layout, encoding.encode([*value.values(), *weight], "client", Randomness())
+            )
         )
         packing.accumulate(layout, total, packed[-1])
     decoded = encoding.decode(packing.unpack(layout, packing.pack(layout, total)), len(values), b"")

@@ -10,7 +10,7 @@ import pytest
 import secure_agg as sa
 from deployment import CLIENTS
 from secure_agg._cli.main import run as command
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 
 CENSUS = sa.Terms(0, name="census", max_input=10**9)
@@ -18,7 +18,7 @@ VALUES = dict(zip(CLIENTS, (918273645, 827364554, 736455463, 645546372), strict=
 TOTAL = sum(VALUES.values())
 
 
-def one_round(deployment, terms, values=VALUES, conduct=None, protocol="pairwise", **options):
+def one_round(deployment, terms, values=VALUES, round_options=None, protocol="pairwise", **options):
     """Every party starts afresh. Returns the result or the error, and the members' runs."""
 
     def be(name, value):
@@ -28,7 +28,7 @@ def one_round(deployment, terms, values=VALUES, conduct=None, protocol="pairwise
     with deployment.server(protocol=protocol, timeout=60) as server:
         runs = {name: deployment.threads.submit(be, name, x) for name, x in values.items()}
         try:
-            result = server.aggregate(terms, **conduct or {})
+            result = server.aggregate(terms, **round_options or {})
         except sa.TooFewClientsError as error:
             result = error
     for run in runs.values():
@@ -38,7 +38,7 @@ def one_round(deployment, terms, values=VALUES, conduct=None, protocol="pairwise
 
 def entries(deployment, name):
     with contextlib.closing(RoundRecord(f"{deployment.key(name)}.state")) as record:
-        return Journal(record).entries()
+        return Entries(record).entries()
 
 
 def lines(deployment, text):
@@ -56,11 +56,11 @@ def test_a_name_is_refused_after_a_restart_unless_repeats_are_allowed(deployment
 
 
 def test_a_round_that_requires_all_and_fails_early_uses_up_no_name(deployment):
-    conduct = {"require_all": True}
-    failed, _ = one_round(deployment, CENSUS, VALUES | {"dan": "wrong"}, conduct)
+    round_options = {"require_all": True}
+    failed, _ = one_round(deployment, CENSUS, VALUES | {"dan": "wrong"}, round_options)
     assert (failed.remaining, failed.required) == (3, 4)
     assert not any(x.uploaded for name in CLIENTS for x in entries(deployment, name))
-    assert one_round(deployment, CENSUS, VALUES, conduct)[0].value == TOTAL
+    assert one_round(deployment, CENSUS, VALUES, round_options)[0].value == TOTAL
     assert not lines(deployment, "unchanged input")
 
 
@@ -173,8 +173,8 @@ def test_a_large_result_reaches_its_contributors_though_the_server_closes_at_onc
 def test_every_role_keeps_a_record_that_holds_no_value(deployment):
     aggregator = deployment.aggregator()
     values = VALUES | {"dan": 9876543210}
-    conduct = {"share_result": True, "broadcast": "a model's text"}
-    result, _ = one_round(deployment, CENSUS, values, conduct, "two-server")
+    round_options = {"share_result": True, "broadcast": "a model's text"}
+    result, _ = one_round(deployment, CENSUS, values, round_options, "two-server")
     aggregator.result()
     kept = {name: entries(deployment, name) for name in ("hub", "agg", *CLIENTS)}
     assert {name: x.outcome for name, (x,) in kept.items()} == {

@@ -11,7 +11,7 @@ import pytest
 import secure_agg as sa
 from deployment import CLIENTS, read_until
 from secure_agg._grpc.server_loop import ServerLoop
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 
 VALUES = {"ann": 1, "bob": 2, "cat": 4, "dan": 8}
@@ -132,7 +132,7 @@ def test_a_server_stopped_mid_round_leaves_no_file_and_no_waiting_client(deploym
     assert "Traceback" not in errors + server.stderr.read()
     made = {path.name for path in set(deployment.folder.iterdir()) - before}
     assert made == {"ann.key.state", "hub.key.state"}
-    (entry,) = Journal(deployment.enter_context(closing(RoundRecord(record)))).entries()
+    (entry,) = Entries(deployment.enter_context(closing(RoundRecord(record)))).entries()
     outcome = "unfinished" if how == signal.SIGKILL else "the round failed at the server"
     assert (entry.outcome, entry.contributors) == (outcome, None)
 
@@ -150,7 +150,7 @@ def test_a_client_joins_the_next_round_of_a_server_that_restarted(deployment):
         assert server.sum(like=np.array([0])).value.tolist() == [15]
     assert [outcome.included for outcome in run.result(60)] == [False, True]
     record = deployment.enter_context(closing(RoundRecord(deployment.folder / "ann.key.state")))
-    assert {entry.outcome for entry in Journal(record).entries()} == {
+    assert {entry.outcome for entry in Entries(record).entries()} == {
         "not included: the server restarted in the middle of the round",
         "included",
     }

@@ -9,7 +9,7 @@ import pytest
 
 import secure_agg as sa
 from carrier import KINDS, NAMES, TERMS, VALUES, Parties, is_sum_of, make_keys
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 
 NAMED = dataclasses.replace(TERMS, name="census")
@@ -23,7 +23,7 @@ def keys(tmp_path_factory):
 
 def entries(folder):
     with contextlib.closing(RoundRecord(folder)) as record:
-        return Journal(record).entries()
+        return Entries(record).entries()
 
 
 def carry(terms, values, policy):

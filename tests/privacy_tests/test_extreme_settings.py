@@ -14,7 +14,7 @@ from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.errors import Party
 from secure_agg_crypto.primitives.randomness import Ratchet
 from secure_agg_crypto.privacy import calibration, skellam
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 
 SHARES = (0, 1e-300, 0.5 - 1e-12, 0.5, 1 - 1e-12, math.nextafter(1, 0))
 PAIRS = [pair for pair in itertools.product(SHARES, SHARES) if sum(pair) < 1]
@@ -86,7 +86,7 @@ def test_rounding_never_passes_the_norm_that_is_accounted_for(monkeypatch):
     encoding, random, squares = ArrayEncoding(terms, 5), Ratchet(), []
     random.state = bytes(len(random.state))
     for row in np.random.default_rng(0).normal(0, 100, (300, 4)):
-        (lanes,) = encoding.encode([row], Party(0), Coins(bytes(32), random))
+        (lanes,) = encoding.encode([row], Party(0), Randomness(bytes(32), random))
         squares.append(sum(((int(x) + 2**15) % 2**16 - 2**15) ** 2 for x in lanes))
     scale = calibration.for_floats(5, 4, 1.0, 16, terms.privacy).scale
     assert scale**2 < max(squares) <= encoding.noise.l2**2

@@ -14,7 +14,7 @@ import secure_agg as sa
 from deployment import Deployment
 from noise_checks import assert_normal, gaussian_sigma
 from private_rounds import carry
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 
@@ -157,7 +157,7 @@ def test_between_machines_the_server_raises_its_allowance_and_a_budget_insists(
             five.threads.submit(five.client(name, policy=policy).run, lambda _: party.VALUE)
         assert len(server.aggregate(terms).report.included) == 5
         with contextlib.closing(RoundRecord(tmp_path / "hub.key.state")) as record:
-            settings = Journal(record).entries()[0].protocol[2]
+            settings = Entries(record).entries()[0].protocol[2]
         assert (settings["max_corrupt"], settings["threshold"]) == (0.6, 5)
         monkeypatch.setattr(Pairwise, "withstanding", lambda own, *_: own)
         assert "does not withstand the 3 corrupt" in party.attempt(server.aggregate, terms)

@@ -15,7 +15,7 @@ from secure_agg.protocols import AGGREGATOR, Message
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER, ClientSet
 from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.protocols.with_aggregator.scheme import box_digest, submissions_digest
+from secure_agg_crypto.protocols.with_aggregator.sharing import box_digest, submissions_digest
 from secure_agg_crypto.vectors.rings import Ring, Segment
 
 PAILLIER = sa.Paillier(2048)

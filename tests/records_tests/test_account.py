@@ -13,7 +13,7 @@ import secure_agg as sa
 from deployment import CLIENTS, Deployment
 from private_rounds import carry
 from secure_agg._records import record as records
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from support import ROOT
 
 THREE = ("north", "south", "west")
@@ -135,7 +135,7 @@ DAMAGE += [{"l2": 1e300}, {"survivors": 1.5}, {"corrupt": -1}, {"delta": 2}, {"e
 def test_a_cost_that_cannot_be_read_is_an_error(damage, migrated, stored, cli):
     if migrated:
         with contextlib.closing(records.RoundRecord(stored)) as record:
-            Journal(record).spent()
+            Entries(record).spent()
     words = "mechanism 'laplace'" if "laplace" in str(damage) else "damaged"
     if isinstance(damage, dict):
         damage = json.dumps(json.loads(sql(stored, "SELECT noise FROM spending")[0][0]) | damage)
@@ -206,7 +206,7 @@ def test_a_rounds_work_does_not_grow_with_the_record(transport, tmp_path, monkey
                 for ended in runs:
                     ended.result(60)
             with contextlib.closing(records.RoundRecord(tmp_path / "ann.key.state")) as record:
-                assert Journal(record).spent().order
+                assert Entries(record).spent().order
         assert result.report.included == CLIENTS
         return len(steps)
 

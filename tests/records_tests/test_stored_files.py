@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
-from secure_agg._records.entries import Journal
+from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 from support import ROOT
 
@@ -62,7 +62,7 @@ def test_the_round_record_is_migrated_once_and_lists_its_old_rounds(stored):
     assert version() == 1
     for _ in range(2):
         with contextlib.closing(RoundRecord(stored)) as record:
-            assert [(x.round, x.role, x.outcome, x.terms) for x in Journal(record).entries()] == [
+            assert [(x.round, x.role, x.outcome, x.terms) for x in Entries(record).entries()] == [
                 ("00/1", "client", "answered", None),
                 ("00/1/0", "aggregator", "released", None),
             ]

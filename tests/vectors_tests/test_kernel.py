@@ -13,7 +13,7 @@ from secure_agg_crypto.encoding import rotation
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.privacy import skellam
 from secure_agg_crypto.vectors import kernel, packing
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.masks import apply_masks
 from secure_agg_crypto.vectors.rings import Ring, Segment, aligned
 
@@ -41,8 +41,8 @@ def placed(data, offset):
     return np.frombuffer(bytearray(bytes(offset) + data), np.uint8)[offset:]
 
 
-def coins(seed):
-    return Coins(b"context", random.Random(seed).randbytes)
+def randomness(seed):
+    return Randomness(b"context", random.Random(seed).randbytes)
 
 
 @pytest.mark.skipif(not os.environ.get("SECURE_AGG_NEEDS_KERNEL"), reason="`.ci/run` demands it")
@@ -120,7 +120,7 @@ def test_encoding(options, dtype, length, offset, seed):
 
     def work():
         arrays = [placed(values.tobytes(), offset).view(dtype), *weight]
-        vector = encoding.encode(arrays, "a client", coins(seed))
+        vector = encoding.encode(arrays, "a client", randomness(seed))
         return bytes(packing.pack(encoding.layout, vector)), vector.clipped
 
     same_by_every_route(work)
@@ -137,7 +137,7 @@ def test_the_same_values_are_refused(options, bad, place):
 
     def work():
         try:
-            return encoding.encode([values], "a client", coins(0)).clipped
+            return encoding.encode([values], "a client", randomness(0)).clipped
         except sa.InputError as error:
             return str(error)
 
@@ -162,7 +162,7 @@ def test_rotation(length, offset, seed):
 @pytest.mark.parametrize("variance", [0.01, 3.5, 1e4, 3e6])
 @pytest.mark.parametrize("count", [0, 1, 4097, 100_001])
 def test_noise(variance, count):
-    same_by_every_route(lambda: skellam.sample(variance, count, coins(count)).tobytes())
+    same_by_every_route(lambda: skellam.sample(variance, count, randomness(count)).tobytes())
 
 
 @needs_kernel

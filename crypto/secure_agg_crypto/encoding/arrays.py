@@ -22,7 +22,7 @@ from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array, is_float
 from secure_agg_crypto.terms.bounds import Bound
 from secure_agg_crypto.terms.terms import DEFAULT_PRECISION, Terms, bounds_of
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import MAX_BITS, Segment, Vector
 
 _WEIGHT_BITS = 20
@@ -117,11 +117,11 @@ class ArrayEncoding:
         own = [leaves[index] for index in self._separate]
         return Codec(own, rules, like.tensors() if like.has_lists else None)
 
-    def encode(self, arrays: Sequence[Array], who: Party, coins: Coins) -> Encoded:
+    def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         with np.errstate(all="ignore"):  # A program's own setting must not refuse some values.
-            return self._encode(arrays, who, coins)
+            return self._encode(arrays, who, randomness)
 
-    def _encode(self, arrays: Sequence[Array], who: Party, coins: Coins) -> Encoded:
+    def _encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         weight, counts = 1.0, []
         if self._weighted:
             *arrays, given = arrays
@@ -137,10 +137,10 @@ class ArrayEncoding:
             if self._terms.whole_weights and not weight.is_integer():
                 raise InputError(who, ": its weight is not a whole number, as the terms demand")
             counts.append(round(weight / self._fine_unit))
-        vector = self._codec.encode([arrays[i] for i in self._separate], who, coins, weight)
+        vector = self._codec.encode([arrays[i] for i in self._separate], who, randomness, weight)
         if self._rotated:
             floats = [arrays[index] for index in self._joined]
-            rotated = self._rotated.encode(floats, who, weight / self._heaviest, coins)
+            rotated = self._rotated.encode(floats, who, weight / self._heaviest, randomness)
             rotated[:0], vector = vector, rotated
             counts += [bool(vector.clipped)] * self._counts_clipping
         elif self._counts_clipping:

@@ -23,7 +23,7 @@ from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Tensors
 from secure_agg_crypto.structure.tensors import Array, is_float
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
 RefusalBounds = frozenset[tuple[str, float]]
@@ -81,7 +81,7 @@ class Rule(abc.ABC):
         return f"{tag}(ring=Ring(modulus={self.ring.modulus}), largest={self.largest}, {settings})"
 
     @abc.abstractmethod
-    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+    def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         """Returns fresh lanes for a flat array that is not empty, or raises `UnfitError`."""
 
     @abc.abstractmethod
@@ -120,11 +120,11 @@ class Encoding(typing.Protocol):
     least_clip: float | None
     """The lowest bound at which a value is clipped, if any is."""
 
-    def encode(self, arrays: Sequence[Array], who: Party, coins: Coins) -> Encoded:
+    def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""
 
     def decode(self, total: Vector, count: int, context: bytes) -> Decoded:
-        """`context` is the hash that the clients' coins shared."""
+        """`context` is the hash that the clients' rotations share."""
 
 
 def _listed(numbers: Sequence[int]) -> str:
@@ -227,7 +227,7 @@ class Codec:
         self.digest = digest_texts(Label.CONTENT, itertools.chain(named, grouped))
 
     def encode(
-        self, arrays: Sequence[Array], who: Party, coins: Coins, weight: float = 1
+        self, arrays: Sequence[Array], who: Party, randomness: Randomness, weight: float = 1
     ) -> Encoded:
         vector = Encoded()
         for group in self._groups:
@@ -236,7 +236,7 @@ class Codec:
                 vector.append(rule.ring.zeros(0))
                 continue
             try:
-                vector.append(rule.encode(flat, weight, coins))
+                vector.append(rule.encode(flat, weight, randomness))
             except UnfitError:
                 self._explain(rule, group.members, arrays, who, weight)
                 raise
@@ -283,7 +283,7 @@ class Codec:
             if not values.size:
                 continue
             try:
-                rule.encode(values, weight, Coins())
+                rule.encode(values, weight, Randomness())
             except UnfitError as error:
                 raise InputError(who, f"{where}: {error}") from None
             if warning := rule.warning(values):

@@ -12,7 +12,7 @@ from secure_agg_crypto.encoding.codec import Rule, UnfitError
 from secure_agg_crypto.encoding.integers import make_whole, ring_for, to_float
 from secure_agg_crypto.structure.tensors import Array, dtype_range
 from secure_agg_crypto.vectors import kernel
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
 
 _BLOCK = 1 << 16
@@ -86,7 +86,7 @@ class FixedPoint(Rule):
         """The size beyond which a value is clipped or refused."""
         return self.clip or self.bound
 
-    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+    def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         reach, scale = self.largest // 2, weight / self.step
         lanes = self.ring.empty(len(values))
         level = kernel.level()
@@ -182,7 +182,7 @@ class _WeightedIntegers(Rule):
     def description(self) -> str:
         return self._describe("_WeightedIntegers", f"fraction_bits={self.fraction_bits}")
 
-    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+    def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         top, bottom = (Fraction(weight) * 2**self.fraction_bits).as_integer_ratio()
         start = self.largest // 2 * bottom + bottom // 2
         return self.ring.from_ints((value * top + start) // bottom for value in values.tolist())

@@ -10,7 +10,7 @@ from secure_agg_crypto.encoding.codec import Rule, UnfitError
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array, dtype_range
 from secure_agg_crypto.terms.bounds import Bound
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WIDEST = Ring(2**128)
@@ -122,7 +122,7 @@ class Exact(_Integers):
     def limit(self) -> float | None:
         return None if self.low else self.largest
 
-    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+    def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         high = self.low + self.largest
         if dtype_range(values.dtype) != (self.low, high) and (
             int(values.min()) < self.low or int(values.max()) > high
@@ -146,7 +146,7 @@ class _Modular(_Integers):
     def description(self) -> str:
         return self._describe("_Modular", f"result='{self.result}', bitwidth={self.bitwidth}")
 
-    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+    def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         if not self.ring.binary:
             kind = np.int64 if values.dtype.kind == "i" else np.uint64
             values = values.astype(kind, copy=False) % kind(self.ring.modulus)

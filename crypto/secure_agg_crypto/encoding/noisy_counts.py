@@ -15,7 +15,7 @@ from secure_agg_crypto.privacy.accounting import Noise, Privacy
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array, dtype_range
 from secure_agg_crypto.terms.bounds import Bound
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WRAP_BITS = 100
@@ -55,14 +55,14 @@ class _Noisy(Rule):
     def limit(self) -> float | None:
         return self.exact.limit
 
-    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
+    def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         """Counts are clamped, as one person could cause a refusal, which has no noise."""
         low, high = self.exact.low, self.exact.low + self.exact.largest
         if len(values) and (int(values.min()) < low or int(values.max()) > high):
             log.warning("under privacy, a count outside [%d, %d] is clamped to that", low, high)
             values = values.clip(low, min(high, dtype_range(values.dtype)[1])).astype(values.dtype)
-        lanes = self.exact.encode(values, weight, coins)
-        noise = skellam.sample(self.noise.variance, len(values), coins).astype(np.int64)
+        lanes = self.exact.encode(values, weight, randomness)
+        noise = skellam.sample(self.noise.variance, len(values), randomness).astype(np.int64)
         signed = np.stack([noise, noise >> 63], axis=1) if self.ring.wide else noise
         self.ring.add(lanes, signed.astype(self.ring.lane))
         return lanes

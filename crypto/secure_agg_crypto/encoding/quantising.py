@@ -11,7 +11,7 @@ from secure_agg_crypto.encoding.fixed_point import FixedPoint
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors import kernel
-from secure_agg_crypto.vectors.draws import Coins, words
+from secure_agg_crypto.vectors.draws import Randomness, words
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _BLOCK = 1 << 15
@@ -55,8 +55,8 @@ class _Quantised(FixedPoint):
     def description(self) -> str:
         return f"random rounding of {super().description}"
 
-    def encode(self, values: Array, weight: float, coins: Coins) -> Lanes:
-        reach, scale, key = self.largest // 2, weight / self.step, coins.key()
+    def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
+        reach, scale, key = self.largest // 2, weight / self.step, randomness.key()
         lanes = self.ring.empty(len(values))
         if self.by_kernel(kernel.aes_level(), values, scale, key, lanes):
             return lanes

@@ -22,7 +22,7 @@ from secure_agg_crypto.privacy import calibration, skellam
 from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Ring, Segment
 
 DEFAULT_BITS = 32
@@ -59,18 +59,20 @@ class RotatedFloats:
             *(float(number).hex() for number in numbers),
         )
 
-    def encode(self, arrays: Sequence[Array], who: Party, share: float, coins: Coins) -> Encoded:
+    def encode(
+        self, arrays: Sequence[Array], who: Party, share: float, randomness: Randomness
+    ) -> Encoded:
         vector = np.zeros(self._length)
         for array, (start, stop) in zip(arrays, itertools.pairwise(self._ends), strict=True):
             vector[start:stop] = array.reshape(-1)
         norm = self._norm(vector, who)
         to_whole = self._whole_norm / max(norm, self._bound)
-        vector = rotation.rotate(vector, to_whole, coins.shared, self._factors)
+        vector = rotation.rotate(vector, to_whole, randomness.shared, self._factors)
         scale = share * self._scale * self._bound / self._whole_norm / math.sqrt(self._length)
-        rounded = self._round(vector, scale, coins)
+        rounded = self._round(vector, scale, randomness)
         del vector  # The noise then reuses its pages.
         if self.noise:
-            rounded += skellam.sample(self.noise.variance, self._length, coins)
+            rounded += skellam.sample(self.noise.variance, self._length, randomness)
         encoded = Encoded([rounded.astype(self.segment.ring.lane)])
         encoded.floats = self._ends[-1]
         # A value that its owner scaled to the bound may pass it by its dtype's rounding.
@@ -127,11 +129,11 @@ class RotatedFloats:
         vector *= 1e130 / np.abs(vector).max()  # Still far past any bound, and its square fits.
         return self._norm(vector, who)
 
-    def _round(self, vector: Array, scale: float, coins: Coins) -> Array:
+    def _round(self, vector: Array, scale: float, randomness: Randomness) -> Array:
         """Under noise, the norm that the accounting assumes is checked in integers."""
         rounded = np.empty(self._length, np.int64)
         for _ in range(_MAX_REDRAWS):
-            round_randomly(vector, scale, coins.key(), MAX_REACH, rounded)
+            round_randomly(vector, scale, randomness.key(), MAX_REACH, rounded)
             if not self.noise or int(rounded @ rounded) <= Fraction(self.noise.l2) ** 2:
                 return rounded
         raise InputError("rounding could not keep this value within l2_bound")

@@ -21,7 +21,7 @@ def difference_leaf(leaf: Leaf) -> Leaf:
     return dataclasses.replace(leaf, dtype=_FLOAT32) if short else leaf
 
 
-class Baseline:
+class StartingModel:
     """The broadcast's tensor at each float tensor's path. It may hold other things besides."""
 
     def __init__(self, leaves: Sequence[Leaf], broadcast: Mapping[str, Array]) -> None:

@@ -17,7 +17,7 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.primitives.randomness import Random, random_bits
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors import kernel
-from secure_agg_crypto.vectors.draws import Coins, words
+from secure_agg_crypto.vectors.draws import Randomness, words
 
 MAX_TABLE_DEVIATION = 4096
 """Wider noise is a sum of draws, since the variances of Skellam draws add."""
@@ -46,16 +46,18 @@ def draws_for(variance: float, count: int) -> int:
     return draws
 
 
-def sample(variance: float, count: int, coins: Coins) -> Array:
+def sample(variance: float, count: int, randomness: Randomness) -> Array:
     """`count` independent values."""
     draws = draws_for(variance, count)
     if draws == 1:
-        return _draw(_table(variance), count, coins)
+        return _draw(_table(variance), count, randomness)
     table = _table(math.nextafter(variance / draws, math.inf))
     total, batch = np.zeros(count, np.int64), max(1, _DRAWS_AT_ONCE // max(count, 1))
     for done in range(0, draws, batch):
         rows = min(batch, draws - done)
-        total += _draw(table, rows * count, coins).reshape(rows, count).sum(axis=0, dtype=np.int64)
+        total += (
+            _draw(table, rows * count, randomness).reshape(rows, count).sum(axis=0, dtype=np.int64)
+        )
     return total
 
 
@@ -70,11 +72,11 @@ class _Table:
     """By the top bits of a word: the value, or `UNDECIDED` where they do not settle it."""
 
 
-def _draw(table: _Table, count: int, coins: Coins) -> Array:
-    drawn = _look_up(table, count, coins.key())
+def _draw(table: _Table, count: int, randomness: Randomness) -> Array:
+    drawn = _look_up(table, count, randomness.key())
     for index in np.flatnonzero(drawn < UNDECIDED // 2).tolist():
         word = int(table.words[int(drawn[index]) - UNDECIDED])
-        drawn[index] = _break_tie(table.variance, word, coins.secret)
+        drawn[index] = _break_tie(table.variance, word, randomness.secret)
     return drawn
 
 

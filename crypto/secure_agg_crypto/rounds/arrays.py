@@ -11,23 +11,23 @@ from typing import Any
 from secure_agg_crypto.checks import quoted, reading
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
-from secure_agg_crypto.encoding.updates import Baseline
+from secure_agg_crypto.encoding.updates import StartingModel
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
 from secure_agg_crypto.privacy.accounting import least_survivors
 from secure_agg_crypto.rounds.broadcasts import (
-    baseline_of,
     broadcast_needs,
     read_broadcast,
     read_form,
+    starting_model_of,
     write_broadcast,
 )
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.revisions import RELEASE_0_2, Needs, needs_of_noise
 from secure_agg_crypto.rounds.steps import (
-    CoinsFor,
     Contribution,
     Finished,
+    RandomnessFor,
     Reject,
     SitOutError,
     Step,
@@ -80,7 +80,9 @@ class ArrayProgram:
         self._step_broadcast = b""
         if with_step:
             self._step_broadcast, self.public = b"".join(self.public), []
-        self.baseline = baseline_of(terms, self._form, self.public or [self._step_broadcast])
+        self.starting_model = starting_model_of(
+            terms, self._form, self.public or [self._step_broadcast]
+        )
         self.least_clients = least_survivors(terms.privacy, clients)
         """The protocol must unmask no smaller sum."""
         self.max_corrupt = terms.privacy.max_corrupt if terms.privacy else 0.0
@@ -110,8 +112,8 @@ class ArrayProgram:
             True, secure, self._step_broadcast, fall_back=fall_back
         )
         decoded = self.encoding.decode(total, len(included), context)
-        if self.baseline:
-            decoded = self.baseline.add(decoded, self.encoding.float_limits)
+        if self.starting_model:
+            decoded = self.starting_model.add(decoded, self.encoding.float_limits)
         like = self.terms.like
         value = like.unflatten(decoded.arrays)
         labelled = Labelled.of(like, value, decoded.arrays) if like.has_labels else None
@@ -138,7 +140,7 @@ class ArrayWork(Workload):
     """The clients' part. A subclass says where their values come from."""
 
     steps = 1
-    baseline: Baseline | None = None
+    starting_model: StartingModel | None = None
     blank = False
     """Gives zeros without asking for a value, for an upload that will be thrown away."""
 
@@ -160,7 +162,12 @@ class ArrayWork(Workload):
             self.secure = SumSpec.of(self._encoding)
 
     def step(
-        self, client: int, index: int, broadcast: Buffer, personal: Buffer, coins: CoinsFor
+        self,
+        client: int,
+        index: int,
+        broadcast: Buffer,
+        personal: Buffer,
+        randomness: RandomnessFor,
     ) -> Contribution:
         if len(personal):
             raise ProtocolError("a round of arrays takes no further values")
@@ -176,8 +183,8 @@ class ArrayWork(Workload):
             arrays = read_value(self.terms, value.value if weighted else value, who)
             if weighted:
                 arrays.append(as_array(value.weight, "its weight"))
-        sent = self.baseline.subtract(arrays) if self.baseline else arrays
-        vector = self._encoding.encode(sent, who, coins(self.secure))
+        sent = self.starting_model.subtract(arrays) if self.starting_model else arrays
+        vector = self._encoding.encode(sent, who, randomness(self.secure))
         return Contribution(b"", self.secure, vector, arrays)
 
 
@@ -224,7 +231,7 @@ class CallbackWork(ArrayWork):
         with reading("the server's broadcast"):
             data = self._public.pop() if self._public else broadcast
             model = read_broadcast(self._form, data)
-            self.baseline = baseline_of(self.terms, self._form, [data])
+            self.starting_model = starting_model_of(self.terms, self._form, [data])
             del data
         if (value := self._callback(model)) is None:
             raise SitOutError

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding.updates import Baseline
+from secure_agg_crypto.encoding.updates import StartingModel
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.structure import descriptions
@@ -106,7 +106,9 @@ def read_result(
     return value, Labelled(like, value, dict(columns)) if like and like.has_labels else None
 
 
-def baseline_of(terms: Terms, form: Structure | None, buffers: Sequence[Buffer]) -> Baseline | None:
+def starting_model_of(
+    terms: Terms, form: Structure | None, buffers: Sequence[Buffer]
+) -> StartingModel | None:
     """What updates differ from: the bytes as they were sent, which no callback can change."""
     if not terms.updates:
         return None
@@ -119,7 +121,7 @@ def baseline_of(terms: Terms, form: Structure | None, buffers: Sequence[Buffer])
         whole = tensors.get(table.path)
         if whole is not None and whole.shape[1:] == (len(table.children),):
             tensors |= {leaf.path: whole[:, i] for i, leaf in enumerate(table.children)}
-    return Baseline(terms.like.leaves, tensors)
+    return StartingModel(terms.like.leaves, tensors)
 
 
 def _views(form: Structure | None, buffers: Sequence[Buffer]) -> list[Array]:

@@ -21,7 +21,7 @@ from secure_agg_crypto.rounds.messages import Opening, Preview, Reply, Request, 
 from secure_agg_crypto.rounds.plan import MAX_JSON_BYTES, RoundPlan, chain, hash_of, read_json
 from secure_agg_crypto.rounds.revisions import Needs, take_needs, unmet, with_needs
 from secure_agg_crypto.rounds.steps import Contribution, SumSpec, Workload
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Vector
 
 W = TypeVar("W", bound=Workload)
@@ -57,7 +57,7 @@ def read_opening(
     return RoundPlan.opened(cohort, protocol, opening, workload.derived), workload
 
 
-class Guard:
+class Consent:
     """Is told what a client is about to give, and may refuse. This one lets everything pass."""
 
     def check_sum(self, secure: SumSpec) -> None:
@@ -76,12 +76,12 @@ class ClientSide(Secret):
         plan: RoundPlan,
         keys: Keyring,
         workload: Workload,
-        guard: Guard | None = None,
+        consent: Consent | None = None,
     ) -> None:
         self.plan = plan
         self._keys = keys
         self._workload = workload
-        self._guard = guard or Guard()
+        self._consent = consent or Consent()
         self._next_step = 0
         self._broadcasts = b""
         self._preview: Preview | None = None
@@ -135,8 +135,8 @@ class ClientSide(Secret):
     def _context(self, secure: SumSpec) -> Context:
         return self.plan.context(self._next_step - 1, secure, self._broadcasts)
 
-    def _coins(self, secure: SumSpec) -> Coins:
-        return Coins(self._context(secure).digest, self._keys.random)
+    def _randomness(self, secure: SumSpec) -> Randomness:
+        return Randomness(self._context(secure).digest, self._keys.random)
 
     def _start(self, secure: SumSpec) -> Responder:
         least = self.plan.protocol.min_clients
@@ -145,10 +145,10 @@ class ClientSide(Secret):
                 f"the server would unmask a sum of {least} clients, but the noise is sized for at "
                 f"least {max(needed)}"
             )
-        self._guard.check_sum(secure)
+        self._consent.check_sum(secure)
         context = self._context(secure)
         self._role = self.plan.protocol.client(
-            context, self._keys, _taking(self._vector, self._guard)
+            context, self._keys, _taking(self._vector, self._consent)
         )
         return self._role
 
@@ -163,7 +163,7 @@ class ClientSide(Secret):
             self._workload.fall_back()
         me = self._keys.party
         contribution = self._workload.step(
-            me, values.step, values.broadcast, values.personal, self._coins
+            me, values.step, values.broadcast, values.personal, self._randomness
         )
         secure = contribution.secure
         if preview is not None and (secure is None or secure.tensors != preview.secure.tensors):
@@ -171,18 +171,18 @@ class ClientSide(Secret):
         if secure is not None:
             if preview is None:
                 self._start(secure)
-            self._guard.check_input(contribution)
+            self._consent.check_input(contribution)
             self._vector.append(contribution.vector)
         return Reply(clear=contribution.clear, wiped=contribution.vector.wiped)
 
 
-def _taking(held: list[Vector], guard: Guard) -> Callable[[], Vector]:
+def _taking(held: list[Vector], consent: Consent) -> Callable[[], Vector]:
     """Gives the vector once. It refers to no client, so that a finished one is freed at once."""
 
     def take() -> Vector:
         if not held:
             raise ProtocolError("the server asked for an upload out of turn")
-        guard.uploading()
+        consent.uploading()
         return held.pop()
 
     return take

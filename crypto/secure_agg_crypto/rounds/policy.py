@@ -85,7 +85,7 @@ def allows_clipping(policy: Policy, bound: float, *, approved: bool) -> bool:
     return approved or policy.min_bound is not None or policy.epsilon is not None
 
 
-class BoundBudget:
+class BoundSets:
     """Whether a client's value fits a bound is one bit about it, which the server learns.
 
     The first misfit ends the client, so `k` sets of bounds tell apart at most `k + 2` cases.

@@ -119,7 +119,7 @@ class Transfer:
 Observer = Callable[[Transfer], None]
 
 
-class Meter:
+class ReportBuilder:
     """Gathers the report of one round. The clock times it, and decides nothing."""
 
     def __init__(

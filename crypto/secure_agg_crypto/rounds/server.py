@@ -32,7 +32,7 @@ from secure_agg_crypto.rounds.messages import (
     StepValues,
 )
 from secure_agg_crypto.rounds.plan import RoundPlan, chain, hash_of
-from secure_agg_crypto.rounds.report import Meter, Result
+from secure_agg_crypto.rounds.report import ReportBuilder, Result
 from secure_agg_crypto.rounds.steps import Program, Reject, Step, Summed, SumSpec
 
 _MAX_CLEAR_BYTES = 2**31
@@ -52,14 +52,14 @@ class ServerSide:
         plan: RoundPlan,
         keys: Keyring,
         program: Program,
-        meter: Meter,
+        reporting: ReportBuilder,
         *,
         opening: Opening | None = None,
         compute_first: bool = False,
         reject: Reject | None = None,
     ) -> None:
         self.plan = plan
-        self.meter = meter
+        self.reporting = reporting
         self.stage = ""
         self.waiting: set[int] = set()
         self.step = Step(False, None)
@@ -101,8 +101,10 @@ class ServerSide:
             next(self._stages, None)
         except SecureAggError as error:
             if isinstance(error, TooFewClientsError):
-                for client, reason in itertools.islice(self.meter.reasons.items(), _REASONS_SHOWN):
-                    error.add_note(f"client {self.meter.name(client)}: {reason}")
+                for client, reason in itertools.islice(
+                    self.reporting.reasons.items(), _REASONS_SHOWN
+                ):
+                    error.add_note(f"client {self.reporting.name(client)}: {reason}")
             error.named(self.plan.cohort.name_of)
             raise
         self._ended = self.result is not None
@@ -110,10 +112,10 @@ class ServerSide:
     def request(self, party: int) -> Request:
         message = None
         if self._role is not None:
-            with self.meter.timing(self.stage):
+            with self.reporting.timing(self.stage):
                 follow_up = self._follow_up if party == AGGREGATOR else None
                 message = follow_up or self._role.request(party)
-            self.meter.passed(self.stage, SERVER, party, message)
+            self.reporting.passed(self.stage, SERVER, party, message)
         if party == AGGREGATOR:
             return Request(message=message, run=self._protocol_run)
         values = None
@@ -141,7 +143,7 @@ class ServerSide:
             message = reply.message or Message(b"")
             masked = self.stage == "upload" and self.plan.protocol.uploads_masked_vector
             layout = self._role.context.layout if masked and party != AGGREGATOR else None
-            self.meter.passed(self.stage, party, SERVER, message, layout)
+            self.reporting.passed(self.stage, party, SERVER, message, layout)
             (self._queued.appendleft if party == AGGREGATOR else self._queued.append)(
                 (party, message)
             )
@@ -152,7 +154,7 @@ class ServerSide:
         self.waiting.discard(client)
         if client in self._present:
             self._present.remove(client)
-            self.meter.dropped(client, reason)
+            self.reporting.dropped(client, reason)
 
     @property
     def _sends_values(self) -> bool:
@@ -165,7 +167,7 @@ class ServerSide:
             raise ProtocolError("the server has ended this round")
 
     def _take_clear(self, client: int, reply: Reply) -> bool:
-        self.meter.charge(self.stage, client, sent=len(reply.clear))
+        self.reporting.charge(self.stage, client, sent=len(reply.clear))
         try:
             if self.step.take:
                 self.step.take(client, reply.clear)
@@ -177,7 +179,7 @@ class ServerSide:
     def _deliver(self, role: ServerRole, sender: int, message: Message) -> None:
         self._follow_up = None
         try:
-            with self.meter.timing(self.stage):
+            with self.reporting.timing(self.stage):
                 self._follow_up = role.receive(sender, message)
         except ProtocolError as error:
             if sender == AGGREGATOR:  # For a client the role has noted why, and goes on.
@@ -195,7 +197,7 @@ class ServerSide:
                 step = steps.send(summed) if summed else next(steps)
             except StopIteration as end:
                 value, decoded, labelled = end.value
-                self.result = Result(value, self.meter.report(decoded))
+                self.result = Result(value, self.reporting.report(decoded))
                 vars(self.result)["_make_labelled"] = labelled
                 accuracy.warn_of_result(decoded, list(self._wiped))
                 return
@@ -208,7 +210,7 @@ class ServerSide:
 
     def _run_step(self, step: Step) -> Generator[None, None, Summed]:
         self.step, self._index = step, self._index + 1
-        self.meter.disclosed |= step.take is not None
+        self.reporting.disclosed |= step.take is not None
         broadcast_hash = hash_of([step.broadcast])
         self._broadcasts = chain(self._broadcasts, broadcast_hash)
         if self._compute_first:
@@ -221,7 +223,7 @@ class ServerSide:
             summed = yield from self._run_protocol(step.secure)
             self._present.intersection_update(summed.included)
         if step.aggregates:
-            self.meter.aggregations.append(summed.included)
+            self.reporting.aggregations.append(summed.included)
         return summed
 
     def _ask_everyone(self, stage: str, where: str) -> Generator[None, None, None]:
@@ -237,14 +239,14 @@ class ServerSide:
         self._protocol_run = ProtocolRun(self.plan.protocol, context, self.plan.cohort)
         role = self._role = self.plan.protocol.server(context, self._keys)
         self._previewed = set()
-        self.meter.protocol_runs += 1
+        self.reporting.protocol_runs += 1
         while True:
             for client, refusal in role.refusals.items():
                 fault = role.faults.get(client)
                 self.drop(client, str(fault.named(self.plan.cohort.name_of)) if fault else refusal)
-            closing, start = role.stage, self.meter.clock()
+            closing, start = role.stage, self.reporting.clock()
             role.advance()
-            self.meter.charge(closing or role.stage, SERVER, self.meter.clock() - start)
+            self.reporting.charge(closing or role.stage, SERVER, self.reporting.clock() - start)
             if role.total is not None:
                 self._role = None
                 return Summed(role.total, role.included, context.digest)
@@ -254,4 +256,4 @@ class ServerSide:
     def _open(self, stage: str, parties: Iterable[int]) -> None:
         self.stage = stage
         self.waiting = {party for party in parties if party in self._present or party == AGGREGATOR}
-        self.meter.asked = len(self.waiting)
+        self.reporting.asked = len(self.waiting)

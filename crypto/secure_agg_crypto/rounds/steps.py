@@ -15,7 +15,7 @@ from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.structure.tensors import Array
-from secure_agg_crypto.vectors.draws import Coins
+from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Layout, Vector
 
@@ -94,7 +94,7 @@ class SitOutError(Exception):
     """The client gives nothing in this round, and is ready for the next."""
 
 
-CoinsFor = Callable[[SumSpec], Coins]
+RandomnessFor = Callable[[SumSpec], Randomness]
 """A client's randomness for encoding its part in a sum."""
 
 
@@ -115,7 +115,12 @@ class Workload(abc.ABC):
 
     @abc.abstractmethod
     def step(
-        self, client: int, index: int, broadcast: Buffer, personal: Buffer, coins: CoinsFor
+        self,
+        client: int,
+        index: int,
+        broadcast: Buffer,
+        personal: Buffer,
+        randomness: RandomnessFor,
     ) -> Contribution:
         """Does a client's part in one step. Different clients may be in it at the same time."""
 

@@ -10,7 +10,7 @@ _WORDS = Ring(2**32)
 
 
 @dataclass(frozen=True, repr=False)
-class Coins:
+class Randomness:
     shared: bytes = b""
     """The context hash: public, the same for all parties, and new in each round."""
     secret: Random = system_random

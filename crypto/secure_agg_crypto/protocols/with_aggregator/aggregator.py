@@ -17,8 +17,8 @@ from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Ledger
 from secure_agg_crypto.protocols.roles import Responder
-from secure_agg_crypto.protocols.with_aggregator.scheme import (
-    Scheme,
+from secure_agg_crypto.protocols.with_aggregator.sharing import (
+    Sharing,
     box_digest,
     submissions_digest,
 )
@@ -31,13 +31,13 @@ class AggregatorRole(Responder):
         context: Context,
         keys: Keyring,
         ledger: Ledger,
-        scheme: Callable[[bytes], Scheme],
+        sharing: Callable[[bytes], Sharing],
         min_clients: int,
     ) -> None:
         self._context = context
         self._keys = keys
         self._ledger = ledger
-        self._new_scheme = scheme
+        self._new_sharing = sharing
         self._min_clients = min_clients
         self._accepted: dict[int, bytes] = {}
         # A release without `open` is the repeat of one that a restart interrupted.
@@ -46,7 +46,7 @@ class AggregatorRole(Responder):
     def answer(self, request: Message) -> Message:
         envelope = envelopes.read(self._context, request, *self._expected)
         if envelope.HasField("open"):
-            self._scheme = self._new_scheme(envelope.open.public_key)
+            self._sharing = self._new_sharing(envelope.open.public_key)
             self._expected = ["forward", "release"]
             return envelopes.write(self._context, opened={})
         if envelope.HasField("forward"):
@@ -67,10 +67,12 @@ class AggregatorRole(Responder):
             raise ProtocolError(Party(client), " is not in the aggregator's roster")
         if client in self._accepted:
             raise ProtocolError(Party(client), " has already submitted")
-        if len(box) != boxes.OVERHEAD + self._scheme.secret_size:
+        if len(box) != boxes.OVERHEAD + self._sharing.secret_size:
             raise ProtocolError("the box from ", Party(client), " has the wrong size")
-        secret = self._keys.box(client).open(Label.SUBMISSION, self._scheme.box_context, bytes(box))
-        self._scheme.absorb(client, secret)
+        secret = self._keys.box(client).open(
+            Label.SUBMISSION, self._sharing.box_context, bytes(box)
+        )
+        self._sharing.absorb(client, secret)
         self._accepted[client] = box_digest(box)
 
     def _combine(self, release: pb.Release) -> Buffer:
@@ -84,4 +86,4 @@ class AggregatorRole(Responder):
                 f"{len(self._accepted)} accepted submissions are fewer than the aggregator's "
                 f"minimum of {self._min_clients}"
             )
-        return self._scheme.combined()
+        return self._sharing.combined()

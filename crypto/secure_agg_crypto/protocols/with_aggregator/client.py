@@ -10,25 +10,25 @@ from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Load
 from secure_agg_crypto.protocols.roles import Responder
-from secure_agg_crypto.protocols.with_aggregator.scheme import Scheme
+from secure_agg_crypto.protocols.with_aggregator.sharing import Sharing
 
 
 class SubmittingClient(Responder):
     def __init__(
-        self, context: Context, keys: Keyring, load: Load, scheme: Callable[[bytes], Scheme]
+        self, context: Context, keys: Keyring, load: Load, sharing: Callable[[bytes], Sharing]
     ) -> None:
         self._context = context
         self._keys = keys
         self._load = load
-        self._scheme = scheme
+        self._sharing = sharing
         self._expected = ["collect"]
 
     def answer(self, request: Message) -> Message:
         setup = envelopes.read(self._context, request, *self._expected).collect
         self._expected = []
-        scheme = self._scheme(setup.public_key)
-        visible, secret = scheme.split(self._keys.party, self._load())
-        box = self._keys.box(AGGREGATOR).seal(Label.SUBMISSION, scheme.box_context, secret)
+        sharing = self._sharing(setup.public_key)
+        visible, secret = sharing.split(self._keys.party, self._load())
+        box = self._keys.box(AGGREGATOR).seal(Label.SUBMISSION, sharing.box_context, secret)
         payload = b"".join([visible, box])
         return envelopes.write(self._context, payload, submission={"client": self._keys.party})
 

@@ -17,7 +17,7 @@ from secure_agg_crypto.primitives.randomness import Random, system_random
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.interface import added_settings
 from secure_agg_crypto.protocols.with_aggregator.protocol import AggregatedProtocol
-from secure_agg_crypto.protocols.with_aggregator.scheme import Scheme
+from secure_agg_crypto.protocols.with_aggregator.sharing import Sharing
 from secure_agg_crypto.protocols.with_aggregator.slots import Slots
 from secure_agg_crypto.vectors import threads
 from secure_agg_crypto.vectors.packing import Buffer
@@ -60,7 +60,7 @@ class Paillier(AggregatedProtocol):
         slots = Slots(context.layout, context.clients, self.key_bits)
         return slots.count * (self.key_bits // 4) + boxes.OVERHEAD
 
-    def _scheme(self, context: Context, random: Random, public_key: bytes | None) -> Scheme:
+    def _sharing(self, context: Context, random: Random, public_key: bytes | None) -> Sharing:
         if public_key is None:
             if random is system_random:
                 secret = _server_key(self.key_bits)
@@ -71,7 +71,7 @@ class Paillier(AggregatedProtocol):
         return _PaillierScheme(context, random, key)
 
 
-class _PaillierScheme(Scheme):
+class _PaillierScheme(Sharing):
     def __init__(
         self,
         context: Context,

@@ -13,8 +13,8 @@ from secure_agg_crypto.protocols import messages_pb2 as pb
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.roles import ServerRole
-from secure_agg_crypto.protocols.with_aggregator.scheme import (
-    Scheme,
+from secure_agg_crypto.protocols.with_aggregator.sharing import (
+    Sharing,
     box_digest,
     submissions_digest,
 )
@@ -22,11 +22,11 @@ from secure_agg_crypto.vectors import packing, rings
 
 
 class ForwardingServer(ServerRole):
-    def __init__(self, context: Context, scheme: Scheme, min_clients: int) -> None:
+    def __init__(self, context: Context, sharing: Sharing, min_clients: int) -> None:
         super().__init__(context)
-        self._scheme = scheme
+        self._sharing = sharing
         self._min_clients = min_clients
-        self._open_layout = context.layout if scheme.open_size else ()
+        self._open_layout = context.layout if sharing.open_size else ()
         self._sum = rings.zeros(context.layout)
         self._accepted: dict[int, bytes] = {}
         self._pending: tuple[int, memoryview, bytes] | None = None
@@ -48,7 +48,7 @@ class ForwardingServer(ServerRole):
             members = ClientSet.of(self._accepted, self.context.clients).bitmap
             release = pb.Release(bitmap=members, submissions=submissions_digest(self._accepted))
             return envelopes.write(self.context, release=release)
-        setup = pb.Setup(public_key=self._scheme.public_key)
+        setup = pb.Setup(public_key=self._sharing.public_key)
         if self.stage == "open":
             return envelopes.write(self.context, open=setup)
         return envelopes.write(self.context, collect=setup)
@@ -62,7 +62,7 @@ class ForwardingServer(ServerRole):
             self._take_verdict(envelopes.read(self.context, reply, "verdict").verdict)
         else:
             envelopes.read(self.context, reply, "released")
-            self._sum = self._scheme.recover(self._sum, reply.payload)
+            self._sum = self._sharing.recover(self._sum, reply.payload)
         return None
 
     def _forward(self, sender: int, reply: Message) -> Message:
@@ -70,11 +70,11 @@ class ForwardingServer(ServerRole):
             raise RuntimeError("the carrier must deliver the aggregator's verdict first")
         if envelopes.read(self.context, reply, "submission").submission.client != sender:
             raise ProtocolError("the submission names another client")
-        size = self._scheme.open_size + boxes.OVERHEAD + self._scheme.secret_size
+        size = self._sharing.open_size + boxes.OVERHEAD + self._sharing.secret_size
         if len(reply.payload) != size:
             raise ProtocolError(f"expected a submission of {size} bytes, not {len(reply.payload)}")
         payload = memoryview(reply.payload)
-        visible, box = payload[: self._scheme.open_size], payload[self._scheme.open_size :]
+        visible, box = payload[: self._sharing.open_size], payload[self._sharing.open_size :]
         packing.check(self._open_layout, visible)
         self._pending = sender, visible, box_digest(box)
         return envelopes.write(self.context, box, forward={"client": sender})

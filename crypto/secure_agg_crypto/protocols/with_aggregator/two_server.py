@@ -10,7 +10,7 @@ from secure_agg_crypto.primitives.randomness import Random
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.interface import added_settings
 from secure_agg_crypto.protocols.with_aggregator.protocol import AggregatedProtocol
-from secure_agg_crypto.protocols.with_aggregator.scheme import Scheme
+from secure_agg_crypto.protocols.with_aggregator.sharing import Sharing
 from secure_agg_crypto.vectors import masks, packing, rings
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Vector
@@ -36,13 +36,13 @@ class TwoServer(AggregatedProtocol):
     def max_payload(self, context: Context) -> int:
         return packing.packed_size(context.layout) + boxes.OVERHEAD + _SEED_BYTES
 
-    def _scheme(self, context: Context, random: Random, public_key: bytes | None) -> Scheme:
+    def _sharing(self, context: Context, random: Random, public_key: bytes | None) -> Sharing:
         if public_key:
             raise ProtocolError("the two-server protocol takes no public key")
-        return _SeedScheme(context, random)
+        return _SeedSharing(context, random)
 
 
-class _SeedScheme(Scheme):
+class _SeedSharing(Sharing):
     def __init__(self, context: Context, random: Random) -> None:
         super().__init__(context, b"", random)
         self.open_size = packing.packed_size(self.layout)

@@ -12,7 +12,7 @@ from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Vector
 
 
-class Scheme(Secret, abc.ABC):
+class Sharing(Secret, abc.ABC):
     """One party's arithmetic for one run. Methods raise `ProtocolError` before changing state."""
 
     open_size: int

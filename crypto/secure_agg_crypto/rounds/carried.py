@@ -30,7 +30,7 @@ _MAX_ID_BYTES = 64
 
 
 @dataclass(frozen=True, repr=False)
-class Letter:
+class CarriedMessage:
     header: dict[str, Any]
     parts: list[Buffer]
     arrived_as: bytes = b""
@@ -57,20 +57,20 @@ class Letter:
         return hash_of(self.body())
 
 
-class Seal:
+class MessageBox:
     """Protects the letters between the server and one member."""
 
     def __init__(self, box: Box | None = None, roster: Roster | None = None) -> None:
         self._box = box
         self._context = roster.digest if roster else b""
 
-    def close(self, letter: Letter) -> bytes:
+    def close(self, letter: CarriedMessage) -> bytes:
         if self._box is None:
             return _checked(_CHECKED, letter)
         body = b"".join(letter.body())
         return _BOXED + _VERSION + self._box.seal(Label.LETTER, self._context, body)
 
-    def open(self, data: Buffer) -> Letter:
+    def open(self, data: Buffer) -> CarriedMessage:
         if not isinstance(data, bytes | bytearray | memoryview):
             raise InputError(f"a round's message is bytes, found {type(data).__name__}")
         kind = bytes(data[:4])
@@ -80,18 +80,20 @@ class Seal:
             if self._box is None:
                 return _read_checked(_CHECKED, data)
             _check_start(_BOXED, data)
-            return Letter.parse(self._box.open(Label.LETTER, self._context, bytes(data[5:])))
+            return CarriedMessage.parse(
+                self._box.open(Label.LETTER, self._context, bytes(data[5:]))
+            )
 
 
-def write_saved(letter: Letter) -> bytes:
+def write_saved(letter: CarriedMessage) -> bytes:
     return _checked(_SAVED, letter)
 
 
-def read_saved(data: Buffer) -> Letter:
+def read_saved(data: Buffer) -> CarriedMessage:
     return _read_checked(_SAVED, data)
 
 
-def write_request(request: Request, address: dict[str, Any]) -> Letter:
+def write_request(request: Request, address: dict[str, Any]) -> CarriedMessage:
     """`address` names the recipient, the round, and how many replies the recipient has sent."""
     opening, preview, values = request.opening, request.preview, request.values
     message = request.message or Message(b"")
@@ -103,10 +105,10 @@ def write_request(request: Request, address: dict[str, Any]) -> Letter:
     }
     about = describe_run(request.run) if request.run else opening.announcement if opening else b""
     broadcast = values.broadcast if values else b""
-    return Letter(header, [about, broadcast, message.header, message.payload])
+    return CarriedMessage(header, [about, broadcast, message.header, message.payload])
 
 
-def read_opening(letter: Letter) -> Opening | None:
+def read_opening(letter: CarriedMessage) -> Opening | None:
     if letter.header["opens"] is None:
         return None
     task, number = letter.header["opens"]
@@ -116,7 +118,7 @@ def read_opening(letter: Letter) -> Opening | None:
     )
 
 
-def read_request(letter: Letter, secure: SumSpec) -> Request:
+def read_request(letter: CarriedMessage, secure: SumSpec) -> Request:
     """A client's request in a round of arrays, which has one step."""
     _, broadcast, header, payload = letter.parts
     announced = letter.header["broadcast_hash"]
@@ -127,13 +129,13 @@ def read_request(letter: Letter, secure: SumSpec) -> Request:
     )
 
 
-def read_consultation(letter: Letter, roster: Roster) -> Request:
+def read_consultation(letter: CarriedMessage, roster: Roster) -> Request:
     """The aggregator's request."""
     about, _, header, payload = letter.parts
     return Request(message=Message(bytes(header), payload), run=read_run(about, roster))
 
 
-def address_of(letter: Letter) -> dict[str, Any]:
+def address_of(letter: CarriedMessage) -> dict[str, Any]:
     header = letter.header
     return {
         "member": checked_name(header["member"]),
@@ -142,12 +144,12 @@ def address_of(letter: Letter) -> dict[str, Any]:
     }
 
 
-def write_reply(reply: Reply, address: dict[str, Any]) -> Letter:
+def write_reply(reply: Reply, address: dict[str, Any]) -> CarriedMessage:
     message = reply.message or Message(b"")
-    return Letter(address, [message.header, message.payload])
+    return CarriedMessage(address, [message.header, message.payload])
 
 
-def read_reply(letter: Letter) -> Reply:
+def read_reply(letter: CarriedMessage) -> Reply:
     header, payload = letter.parts
     return Reply(Message(bytes(header), payload))
 
@@ -158,7 +160,7 @@ def _read_id(text: str) -> bytes:
     return bytes.fromhex(text)
 
 
-def _checked(kind: bytes, letter: Letter) -> bytes:
+def _checked(kind: bytes, letter: CarriedMessage) -> bytes:
     body = letter.body()
     return b"".join([kind, _VERSION, *body, hash_of(body)])
 
@@ -170,10 +172,10 @@ def _check_start(kind: bytes, data: Buffer) -> None:
         raise InputError("it is of a newer format; upgrade secure-agg")
 
 
-def _read_checked(kind: bytes, data: Buffer) -> Letter:
+def _read_checked(kind: bytes, data: Buffer) -> CarriedMessage:
     _check_start(kind, data)
     view = memoryview(data)
     body = view[5:-_HASH_BYTES]
     if (digest := hash_of([body])) != view[-_HASH_BYTES:]:
         raise InputError("it is damaged or cut short")
-    return Letter.parse(body, digest)
+    return CarriedMessage.parse(body, digest)

@@ -16,6 +16,18 @@ class Party:
         return {-1: "the server", -2: "the aggregator"}.get(self.id, f"client {self.id}")  # type: ignore[arg-type]
 
 
+@dataclass(frozen=True)
+class Option:
+    """An option that a message speaks of, so that the command line can put its flag in."""
+
+    name: str
+    value: object = None
+    """Its setting, if the message gives one."""
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}={self.value}"
+
+
 class SecureAggError(Exception):
     """The root of every error that this package raises on purpose.
 

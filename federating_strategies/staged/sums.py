@@ -14,6 +14,7 @@ from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Encoding
 from secure_agg_crypto.encoding.integers import integer_rule
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.rounds import arrays as rounds
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.structure.containers import map_members
 from secure_agg_crypto.structure.nodes import Branch, Leaf, Node, child_path
@@ -50,7 +51,11 @@ def _mean(
     if "max_weight" in options and isinstance(operand.root, Branch):
         options["whole_weights"] = operand.leaves[-1].dtype.kind in "iu"
         operand = Structure(operand.root.children[0])
-    return ArrayEncoding(Terms(operand, mean=True, **options), clients, coarse=coarse)
+    terms = Terms(operand, mean=True, **options)
+    fine = rounds.is_fine(terms)
+    encoding = ArrayEncoding(rounds.coarse(terms) if fine and coarse else terms, clients)
+    vars(encoding)["fine"] = fine and not coarse
+    return encoding
 
 
 def _fixed_point_options(setting: Any) -> dict[str, Any]:
@@ -141,7 +146,7 @@ class StepEncoding:
         merged = Codec([x for c in codecs for x in c.leaves], [r for c in codecs for r in c.rules])
         self._parts: list[tuple[Encoding, int]] = [(merged, len(merged.leaves))]
         self._parts += [pair for pair in sums if not isinstance(pair[0], Codec)]
-        self.fine = any(isinstance(part, ArrayEncoding) and part.fine for part, _ in sums)
+        self.fine = any(vars(part).get("fine") for part, _ in sums)
         self.spec = SumSpec.of(*(part for part, _ in self._parts))
 
     def encode(self, operands: Sequence[Any], who: Party, randomness: Randomness) -> Encoded:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-import secure_agg as sa
+from secure_agg._casting import cast_like
 from secure_agg._model_files import (
     label_files,
     model_folders,
@@ -93,7 +93,7 @@ class Output:
         def arrays_for(names: Iterable[str]) -> dict[str, Array]:
             arrays = {name: np.asarray(named(value)[name]) for name in names}
             if self._keep_dtypes:
-                arrays = sa.cast_like(arrays, {name: like[name] for name in arrays})
+                arrays = cast_like(arrays, {name: like[name] for name in arrays})
             return arrays
 
         if self._path is None:

@@ -10,7 +10,7 @@ import math
 import operator
 import typing
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -32,7 +32,7 @@ _PROBES = 4
 
 
 class UnfitError(Exception):
-    """Values break their rule. The codec adds the client and the tensor to the reason."""
+    """Values break their rule. The codec adds the client and the tensor to the reason's parts."""
 
 
 class Encoded(list[Lanes]):
@@ -42,6 +42,9 @@ class Encoded(list[Lanes]):
         super().__init__(vector)
         self.wiped = list(wiped)
         self.clipped = 0
+        """How many floats were changed by clipping."""
+        self.clip_count = 0
+        """What the server is to count: each float, or once for all under a bound on their norm."""
         self.mostly_clipped = False
         """Whether clipping leaves more of the input's signs or direction than of its values."""
         self.floats = 0
@@ -63,6 +66,8 @@ class Decoded:
     total_weight: float | None = None
     impossible: list[str] = field(default_factory=list)
     """The tensors whose totals no inputs within the bounds could give."""
+    clipping_errors: Sequence[float] = ()
+    """For each tensor, how far beyond its bound a member of 0.1 or 0.2 clips a value."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,24 @@ class Rule(abc.ABC):
     @property
     def limit(self) -> float | None:
         """The bound beyond which `encode` refuses a value, if there is one."""
+        return None
+
+    @property
+    def float_limit(self) -> float:
+        """The greatest size of a float that is sent, or 0 for integers."""
+        return 0.0
+
+    @property
+    def clipping_error(self) -> float:
+        """How far beyond its bound a member of 0.1 or 0.2 clips a value."""
+        return 0.0
+
+    @property
+    def added_noise(self) -> Noise | None:
+        return None
+
+    def clipped(self, values: Array) -> int | None:
+        """How many of the values are clipped. None if the rule clips none, whatever they are."""
         return None
 
     def is_possible(self, lanes: Lanes, count: int) -> bool:
@@ -146,6 +169,25 @@ def _joined(parts: Sequence[Array]) -> Array:
     return parts[0].reshape(-1) if len(parts) == 1 else np.concatenate(parts, axis=None)
 
 
+def _in_blocks(parts: Sequence[Array], size: int | None) -> Iterator[Array]:
+    """The parts' numbers in order, `size` at a time. No more than that is copied."""
+    if size is None:
+        yield _joined(parts)
+        return
+    held, room = list[Array](), size
+    for part in parts:
+        flat = part.reshape(-1) if part.flags.c_contiguous else part.flat
+        start = 0
+        while start < part.size:
+            held.append(flat[start : start + room])
+            start, room = start + len(held[-1]), room - len(held[-1])
+            if not room:
+                yield _joined(held)
+                held, room = [], size
+    if held:
+        yield _joined(held)
+
+
 def _peaks(flat: Array, sizes: Array) -> Array:
     """The size of the largest entry in each of consecutive tensors, of which none is empty."""
     starts = sizes.cumsum() - sizes
@@ -180,6 +222,9 @@ class _Group:
         """The tensors that round to all zeros. A few entries of each clear nearly all of them."""
         if not (vanishing := self.rule.vanishing(weight)):
             return []
+        if len(flat) < self.length:  # It is only the last block.
+            sizes = (max(-float(arrays[i].min()), float(arrays[i].max())) for i in self.filled)
+            return [i for i, x in zip(self.filled, sizes, strict=True) if 0 < x <= vanishing]
         small = np.abs(flat[self._probes].astype(np.float64)).max(axis=0) <= vanishing
         if not small.any():
             return []
@@ -193,8 +238,6 @@ class Codec:
     """The encoding in which each tensor follows its own rule."""
 
     least_clip: float | None = None
-    noise: Noise | None = None
-    total_weight: float | None = None
 
     def __init__(
         self, leaves: Sequence[Leaf], rules: Sequence[Rule], tensors: Tensors | None = None
@@ -210,6 +253,9 @@ class Codec:
         self.layout: Layout = tuple(
             Segment(group.rule.ring, group.length, group.rule.largest) for group in self._groups
         )
+        noises = (group.rule.added_noise for group in self._groups)
+        self.noise = next(filter(None, noises), None)
+        self.most_clipped = sum(x.length for x in self._groups if x.rule.float_limit)
         self.refusal_bounds: RefusalBounds = frozenset(
             (f"{index} {leaves[index].path}", rule.limit)
             for index, rule in enumerate(rules)
@@ -226,24 +272,47 @@ class Codec:
         )
         self.digest = digest_texts(Label.CONTENT, itertools.chain(named, grouped))
 
-    def encode(
-        self, arrays: Sequence[Array], who: Party, randomness: Randomness, weight: float = 1
-    ) -> Encoded:
+    @property
+    def float_limits(self) -> list[float]:
+        return [rule.float_limit for rule in self.rules]
+
+    def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         vector = Encoded()
-        for group in self._groups:
-            rule, flat = group.rule, _joined([arrays[index] for index in group.members])
-            if not flat.size:
-                vector.append(rule.ring.zeros(0))
-                continue
-            try:
-                vector.append(rule.encode(flat, weight, randomness))
-            except UnfitError:
-                self._explain(rule, group.members, arrays, who, weight)
-                raise
-            if rule.warning(flat):
-                self._explain(rule, group.members, arrays, who, weight)
-            vector.wiped += [self.leaves[index].path for index in group.wiped(flat, arrays, weight)]
+        vector += self.blocks(arrays, who, randomness, 1, vector, None)
         return vector
+
+    def blocks(
+        self,
+        arrays: Sequence[Array],
+        who: Party,
+        randomness: Randomness,
+        weight: float,
+        findings: Encoded,
+        size: int | None,
+    ) -> Iterator[Lanes]:
+        clipped = floats = 0
+        for group in self._groups:
+            rule, doubtful = group.rule, False
+            if not group.length:
+                yield rule.ring.zeros(0)
+                continue
+            for flat in _in_blocks([arrays[index] for index in group.members], size):
+                try:
+                    lanes = rule.encode(flat, weight, randomness)
+                except UnfitError:
+                    self._explain(rule, group.members, arrays, who, weight)
+                    raise
+                doubtful |= bool(rule.warning(flat))
+                if (beyond := rule.clipped(flat)) is not None:
+                    clipped, floats = clipped + beyond, floats + len(flat)
+                yield lanes
+            if doubtful:
+                self._explain(rule, group.members, arrays, who, weight)
+            findings.wiped += [self.leaves[i].path for i in group.wiped(flat, arrays, weight)]
+        findings.clipped += clipped
+        findings.clip_count += clipped
+        findings.floats += floats
+        findings.mostly_clipped |= 2 * clipped > floats
 
     def decode(
         self, total: Vector, count: int, context: bytes = b"", divisor: Fraction = Fraction(1)
@@ -260,7 +329,7 @@ class Codec:
                     try:
                         rule.decode(lanes[span], count, divisor)
                     except UnfitError as error:
-                        raise InputError(f"{self.leaves[index].path}: {error}") from None
+                        raise InputError(f"{self.leaves[index].path}: ", *error.args) from None
                 raise
             arrays |= {i: flat[span].reshape(self.leaves[i].shape) for i, span in spans.items()}
             if not rule.is_possible(lanes, count):
@@ -271,7 +340,10 @@ class Codec:
         ordered = [arrays[index] for index in range(len(arrays))]
         paths = [leaf.path for leaf in self.leaves]
         return Decoded(
-            ordered, paths, peaks, error_bounds, impossible=[paths[i] for i in sorted(impossible)]
+            *(ordered, paths, peaks, error_bounds),
+            noise_std=math.sqrt(count * self.noise.variance) / divisor if self.noise else 0.0,
+            impossible=[paths[index] for index in sorted(impossible)],
+            clipping_errors=[rule.clipping_error for rule in self.rules],
         )
 
     def _explain(
@@ -285,6 +357,6 @@ class Codec:
             try:
                 rule.encode(values, weight, Randomness())
             except UnfitError as error:
-                raise InputError(who, f"{where}: {error}") from None
+                raise InputError(who, f"{where}: ", *error.args) from None
             if warning := rule.warning(values):
                 warnings.warn(f"{who}{where}: {warning}", RuntimeWarning, stacklevel=2)

@@ -10,41 +10,58 @@ import numpy as np
 
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
 from secure_agg_crypto.encoding.integers import make_whole, ring_for, to_float
-from secure_agg_crypto.structure.tensors import Array, dtype_range
+from secure_agg_crypto.encoding.parts import Setting
+from secure_agg_crypto.encoding.weights import TOTAL_WEIGHT_BITS
+from secure_agg_crypto.errors import Option
+from secure_agg_crypto.structure.nodes import Leaf
+from secure_agg_crypto.structure.tensors import Array, dtype_range, widened_limit
+from secure_agg_crypto.terms import schemes
+from secure_agg_crypto.terms.terms import DEFAULT_PRECISION
 from secure_agg_crypto.vectors import kernel
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
 
 _BLOCK = 1 << 16
 _EXACT_BELOW = 2**50
+_FINE_PRECISION = 50
+"""The most that the fast way of rounding takes."""
+_LEAST_FINE_PRECISION = 42
+"""A mean's error does not grow with the cohort, so it may go down to this to stay in one lane."""
 _QUOTED_DTYPES = ("float16", "float32", "float64")
 """In a rule's description, these names are in quotes and any other is bare."""
 
 
-def fixed_point(
-    dtype: np.dtype[Any],
-    clients: int,
-    bound: float,
-    step: float,
-    max_weight: float,
-    clip: float | None,
-) -> Rule:
-    """Rounds `value * weight` to a multiple of `step`, for values within `bound`."""
-    reach = math.ceil(bound * max_weight / step)
-    return FixedPoint(ring_for(clients, 2 * reach), 2 * reach, dtype, bound, step, clip)
+def fixed_point(scheme: schemes.FixedPoint, leaf: Leaf, setting: Setting) -> Rule:
+    """Rounds `value * weight` to the nearest step. By default float64's steps are finer."""
+    limit, weights = widened_limit(leaf.dtype, scheme.bound), setting.weights
+    step = limit * 2.0 ** (1 - (scheme.precision_bits or DEFAULT_PRECISION)) * weights.unit
+    if scheme.precision_bits is None and leaf.dtype == np.float64:
+        step = min(step, _fine_step(limit, setting))
+    largest = 2 * math.ceil(limit * weights.heaviest / step)
+    ring = ring_for(setting.clients, largest)
+    return FixedPoint(ring, largest, leaf.dtype, limit, step, scheme.clips_at)
 
 
-def weighted_integers(
-    dtype: np.dtype[Any], clients: int, max_weight: float, least_bits: int, bits: int, grain: float
-) -> Rule:
-    """Rounds `value * weight` to `bits` places, or fewer if the widest ring demands it.
+def _fine_step(limit: float, setting: Setting) -> float:
+    """A power of two, so that whole numbers, halves and the like are not rounded at all."""
+    weights = setting.weights
+    taken = (setting.clients * math.ceil(weights.heaviest / weights.unit)).bit_length()
+    bits = max(DEFAULT_PRECISION, min(_FINE_PRECISION, MAX_BITS - taken))
+    if weights.mean and 64 - taken >= _LEAST_FINE_PRECISION:
+        bits = min(_FINE_PRECISION, 64 - taken)
+    fraction, exponent = math.frexp(limit)
+    return math.ldexp(weights.unit, exponent - (fraction == 0.5) + 1 - bits)
 
-    `grain` is the step to which the weights are rounded for their total, or 0 if they are whole.
-    """
-    most = max(map(abs, dtype_range(dtype))) * Fraction(max_weight)
+
+def weighted_integers(scheme: schemes.WeightedIntegers, leaf: Leaf, setting: Setting) -> Rule:
+    """Rounds `value * weight` as finely as the weights, or as the widest ring allows."""
+    weights, clients = setting.weights, setting.clients
+    least_bits = -round(math.log2(weights.unit))
+    bits = least_bits + TOTAL_WEIGHT_BITS
+    most = max(map(abs, dtype_range(leaf.dtype))) * Fraction(weights.heaviest)
     while bits > least_bits and 2 * math.ceil(most * 2**bits) * clients >> MAX_BITS:
         bits -= 1
-    largest = 2 * math.ceil(most * 2**bits)
+    largest, grain = 2 * math.ceil(most * 2**bits), 0.0 if weights.whole else weights.step
     return _WeightedIntegers(ring_for(clients, largest), largest, bits, grain)
 
 
@@ -80,6 +97,17 @@ class FixedPoint(Rule):
     @property
     def limit(self) -> float | None:
         return None if self.clip else self.bound
+
+    @property
+    def float_limit(self) -> float:
+        return self.bound
+
+    @property
+    def clipping_error(self) -> float:
+        return self.bound - self.edge
+
+    def clipped(self, values: Array) -> int | None:
+        return count_beyond(values, self.bound) if self.clip else None
 
     @property
     def edge(self) -> float:
@@ -134,8 +162,8 @@ class FixedPoint(Rule):
         within = max(-low, high) <= self.edge
         if not within and not self.clip:
             raise UnfitError(
-                f"a value is beyond float_bound, {self.bound:g}; raise the bound, or clip "
-                "the value yourself"
+                *("a value is beyond ", Option("float_bound")),
+                f", {self.bound:g}; raise the bound, or clip the value yourself",
             )
         return within
 
@@ -177,6 +205,7 @@ class FixedPoint(Rule):
 class _WeightedIntegers(Rule):
     fraction_bits: int
     grain: float
+    """The step to which the weights are rounded for their total, or 0 if they are whole."""
 
     @property
     def description(self) -> str:

@@ -7,14 +7,23 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.encoding.codec import Rule, UnfitError
+from secure_agg_crypto.encoding.parts import Setting
+from secure_agg_crypto.errors import Option
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array, dtype_range
+from secure_agg_crypto.terms import schemes
 from secure_agg_crypto.terms.bounds import Bound
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
 _WIDEST = Ring(2**128)
 _BLOCK = 1 << 16
+
+
+def integers(scheme: schemes.Integers, leaf: Leaf, setting: Setting) -> Rule:
+    total = np.uint64 if leaf.dtype == np.uint64 else np.int64
+    result = np.dtype(np.float64 if setting.weights.mean else total)
+    return integer_rule(leaf, setting.clients, result, scheme.bound)
 
 
 def integer_rule(leaf: Leaf, clients: int, result: np.dtype[Any], bound: Bound) -> Rule:
@@ -127,7 +136,9 @@ class Exact(_Integers):
         if dtype_range(values.dtype) != (self.low, high) and (
             int(values.min()) < self.low or int(values.max()) > high
         ):
-            raise UnfitError(f"a value is outside [0, {high}]; raise max_input or clip the value")
+            raise UnfitError(
+                f"a value is outside [0, {high}]; raise ", Option("max_input"), " or clip the value"
+            )
         lanes = self._lanes(values)
         if self.low:
             shifted = lanes[:, 0] if self.ring.wide else lanes

@@ -2,19 +2,18 @@
 
 import dataclasses
 import logging
-import math
-from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from secure_agg_crypto.encoding.codec import Rule
 from secure_agg_crypto.encoding.integers import Exact, integer_rule
+from secure_agg_crypto.encoding.parts import Setting
 from secure_agg_crypto.privacy import calibration, skellam
-from secure_agg_crypto.privacy.accounting import Noise, Privacy
+from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array, dtype_range
-from secure_agg_crypto.terms.bounds import Bound
+from secure_agg_crypto.terms import schemes
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Ring
 
@@ -23,16 +22,13 @@ _WRAP_BITS = 100
 log = logging.getLogger("secure_agg")
 
 
-def noise_for_counts(leaves: Sequence[Leaf], clients: int, privacy: Privacy) -> Noise:
-    values = max(sum(math.prod(leaf.shape) for leaf in leaves), 1)
-    noise = calibration.for_counts(clients, values, privacy)
-    skellam.draws_for(noise.variance, values)
-    return noise
-
-
-def noisy_rule(leaf: Leaf, clients: int, bound: Bound, noise: Noise, *, mean: bool) -> Rule:
+def noisy_counts(scheme: schemes.NoisyCounts, leaf: Leaf, setting: Setting) -> Rule:
     """Noise can be negative, so the result is signed."""
-    exact = integer_rule(leaf, clients, np.dtype(np.float64 if mean else np.int64), bound)
+    clients, values = setting.clients, max(setting.values, 1)
+    noise = calibration.for_counts(clients, values, scheme.privacy)
+    skellam.draws_for(noise.variance, values)
+    result = np.dtype(np.float64 if setting.weights.mean else np.int64)
+    exact = integer_rule(leaf, clients, result, scheme.bound)
     if not isinstance(exact, Exact):
         raise TypeError("noise goes with exact sums only")
     room = skellam.reach(clients * noise.variance, _WRAP_BITS)
@@ -54,6 +50,10 @@ class _Noisy(Rule):
     @property
     def limit(self) -> float | None:
         return self.exact.limit
+
+    @property
+    def added_noise(self) -> Noise:
+        return self.noise
 
     def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         """Counts are clamped, as one person could cause a refusal, which has no noise."""

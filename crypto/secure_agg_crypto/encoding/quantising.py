@@ -2,14 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from secure_agg_crypto.encoding.codec import Rule
 from secure_agg_crypto.encoding.fixed_point import FixedPoint
-from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.structure.tensors import Array
+from secure_agg_crypto.encoding.parts import Setting
+from secure_agg_crypto.errors import InputError, Option
+from secure_agg_crypto.structure.nodes import Leaf
+from secure_agg_crypto.structure.tensors import Array, widened_limit
+from secure_agg_crypto.terms import schemes
 from secure_agg_crypto.vectors import kernel
 from secure_agg_crypto.vectors.draws import Randomness, words
 from secure_agg_crypto.vectors.rings import Lanes, Ring
@@ -18,20 +20,17 @@ _BLOCK = 1 << 15
 MAX_REACH = 2**50
 
 
-def quantised(
-    dtype: np.dtype[Any],
-    clients: int,
-    bound: float,
-    max_weight: float,
-    bits: int,
-    clip: float | None,
-) -> Rule:
+def quantised(scheme: schemes.Quantised, leaf: Leaf, setting: Setting) -> Rule:
     """Shares the ring among the clients, so that even the largest sum cannot wrap."""
+    bits, clients, limit = scheme.bits, setting.clients, widened_limit(leaf.dtype, scheme.bound)
     reach = min((2**bits - 1) // (2 * clients), MAX_REACH)
     if not reach:
         least = (2 * clients).bit_length()
-        raise InputError(f"bits={bits} is too few for {clients} clients; the least is {least}")
-    return _Quantised(Ring(2**bits), 2 * reach, dtype, bound, bound * max_weight / reach, clip)
+        raise InputError(
+            Option("bits", bits), f" is too few for {clients} clients; the least is {least}"
+        )
+    step = limit * setting.weights.heaviest / reach
+    return _Quantised(Ring(2**bits), 2 * reach, leaf.dtype, limit, step, scheme.clips_at)
 
 
 def round_randomly(values: Array, scale: float, key: bytes, reach: int, out: Array) -> None:

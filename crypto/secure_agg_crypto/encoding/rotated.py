@@ -7,48 +7,53 @@ wrap in a round is near 2**-30.
 import itertools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 
 import numpy as np
 
 from secure_agg_crypto.encoding import rotation
-from secure_agg_crypto.encoding.codec import Decoded, Encoded
+from secure_agg_crypto.encoding.codec import Decoded, Encoded, RefusalBounds
 from secure_agg_crypto.encoding.fixed_point import cast_error
+from secure_agg_crypto.encoding.parts import Setting
 from secure_agg_crypto.encoding.quantising import MAX_REACH, round_randomly
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.privacy import calibration, skellam
-from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array
+from secure_agg_crypto.terms import schemes
 from secure_agg_crypto.vectors.draws import Randomness
-from secure_agg_crypto.vectors.rings import Lanes, Ring, Segment
+from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
-DEFAULT_BITS = 32
 _MAX_REDRAWS = 1000
 """Each succeeds more often than one time in three."""
 log = logging.getLogger("secure_agg")
 
 
 class RotatedFloats:
-    """`share` is a client's weight over the heaviest, or 1."""
+    """Encodes all of a client's floats under one L2 bound."""
 
-    def __init__(
-        self, leaves: Sequence[Leaf], clients: int, bound: float, bits: int, privacy: Privacy | None
-    ) -> None:
+    refusal_bounds: RefusalBounds = frozenset()
+    most_clipped = 1
+
+    def __init__(self, scheme: schemes.Rotated, leaves: Sequence[Leaf], setting: Setting) -> None:
+        bound, bits, privacy = scheme.l2_bound, scheme.bits, scheme.privacy
         self._leaves = leaves
         self._bound = bound
+        self._heaviest = setting.weights.heaviest
+        self.float_limits = [bound] * len(leaves)
         self._ends = list(itertools.accumulate((math.prod(x.shape) for x in leaves), initial=0))
         self._factors = rotation.factors_for(max(self._ends[-1], 1))
         self._length = math.prod(self._factors)
-        scaling = calibration.for_floats(clients, self._length, bound, bits, privacy)
+        scaling = calibration.for_floats(setting.clients, self._length, bound, bits, privacy)
         self._scale, self.noise = scaling.scale, scaling.noise
         if self.noise:
             skellam.draws_for(self.noise.variance, self._length)
         self._whole_norm = 2.0 ** (52 - (self._length.bit_length() + 1) // 2)
         """What the bound is scaled to for the rotation, whose sums then stay exact."""
         self.segment = Segment(Ring(2**bits), self._length, 2**bits - 1)
+        self.layout: Layout = (self.segment,)
         numbers = [bound, self._scale]
         if noise := self.noise:
             numbers += [noise.variance, noise.l2, noise.survivors]
@@ -59,9 +64,17 @@ class RotatedFloats:
             *(float(number).hex() for number in numbers),
         )
 
-    def encode(
-        self, arrays: Sequence[Array], who: Party, share: float, randomness: Randomness
-    ) -> Encoded:
+    def blocks(
+        self,
+        arrays: Sequence[Array],
+        who: Party,
+        randomness: Randomness,
+        weight: float,
+        findings: Encoded,
+        size: int | None,
+    ) -> Iterator[Lanes]:
+        """The rotation needs the whole vector, whatever the size of a block."""
+        share = weight / self._heaviest
         vector = np.zeros(self._length)
         for array, (start, stop) in zip(arrays, itertools.pairwise(self._ends), strict=True):
             vector[start:stop] = array.reshape(-1)
@@ -73,16 +86,18 @@ class RotatedFloats:
         del vector  # The noise then reuses its pages.
         if self.noise:
             rounded += skellam.sample(self.noise.variance, self._length, randomness)
-        encoded = Encoded([rounded.astype(self.segment.ring.lane)])
-        encoded.floats = self._ends[-1]
         # A value that its owner scaled to the bound may pass it by its dtype's rounding.
-        encoded.clipped = encoded.floats * (norm > self._bound * (1 + 2**-20))
+        if norm > self._bound * (1 + 2**-20) and self._ends[-1]:
+            findings.clipped += self._ends[-1]
+            findings.clip_count += 1
+        findings.floats += self._ends[-1]
         # Under noise a refusal that depends on the value would be the one thing not noised.
-        encoded.mostly_clipped = norm > 2 * self._bound and not self.noise
-        return encoded
+        findings.mostly_clipped |= norm > 2 * self._bound and not self.noise
+        for start in range(0, self._length, size or self._length):
+            yield rounded[start : start + (size or self._length)].astype(self.segment.ring.lane)
 
-    def decode(self, lanes: Lanes, count: int, divisor: Fraction, context: bytes) -> Decoded:
-        """`divisor` is in shares."""
+    def decode(self, total: Vector, count: int, context: bytes, divisor: Fraction) -> Decoded:
+        (lanes,), divisor = total, divisor / Fraction(self._heaviest)
         spare = 64 - self.segment.ring.bits
         centred = (lanes.astype(np.uint64) << np.uint64(spare)).view(np.int64) >> spare
         vector = rotation.rotate_back(centred.astype(np.float64), context, self._factors)
@@ -103,7 +118,14 @@ class RotatedFloats:
             errors.append(rounding + cast_error(leaf.dtype, np.array(peaks[-1])))
         deviation = math.sqrt(count * self.noise.variance) * step if self.noise else 0.0
         paths = [leaf.path for leaf in self._leaves]
-        decoded = Decoded(arrays, paths, np.array(peaks), np.array(errors), noise_std=deviation)
+        decoded = Decoded(
+            arrays,
+            paths,
+            np.array(peaks),
+            np.array(errors),
+            noise_std=deviation,
+            clipping_errors=[0.0] * len(paths),
+        )
         if math.sqrt(np.einsum("i,i", vector, vector)) > self._longest(count) * step:
             decoded.impossible.append("the floats under l2_bound")
         return decoded

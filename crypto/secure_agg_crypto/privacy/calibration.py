@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.errors import InputError, Option
 from secure_agg_crypto.privacy.accounting import (
     Noise,
     Privacy,
@@ -68,7 +68,9 @@ def for_floats(
             "no noise that can be drawn reaches this epsilon; raise it, or lower rounds"
         )
     aim = " at this epsilon" if privacy else ""
-    raise InputError(f"bits={bits} is too few for {clients} clients{aim}; the least is {least}")
+    raise InputError(
+        Option("bits", bits), f" is too few for {clients} clients{aim}; the least is {least}"
+    )
 
 
 @functools.lru_cache(maxsize=32)

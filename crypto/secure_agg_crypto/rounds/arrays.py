@@ -41,12 +41,14 @@ from secure_agg_crypto.structure.nodes import Reading
 from secure_agg_crypto.structure.sizes import check_memory
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, as_array
+from secure_agg_crypto.terms.schemes import FixedPoint
 from secure_agg_crypto.terms.terms import (
     DEFAULT_PRECISION,
     Terms,
     describe_terms,
     new_options,
     read_terms,
+    schemes_of,
 )
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import zeros
@@ -106,7 +108,7 @@ class ArrayProgram:
         return {**describe_terms(self.terms), "broadcast": broadcast}
 
     def __call__(self, reject: Reject) -> Generator[Step, Summed, Finished]:
-        fall_back = self._fall_back if self.encoding.fine else None
+        fall_back = self._fall_back if is_fine(self.terms) else None
         secure = SumSpec.of(self.encoding)
         total, included, context = yield Step(
             True, secure, self._step_broadcast, fall_back=fall_back
@@ -120,14 +122,27 @@ class ArrayProgram:
         return Finished(value, [decoded], labelled)
 
     def _fall_back(self) -> SumSpec:
-        self.encoding = ArrayEncoding(self.terms, self._clients, coarse=True)
+        self.encoding = ArrayEncoding(coarse(self.terms), self._clients)
         return SumSpec.of(self.encoding)
+
+
+def is_fine(terms: Terms) -> bool:
+    """Whether float64 has more precision than release 0.1 knows."""
+    pairs = zip(terms.like.leaves, schemes_of(terms).tensors, strict=True)
+    return any(
+        leaf.dtype.name == "float64" and isinstance(x, FixedPoint) and x.precision_bits is None
+        for leaf, x in pairs
+    )
+
+
+def coarse(terms: Terms) -> Terms:
+    return dataclasses.replace(terms, precision_bits=DEFAULT_PRECISION)
 
 
 def read_value(terms: Terms, value: Any, who: Party | str) -> list[Array]:
     """A client's arrays. Under privacy it is warned, and not refused, if they do not fit."""
-    private = terms.privacy is not None
-    read = Reading(lenient=private, any_float=private or terms.updates)
+    private = schemes_of(terms).privacy is not None
+    read = Reading(lenient=private, any_float=private or schemes_of(terms).updates)
     arrays: list[Array] = terms.like.flatten(value, read)
     for note in read.notes[:_NOTES_SHOWN]:
         log.warning("%s, under privacy: %s", who, quoted(note))
@@ -157,8 +172,8 @@ class ArrayWork(Workload):
         """A client's value, or in a round with weights its `Weighted`."""
 
     def fall_back(self) -> None:
-        if self._encoding.fine:
-            self._encoding = ArrayEncoding(self.terms, len(self._names), coarse=True)
+        if is_fine(self.terms):
+            self._encoding = ArrayEncoding(coarse(self.terms), len(self._names))
             self.secure = SumSpec.of(self._encoding)
 
     def step(
@@ -174,7 +189,7 @@ class ArrayWork(Workload):
         if self.blank:
             return Contribution(b"", self.secure, Encoded(zeros(self.secure.layout)))
         who, value = Party(self._names[client]), self.value(client, broadcast)
-        weighted = self.terms.max_weight is not None
+        weighted = schemes_of(self.terms).weighting.max_weight is not None
         if weighted and not isinstance(value, Weighted):
             raise InputError(who, ": this round needs a weight")
         if isinstance(value, Weighted) and not weighted:

@@ -3,6 +3,8 @@
 No framework is imported here: whoever holds one of its objects has imported it already.
 """
 
+import functools
+import math
 import sys
 from collections import UserList, deque
 from collections.abc import Callable, Iterator, Mapping, MappingView
@@ -34,6 +36,14 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 def dtype_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     return (0, 1) if dtype.kind == "b" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+@functools.lru_cache(maxsize=64)
+def widened_limit(dtype: np.dtype[Any], limit: float) -> float:
+    """The limit, or its nearest value in the dtype if larger: float32's 0.1 is within 0.1."""
+    with np.errstate(over="ignore"):
+        nearest = limit if dtype.kind in "biu" else float(dtype.type(limit))
+    return max(limit, nearest) if math.isfinite(nearest) else limit
 
 
 def placeholder(shape: Any, dtype: np.dtype[Any]) -> Array:

@@ -8,16 +8,16 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
-from secure_agg_crypto.errors import InputError, concerning
+from secure_agg_crypto.errors import InputError, Option, concerning
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.privacy.accounting import Privacy, check_privacy
 from secure_agg_crypto.structure import descriptions, labelling, sizes
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tables import Column, Table
-from secure_agg_crypto.structure.tensors import is_float
 from secure_agg_crypto.terms import bounds, terms_files
 from secure_agg_crypto.terms.bounds import Bound, ByPath
 from secure_agg_crypto.terms.model_digests import Digests, check_digests, first_conflict
+from secure_agg_crypto.terms.schemes import Schemes
 
 DEFAULT_PRECISION = 22
 MAX_NAME_LENGTH = 200
@@ -106,7 +106,7 @@ class Terms:
         settle("_bounds", tuple(matched))
         for option in bounds.OPTIONS:
             settle(option, self._shortest(option))
-        self._check_together()
+        settle("_schemes", Schemes.read(self, self.like.leaves, matched))
 
     def save(self, path: StrPath) -> None:
         """Writes TOML that a person can read and edit."""
@@ -171,58 +171,6 @@ class Terms:
             return next(iter(own.values()))
         return own or None
 
-    def _check_together(self) -> None:
-        self._check_privacy()
-        for leaf, bound in zip(self.like.leaves, bounds_of(self), strict=True):
-            if is_float(leaf.dtype) and bound.option is None and self.l2_bound is None:
-                raise InputError(
-                    f"{leaf.path}: floats need float_bound, a public limit on their size; choose "
-                    "it without looking at the data"
-                )
-        if self.max_weight is not None and not self.mean:
-            raise InputError("max_weight is for a mean; give mean=True")
-        if self.whole_weights and self.max_weight is None:
-            raise InputError("whole_weights needs max_weight")
-        if self.mean and (self.bitwidth is not None or self.modulus is not None):
-            raise InputError("bitwidth and modulus are for sums: a sum that wraps has no mean")
-        if self.max_weight is not None and self.max_input is not None:
-            raise InputError("max_input cannot go with weights; integers need no bound")
-        floats = any(is_float(leaf.dtype) for leaf in self.like.leaves)
-        for option in ("bits", "l2_bound"):
-            if getattr(self, option) and not floats:
-                raise InputError(f"{option} is for floats, and there are none")
-            if getattr(self, option) and self.precision_bits:
-                raise InputError(f"precision_bits cannot go with {option}; give bits alone")
-        if self.l2_bound and self.float_bound is not None:
-            raise InputError("l2_bound takes the place of float_bound; give one of them")
-        if self.updates and not self.mean:
-            raise InputError("updates is for a mean; give mean=True")
-
-    def _check_privacy(self) -> None:
-        """Every number that is released must be noised."""
-        if self.privacy is None:
-            return
-        if (self.l2_bound is None) == (self.privacy.sensitivity is None):
-            raise InputError(
-                "privacy needs either l2_bound, for floats, or its sensitivity, for integers"
-            )
-        for leaf in self.like.leaves:
-            if self.l2_bound and not is_float(leaf.dtype):
-                raise InputError(
-                    f"{leaf.path}: under privacy with l2_bound, an integer tensor would get no "
-                    "noise; leave it out, or make it a float"
-                )
-            if is_float(leaf.dtype) and not self.l2_bound:
-                raise InputError(
-                    f"{leaf.path}: sensitivity is for integers, so this float would get no noise; "
-                    "count it in whole units, or use l2_bound"
-                )
-        for option in ("max_weight", "bitwidth", "modulus"):
-            if getattr(self, option) is not None:
-                raise InputError(
-                    f"{option} cannot go with privacy, which has no weights and no wrap"
-                )
-
 
 _OPTIONS = {field.name: field for field in dataclasses.fields(Terms) if field.metadata}
 
@@ -234,6 +182,12 @@ def _privacy_fields(privacy: Privacy) -> dict[str, Any]:
 def bounds_of(terms: Terms) -> tuple[Bound, ...]:
     """Each tensor's bound."""
     found: tuple[Bound, ...] = vars(terms)["_bounds"]
+    return found
+
+
+def schemes_of(terms: Terms) -> Schemes:
+    """How the terms are encoded. Nothing that encodes or decodes reads their options."""
+    found: Schemes = vars(terms)["_schemes"]
     return found
 
 
@@ -259,7 +213,9 @@ def first_difference(offered: Terms, approved: Terms) -> str:
 
 def require_max_weight(max_weight: object) -> None:
     if max_weight is None:
-        raise InputError("weights are hidden like values, so they need a public max_weight")
+        raise InputError(
+            "weights are hidden like values, so they need a public ", Option("max_weight")
+        )
 
 
 def new_options(terms: Terms) -> list[str]:

@@ -12,7 +12,7 @@ from federating_strategies.simulation.loop import Scenario, simulate
 from secure_agg._client_lists import read_values, read_weights
 from secure_agg._scenario import scenario
 from secure_agg_crypto.checks import check_flag, check_positive
-from secure_agg_crypto.errors import InputError, Party, TooFewClientsError, concerning
+from secure_agg_crypto.errors import InputError, Option, Party, TooFewClientsError, concerning
 from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.arrays import ArrayProgram, ArrayWork, Weighted
@@ -37,6 +37,7 @@ def secure_sum(
     protocol: Protocol | str = "pairwise",
     dropouts: Mapping[int, str] | None = None,
     *,
+    terms: Terms | None = None,
     like: Any = None,
     precision_bits: int | None = None,
     bits: int | None = None,
@@ -47,7 +48,10 @@ def secure_sum(
     channels: ChannelGrid | None = None,
     observer: Observer | None = None,
 ) -> Result:
-    """Sums the clients' values, so that the server learns the sum and nothing else.
+    """Sums the clients' values in one process, so that the server learns the sum and nothing else.
+
+    >>> sa.secure_sum([{"cases": 12}, {"cases": 9}, {"cases": 11}]).value["cases"].item()
+    32
 
     Each bound is one number or a structure of them. Integers with no bound are summed exactly.
 
@@ -62,18 +66,31 @@ def secure_sum(
         protocol: A protocol, or its name.
         dropouts: When some clients leave, by index: "before_keys", "before_shares",
             "before_upload" or "after_upload".
+        terms: Agreed `Terms`, in place of `like`, the bounds and the options of the encoding.
         like: A value with the containers, shapes, dtypes and labels to expect. By default the
             first client's. With labels, a client's absent one counts as zero.
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
-        bits: As in `Terms`, and so are `l2_bound` and `privacy`.
+        bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
+        l2_bound: In place of `float_bound`, a limit on the norm of all of a client's floats. A
+            longer value is scaled down.
+        privacy: The differential privacy that the clients' noise gives.
         num_clients: Lets `values` be an iterator that is read as the round goes.
         backend: Where the clients run: "local", "ray" or a `Ray`.
         channels: The grid whose keys the parties use.
         observer: Called with each protocol message.
+
+    Returns:
+        The sum in the structure of one client's value, with its report.
+
+    Raises:
+        InputError: An option is wrong, or a value does not fit. `error.party` is that client.
+        TooFewClientsError: So many clients dropped out that no sum can be released.
     """
     options = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
     options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
     options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
+    if terms is not None:
+        like = _agreed(terms, options | {"like": like}, mean=False)
     setting = scenario(protocol, dropouts, backend, channels, observer)
     return _simulate(setting, values, num_clients, like, options, None)
 
@@ -87,6 +104,7 @@ def secure_mean(
     protocol: Protocol | str = "pairwise",
     dropouts: Mapping[int, str] | None = None,
     *,
+    terms: Terms | None = None,
     like: Any = None,
     precision_bits: int | None = None,
     bits: int | None = None,
@@ -99,30 +117,83 @@ def secure_mean(
     channels: ChannelGrid | None = None,
     observer: Observer | None = None,
 ) -> Result:
-    """Averages the clients' values securely. The other arguments are those of `secure_sum`.
+    """Averages the clients' values in one process, so that the server learns only the mean.
+
+    >>> mean = sa.secure_mean([1.0, 2.0, 4.0], [1, 1, 2], float_bound=8, max_weight=10)
+    >>> float(mean.value), mean.report.total_weight
+    (2.75, 4.0)
 
     Args:
+        values: For each client a number, an array, nested containers of them, or a function that
+            loads one.
         weights: A number for each client, in a list or by index. Only their total is revealed.
+        float_bound: A public limit on each float's size: one number, or a structure of them.
         max_weight: A public limit on each weight. Weights need one.
+        clip: Clip and count floats beyond the bound, in place of refusing them.
+        protocol: A protocol, or its name.
+        dropouts: When some clients leave, by index: "before_keys", "before_shares",
+            "before_upload" or "after_upload".
+        terms: Agreed `Terms` with `mean=True`, in place of `like`, the bounds, `updates` and the
+            options of the encoding.
+        like: A value with the containers, shapes, dtypes and labels to expect. By default the
+            first client's.
+        precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
+        bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
+        l2_bound: In place of `float_bound`, a limit on the norm of all of a client's floats. A
+            longer value is scaled down.
+        privacy: The differential privacy that the clients' noise gives. It takes no weights.
         updates: Clients send their difference from `broadcast`, to which the bounds then apply.
         broadcast: The model that the clients started from. By default, `like`.
+        num_clients: Lets `values` be an iterator that is read as the round goes.
+        backend: Where the clients run: "local", "ray" or a `Ray`.
+        channels: The grid whose keys the parties use.
+        observer: Called with each protocol message.
+
+    Returns:
+        The mean in the structure of one client's value, with its report. Integers give floats.
+
+    Raises:
+        InputError: An option is wrong, a value or weight does not fit, or all weights are zero.
+        TooFewClientsError: So many clients dropped out that no mean can be released.
     """
     options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
-    if options.setdefault("updates", check_flag("updates", updates)):
-        broadcast = like if broadcast is None else broadcast
-    elif broadcast is not None:
-        raise InputError("in a simulation, broadcast is for updates=True")
+    options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
+    options["updates"] = updates = check_flag("updates", updates)
     given = None if weights is None else read_weights(weights, values)
-    if given is not None:
+    if terms is not None:
+        like = _agreed(terms, options | {"like": like, "max_weight": max_weight}, mean=True)
+        updates = terms.updates
+        if (given is None) != (terms.max_weight is None):
+            needs = "need " if given is None else "take no "
+            raise InputError(f"these terms {needs}", Option("weights"))
+    elif given is not None:
         require_max_weight(max_weight)
         options |= {"max_weight": max_weight, "whole_weights": not is_float(given.dtype)}
     elif max_weight is not None:
         check_positive("max_weight", max_weight)
-    options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
+    if broadcast is not None and not updates:
+        raise InputError("in a simulation, broadcast is for updates=True")
+    if broadcast is None and updates and terms is None:
+        broadcast = like
     setting = scenario(protocol, dropouts, backend, channels, observer)
     return _simulate(
         setting, values, num_clients, like, {"mean": True, **options}, given, broadcast
     )
+
+
+def _agreed(terms: object, options: Mapping[str, Any], *, mean: bool) -> Terms:
+    """Checks that nothing else says what the terms do."""
+    if not isinstance(terms, Terms):
+        raise InputError(
+            f"terms must be Terms, found {type(terms).__name__}; read a file with Terms.load(path)"
+        )
+    for name, given in options.items():
+        if given is not None and given is not False:
+            raise InputError(Option(name), " cannot go with ", Option("terms"), ", which fix it")
+    if terms.mean != mean:
+        kind = "mean" if terms.mean else "sum"
+        raise InputError(f"these terms are for a {kind}; call secure_{kind}")
+    return terms
 
 
 class _LoadedWork(ArrayWork):
@@ -152,6 +223,7 @@ def _simulate(
     weights: Array | None,
     broadcast: Any = None,
 ) -> Result:
+    """`like` is a template, whole `Terms`, or None for the first client's structure."""
     source = read_values(values, num_clients, setting.never_uploads())
     inputs = ClientInputs(source)
     clients = inputs.count
@@ -167,7 +239,8 @@ def _simulate(
         uploading = [client for client in range(first, clients) if client not in silent]
         floats = options["float_bound"] is not None or options["l2_bound"] is not None
         like = _infer_like(setting.backend, inputs, uploading, loaded, floats=floats)
-    program = ArrayProgram(Terms(like, **options), clients, broadcast)
+    terms = like if isinstance(like, Terms) else Terms(like, **options)
+    program = ArrayProgram(terms, clients, broadcast)
     if program.least_clients:
         plan = setting.plan(clients, least=program.least_clients, max_corrupt=program.max_corrupt)
     work = _LoadedWork(program.terms, program.encoding, plan.cohort)

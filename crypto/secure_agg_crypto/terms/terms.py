@@ -44,6 +44,10 @@ class Terms:
 
     Terms hold no values. Each bound is one number, or a structure of them.
 
+    >>> terms = sa.Terms({"cases": 0}, name="week 12", max_input=100)
+    >>> sa.secure_sum([{"cases": n} for n in (12, 9, 11)], terms=terms).value["cases"].item()
+    32
+
     Args:
         like: A value with the containers, shapes and dtypes that clients must give.
         name: What the round is for.
@@ -66,6 +70,9 @@ class Terms:
         privacy: The differential privacy that the clients' noise gives.
         model_settings: Digests of a model folder's settings, as `secure-agg terms` writes them.
             `secure-agg join` checks its own folder against them.
+
+    Raises:
+        InputError: An option is out of range or clashes with another, or a float has no bound.
     """
 
     like: Any
@@ -109,12 +116,29 @@ class Terms:
         settle("_schemes", Schemes.read(self, self.like.leaves, matched))
 
     def save(self, path: StrPath) -> None:
-        """Writes TOML that a person can read and edit."""
+        """Writes TOML that a person can read and edit.
+
+        Args:
+            path: The file, which is replaced whole or not at all.
+
+        Raises:
+            InputError: The file cannot be written, or a key cannot stand in one.
+        """
         terms_files.write(path, *self._unfolded())
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        """Reads what `save` wrote. A dataclass comes back as a dict of its fields."""
+        """Reads what `save` wrote.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The terms. A dataclass comes back as a dict of its fields.
+
+        Raises:
+            InputError: The file is unreadable or wrong. The message gives the line.
+        """
         structure, settings = terms_files.read(path, [*_OPTIONS, *bounds.OPTIONS, "model_settings"])
         with concerning(str(path)):
             return cls(structure, **settings)

@@ -20,6 +20,9 @@ _USUAL_CLIENTS = 6
 def check_protocol(protocol: Protocol | str, *, clients: int | None = None) -> None:
     """Runs a protocol's roles in memory, honestly and not. Passing is no proof of security.
 
+    >>> from secure_agg.testing import check_protocol
+    >>> check_protocol(sa.TwoServer(), clients=3)
+
     Args:
         protocol: A protocol, or its name.
         clients: The size of the cohort, at least 3. By default 6, or `min_clients + 2` if more.

@@ -51,6 +51,8 @@ def _unexplained(thing):
     text = inspect.getdoc(thing) or ""
     if not text or (dataclasses.is_dataclass(thing) and text.startswith(f"{thing.__name__}(")):
         return ["no docstring"]
+    if getattr(thing, "_is_protocol", False):  # An interface, which nobody constructs.
+        return []
     signature = inspect.signature(thing)
     faults = [
         f"the parameter {name}"

@@ -7,7 +7,7 @@ import json
 import typing
 from collections.abc import Callable
 from importlib import metadata
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from secure_agg_crypto.checks import check_integer, shown
 from secure_agg_crypto.errors import InputError, ProtocolError
@@ -24,23 +24,48 @@ Load = Callable[[], Vector]
 
 
 class Ledger(typing.Protocol):
-    """The aggregator's record of the rounds that it has released."""
+    """The aggregator's record of the rounds that it has released. Its role is given one.
+
+    >>> def release(ledger, context, request, total):
+    ...     return ledger.release(context.round_id, request, lambda: total)
+    """
 
     def release(
         self, round_id: str, request: bytes, answer: Callable[[], packing.Buffer]
     ) -> packing.Buffer:
-        """Records `answer()` and returns it; repeats it for the same request; refuses another."""
+        """Releases a round once, and records that before it returns.
+
+        Args:
+            round_id: The context's `round_id`.
+            request: A digest of what is asked, such as the set of submissions.
+            answer: Works out the answer. It is called only the first time.
+
+        Returns:
+            The answer, which is the same whenever the request is repeated.
+
+        Raises:
+            ProtocolError: The round was released for another request.
+        """
 
 
 @dataclasses.dataclass(frozen=True)
 class Protocol(abc.ABC):
-    """A way to sum vectors securely. Subclasses are frozen dataclasses of JSON-typed settings."""
+    """A way to sum vectors securely. Subclasses are frozen dataclasses of JSON-typed settings.
+
+    A protocol declares what it can do, and the defaults promise nothing.
+
+    >>> settled = sa.Pairwise(active=True).settle(10)
+    >>> settled.floor_enforcer, settled.clients_needed(10), settled.speaks_once
+    ('clients', 7, False)
+    """
 
     name: ClassVar[str]
     version: ClassVar[int] = 1
     uses_aggregator: ClassVar[bool] = False
     uploads_masked_vector: ClassVar[bool] = True
     """Whether an upload's payload starts with a packed vector, which observers may decode."""
+    speaks_once: ClassVar[bool] = False
+    """Whether a client sends one message, and needs nothing from the server to make it."""
     if typing.TYPE_CHECKING:  # Each subclass declares this field, at the position that suits it.
 
         @property
@@ -57,6 +82,30 @@ class Protocol(abc.ABC):
         return self.uses_aggregator
 
     @property
+    def needs_roster(self) -> bool:
+        """Whether it can run between machines only with pinned keys and floors."""
+        return True
+
+    @property
+    def floor_enforcer(self) -> Literal["server", "clients", "aggregator"]:
+        """Who sees to it that no sum of fewer than `min_clients` is unmasked.
+
+        A member with a privacy budget does not rely on the server for that.
+        """
+        return "server"
+
+    def clients_needed(self, clients: int) -> int:
+        """How many must stay to the end for a settled protocol to give a sum.
+
+        Args:
+            clients: The size of the cohort.
+
+        Returns:
+            By default the whole cohort.
+        """
+        return clients
+
+    @property
     def settings(self) -> dict[str, Any]:
         """By name, what members must agree on. The names and values enter the context hash."""
         return dataclasses.asdict(self)
@@ -66,7 +115,18 @@ class Protocol(abc.ABC):
         return json.dumps([self.name, self.version, self.settings], sort_keys=True)
 
     def settle(self, clients: int, floors: Floors | None = None) -> Self:
-        """Fixes every setting for a cohort. `floors` are the roster's, between machines."""
+        """Fixes every setting for a cohort.
+
+        Args:
+            clients: The size of the cohort.
+            floors: The roster's, between machines.
+
+        Returns:
+            A copy with no setting left open.
+
+        Raises:
+            InputError: No settings suit this cohort.
+        """
         least = max(self.min_clients, floors.min_clients if floors else 0)
         if clients < least:
             raise InputError(
@@ -80,27 +140,81 @@ class Protocol(abc.ABC):
         """Before `settle`: the protocol, made to hold if this share sides with the server.
 
         A protocol whose secrecy rests on some share of honest clients must override this.
+
+        Args:
+            clients: The size of the cohort.
+            max_corrupt: The share.
+
+        Returns:
+            A copy with stronger settings, if these are too weak.
+        """
+        return self
+
+    def enforcing_floor(self, clients: int, floors: Floors) -> Self:
+        """Before `settle`: the protocol, made to hold a lying server to `min_clients` if it can.
+
+        Args:
+            clients: The size of the cohort.
+            floors: The roster's.
+
+        Returns:
+            A copy whose `floor_enforcer` is not the server, if the open settings allow one.
         """
         return self
 
     def check_floors(self, clients: int, floors: Floors) -> None:
-        """A member's check of the settled protocol that the server proposes."""
+        """A member's check of the settled protocol that the server proposes.
+
+        Args:
+            clients: The size of the cohort.
+            floors: The member's own.
+
+        Raises:
+            ProtocolError: A setting is below a floor.
+        """
         if self.min_clients < floors.min_clients:
             raise ProtocolError(
                 f"min_clients is {self.min_clients}, below the floor of {floors.min_clients}"
             )
 
     def max_payload(self, context: Context) -> int:
-        """The most bytes that any message of the run carries beside its header."""
+        """Returns the most bytes that any message of a run carries beside its header.
+
+        Args:
+            context: The run.
+        """
         return packing.packed_size(context.layout)
 
     @abc.abstractmethod
-    def client(self, context: Context, keys: Keyring, load: Load) -> Responder: ...
+    def client(self, context: Context, keys: Keyring, load: Load) -> Responder:
+        """Returns one client's role.
+
+        Args:
+            context: The run.
+            keys: The client's own keys, and everyone's public ones.
+            load: Gives the input once, in the "upload" stage.
+        """
 
     @abc.abstractmethod
-    def server(self, context: Context, keys: Keyring) -> ServerRole: ...
+    def server(self, context: Context, keys: Keyring) -> ServerRole:
+        """Returns the server's role.
+
+        Args:
+            context: The run.
+            keys: The server's own keys, and everyone's public ones.
+        """
 
     def aggregator(self, context: Context, keys: Keyring, ledger: Ledger) -> Responder:
+        """Returns the aggregator's role, if `uses_aggregator` is true.
+
+        Args:
+            context: The run.
+            keys: The aggregator's own keys, and everyone's public ones.
+            ledger: Releases a round once.
+
+        Raises:
+            ProtocolError: The protocol has no aggregator.
+        """
         raise ProtocolError(f"the {self.name} protocol has no aggregator")
 
 

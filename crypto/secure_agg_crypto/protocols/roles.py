@@ -12,11 +12,27 @@ from secure_agg_crypto.vectors.rings import Vector
 
 
 class Responder(Secret, abc.ABC):
-    """A client or an aggregator: it answers each of the server's requests with one message."""
+    """A client or an aggregator: it answers each of the server's requests with one message.
+
+    >>> from secure_agg.protocols import Message, Responder
+    >>> class Echo(Responder):
+    ...     def answer(self, request):
+    ...         return Message(request.header)
+    >>> Echo().receive(Message(b"hello")).header
+    b'hello'
+    """
 
     _aborted = False
 
     def receive(self, request: Message) -> Message:
+        """Returns the reply that `answer` gives. After one error it answers nothing.
+
+        Args:
+            request: The server's message.
+
+        Raises:
+            ProtocolError: The request is wrong, or an earlier one was.
+        """
         if self._aborted:
             raise ProtocolError("this party has aborted the round and answers nothing")
         try:
@@ -27,14 +43,28 @@ class Responder(Secret, abc.ABC):
 
     @abc.abstractmethod
     def answer(self, request: Message) -> Message:
-        """Checks the request, raising `ProtocolError` if it is wrong, and returns the reply."""
+        """Returns the reply, once it has checked the request.
+
+        Args:
+            request: The server's message.
+
+        Raises:
+            ProtocolError: The request is wrong.
+        """
 
     def save(self) -> bytes | None:
-        """A client's state between messages, without its input. None if it cannot be saved."""
+        """Returns a client's state between messages, without its input, or None if it cannot."""
         return None
 
     def resume(self, saved: bytes) -> None:
-        """Brings a newly made role to the state that `save` gave."""
+        """Brings a newly made role to the state that `save` gave.
+
+        Args:
+            saved: That state.
+
+        Raises:
+            ProtocolError: The protocol cannot resume.
+        """
         raise ProtocolError("this protocol cannot resume")
 
 
@@ -43,6 +73,18 @@ class ServerRole(Secret, abc.ABC):
 
     A carrier calls `advance`, sends `request(party)` to each party in `waiting`, hands the replies
     to `receive`, and repeats until `total` is set.
+
+    >>> from secure_agg.protocols import Message, ServerRole, zeros
+    >>> class Silent(ServerRole):
+    ...     def next_stage(self):
+    ...         self.finish(zeros(self.context.layout), included=[])
+    ...     def request(self, party):
+    ...         return Message(b"")
+    ...     def accept(self, sender, reply):
+    ...         raise sa.ProtocolError("nothing was asked")
+
+    Args:
+        context: The run.
     """
 
     def __init__(self, context: Context) -> None:
@@ -58,7 +100,12 @@ class ServerRole(Secret, abc.ABC):
         self._aborted = False
 
     def advance(self) -> None:
-        """Closes the stage, and opens the next or finishes."""
+        """Closes the stage, and opens the next or finishes.
+
+        Raises:
+            TooFewClientsError: Too few clients remain.
+            ProtocolError: The aggregator has not answered, or the round has ended.
+        """
         self._check_running()
         self._aborted = True
         if AGGREGATOR in self.waiting:
@@ -68,9 +115,17 @@ class ServerRole(Secret, abc.ABC):
         self._aborted = False
 
     def receive(self, sender: int, reply: Message) -> Message | None:
-        """Takes a reply. A client's wrong reply raises `ProtocolError` and drops only that client.
+        """Takes a reply, through `accept`.
 
-        A returned message goes to the aggregator, whose reply must be the next one received.
+        Args:
+            sender: A client's number, or `AGGREGATOR`.
+            reply: Its message.
+
+        Returns:
+            None, or a message for the aggregator, whose reply must be the next one received.
+
+        Raises:
+            ProtocolError: The reply is wrong or unasked. A client's drops only that client.
         """
         self._check_running()
         if sender not in self.waiting:
@@ -95,23 +150,58 @@ class ServerRole(Secret, abc.ABC):
 
     @abc.abstractmethod
     def request(self, party: int) -> Message:
-        """This stage's request to a party. It may be called from several threads."""
+        """Returns this stage's request to a party. It may be called from several threads.
+
+        Args:
+            party: A client's number, or `AGGREGATOR`.
+        """
 
     @abc.abstractmethod
     def accept(self, sender: int, reply: Message) -> Message | None:
-        """Checks a reply in full, and only then changes state."""
+        """Checks a reply in full, and only then changes state.
+
+        Args:
+            sender: A client's number, or `AGGREGATOR`.
+            reply: Its message.
+
+        Returns:
+            None, or a message for the aggregator.
+
+        Raises:
+            ProtocolError: The reply is wrong.
+        """
 
     def ask(self, stage: str, parties: Iterable[int]) -> None:
-        """Opens a stage. The one in which clients send their input is named "upload"."""
+        """Opens a stage.
+
+        Args:
+            stage: Its name. The one in which clients send their input is named "upload".
+            parties: Some clients, or `AGGREGATOR` alone.
+        """
         self.stage = stage
         self.waiting = set(parties)
 
     def require(self, remaining: int, required: int) -> None:
+        """Checks the size of the cohort after a stage.
+
+        Args:
+            remaining: How many clients are left.
+            required: How many are needed.
+
+        Raises:
+            TooFewClientsError: Too few are left.
+        """
         if remaining < required:
             where = f"after the {self.stage} stage"
             raise TooFewClientsError(remaining, required, self.context.clients, where)
 
     def finish(self, total: Vector, included: Iterable[int]) -> None:
+        """Ends the round.
+
+        Args:
+            total: The sum, which is reduced in place.
+            included: The clients whose inputs it holds.
+        """
         for segment, lanes in zip(self.context.layout, total, strict=True):
             segment.ring.reduce(lanes)
         self.total = total

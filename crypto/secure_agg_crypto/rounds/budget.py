@@ -10,7 +10,6 @@ import numpy as np
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.privacy.accounting import ORDERS, Noise, corrupt_clients, epsilon_of, losses
-from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import SumSpec
@@ -73,11 +72,12 @@ def check_floor(plan: RoundPlan, secure: SumSpec) -> None:
 def check_enforceable(plan: RoundPlan, costs: Sequence[Noise]) -> None:
     """The protocol must hold against a server that lies, and against those who side with it."""
     floors, protocol = plan.cohort.floors, plan.protocol
-    if floors and floors.active is None and isinstance(protocol, Pairwise) and not protocol.active:
+    if floors and floors.active is not False and protocol.floor_enforcer == "server":
         raise ProtocolError(
-            "only the active mode or an aggregator holds a server to the floor of survivors, on "
-            "which this member's privacy budget rests; to trust the server, set active = false in "
-            "the roster"
+            f"here the {protocol.name} protocol leaves the floor of survivors to the server, and "
+            "this member's privacy budget rests on that floor. Under pairwise masking only the "
+            "active mode holds a server to it; to trust the server, set active = false in the "
+            "roster"
         )
     clients = len(plan.cohort)
     colluding = min(max((cost.colluding for cost in costs), default=0), clients - 2)

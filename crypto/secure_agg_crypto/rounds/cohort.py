@@ -16,8 +16,7 @@ from secure_agg_crypto.parties import ClientId
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.primitives.randomness import Random
 from secure_agg_crypto.protocols.interface import Protocol, at_least, protocol_class
-from secure_agg_crypto.protocols.pairwise.parameters import MAX_NEIGHBOURS, Allowance
-from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
+from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,11 +89,8 @@ class Cohort:
         `max_corrupt` sides with the server.
         """
         protocol = at_least(protocol, least)
-        undecided = self.floors and self.floors.active is None and len(self) <= MAX_NEIGHBOURS
-        if least and undecided and isinstance(protocol, Pairwise) and protocol.active is None:
-            # Only in the active mode can clients hold a server that lies to this floor.
-            active = None if protocol.neighbours or protocol.threshold else True
-            protocol = dataclasses.replace(protocol, active=active)
+        if least and self.floors:
+            protocol = protocol.enforcing_floor(len(self), self.floors)
         protocol = protocol.withstanding(len(self), max_corrupt)
         try:
             return self.accept(protocol.settle(len(self), self.floors).description)
@@ -104,14 +100,17 @@ class Cohort:
     def accept(self, description: str) -> Protocol:
         """Builds the protocol that the server proposes, if a member's own floors allow it."""
         name, version, settings = json.loads(description)
-        if self.floors is None and (name != Pairwise.name or settings.get("active")):
-            raise ProtocolError("with no roster there is only pairwise masking, and no active mode")
         if self.floors and name not in self.floors.protocols:
             raise ProtocolError(f"the roster does not allow the protocol {quoted(str(name))}")
         kind = protocol_class(name)
         if version != kind.version:
             raise ProtocolError(f"the server runs another version of the {name} protocol")
         protocol = kind(**settings)
+        if self.floors is None and protocol.needs_roster:
+            raise ProtocolError(
+                f"these settings of the {name} protocol need a roster; without one there is only "
+                "pairwise masking, and no active mode"
+            )
         if self.floors:
             protocol.check_floors(len(self), self.floors)
         else:  # A server that names the cohort can invent neighbours, so no graph is a floor.

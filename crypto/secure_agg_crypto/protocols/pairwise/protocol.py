@@ -2,7 +2,7 @@
 
 import dataclasses
 import warnings
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from secure_agg_crypto.checks import check_fraction, check_integer
 from secure_agg_crypto.errors import InputError, ProtocolError
@@ -29,6 +29,10 @@ _ACTIVE_BY_DEFAULT = 100
 class Pairwise(Protocol):
     """Pairwise masking: one server, four exchanges, and a bounded share of dropouts.
 
+    >>> protocol = sa.Pairwise(min_clients=4)
+    >>> sa.secure_sum([1] * 6, protocol=protocol, dropouts={0: "before_upload"}).value.item()
+    5
+
     Args:
         max_dropout: The share of clients that may leave.
         max_corrupt: The share of clients that may collude with the server.
@@ -38,6 +42,9 @@ class Pairwise(Protocol):
         min_clients: The fewest inputs that a released sum may hold.
         active: Resist a server that lies, with signed keys and a fifth exchange. By default on
             between machines for up to 100 clients, and otherwise off.
+
+    Raises:
+        InputError: A setting is out of range.
     """
 
     name: ClassVar[str] = "pairwise"
@@ -65,6 +72,32 @@ class Pairwise(Protocol):
     @property
     def uses_identities(self) -> bool:
         return bool(self.active)
+
+    @property
+    def needs_roster(self) -> bool:
+        return bool(self.active)
+
+    @property
+    def floor_enforcer(self) -> Literal["server", "clients"]:
+        """Outside the active mode a client takes the server's word for who survived."""
+        return "clients" if self.active else "server"
+
+    def clients_needed(self, clients: int) -> int:
+        k, t = self._settled()
+        return max(self._least_uploads(clients, complete=k == clients - 1), t)
+
+    def _least_uploads(self, clients: int, *, complete: bool) -> int:
+        """A sparse graph is sized for the allowance, and no more."""
+        if complete:
+            return self.min_clients
+        allowance = Allowance.of(clients, self.max_corrupt, self.max_dropout)
+        return max(self.min_clients, clients - allowance.dropped, allowance.corrupt + 2)
+
+    def enforcing_floor(self, clients: int, floors: Floors) -> Self:
+        undecided = floors.active is None and self.active is None
+        if undecided and clients <= MAX_NEIGHBOURS and not (self.neighbours or self.threshold):
+            return dataclasses.replace(self, active=True)
+        return self
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -176,10 +209,8 @@ class Pairwise(Protocol):
         return PairwiseClient(self._agreement(context), keys, load)
 
     def server(self, context: Context, keys: Keyring) -> PairwiseServer:
-        agreement, least = self._agreement(context), self.min_clients
-        if not agreement.graph.complete:  # A sparse graph is sized for the allowance, and no more.
-            allowance = Allowance.of(context.clients, self.max_corrupt, self.max_dropout)
-            least = max(least, allowance.clients - allowance.dropped, allowance.corrupt + 2)
+        agreement = self._agreement(context)
+        least = self._least_uploads(context.clients, complete=agreement.graph.complete)
         return PairwiseServer(agreement, keys, least)
 
     def _settled(self) -> tuple[int, int]:

@@ -31,9 +31,15 @@ _server_key = functools.cache(PaillierSecretKey.generate)
 class Paillier(AggregatedProtocol):
     """Additively homomorphic encryption. The server and aggregator must not collude.
 
+    >>> sa.secure_sum([1, 2, 3], protocol=sa.Paillier(key_bits=2048)).value.item()
+    6
+
     Args:
         key_bits: The length of the modulus, a multiple of 16 from 2048 to 8192.
         min_clients: The fewest inputs that a released sum may hold.
+
+    Raises:
+        InputError: A setting is out of range.
     """
 
     name: ClassVar[str] = "paillier"
@@ -66,12 +72,12 @@ class Paillier(AggregatedProtocol):
                 secret = _server_key(self.key_bits)
             else:  # A key from any other source must not reach the process's other rounds.
                 secret = PaillierSecretKey.generate(self.key_bits, random)
-            return _PaillierScheme(context, random, secret.public, secret)
+            return _PaillierSharing(context, random, secret.public, secret)
         key = PaillierPublicKey.from_bytes(public_key, self.key_bits)
-        return _PaillierScheme(context, random, key)
+        return _PaillierSharing(context, random, key)
 
 
-class _PaillierScheme(Sharing):
+class _PaillierSharing(Sharing):
     def __init__(
         self,
         context: Context,

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives.randomness import Random
@@ -18,6 +18,13 @@ from secure_agg_crypto.protocols.with_aggregator.sharing import Sharing
 @dataclasses.dataclass(frozen=True)
 class AggregatedProtocol(Protocol):
     uses_aggregator: ClassVar[bool] = True
+
+    @property
+    def floor_enforcer(self) -> Literal["aggregator"]:
+        return "aggregator"
+
+    def clients_needed(self, clients: int) -> int:
+        return self.min_clients
 
     @abc.abstractmethod
     def _sharing(self, context: Context, random: Random, public_key: bytes | None) -> Sharing:

@@ -22,11 +22,19 @@ _SEED_BYTES = 32
 class TwoServer(AggregatedProtocol):
     """Clients speak once and any number may drop. The server and aggregator must not collude.
 
+    >>> gone = dict.fromkeys(range(7), "before_upload")
+    >>> sa.secure_sum([1] * 10, protocol=sa.TwoServer(), dropouts=gone).value.item()
+    3
+
     Args:
         min_clients: The fewest inputs that a released sum may hold.
+
+    Raises:
+        InputError: `min_clients` is below 2.
     """
 
     name: ClassVar[str] = "two-server"
+    speaks_once: ClassVar[bool] = True
     min_clients: int = 3
 
     @property

@@ -1,0 +1,73 @@
+"""What a protocol declares is true of it, and is all that other code goes by."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import secure_agg as sa
+from deployment import Deployment
+from private_rounds import NAMES, carry
+from secure_agg.protocols import Protocol
+from secure_agg_crypto.rounds import cohort
+
+
+@pytest.mark.parametrize(
+    "protocol",
+    [sa.Pairwise(), sa.Pairwise(active=True), sa.TwoServer(), sa.Paillier(key_bits=2048)],
+    ids=repr,
+)
+@pytest.mark.parametrize("clients", [3, 5, 10, 40])
+def test_just_as_many_clients_are_needed_as_declared(protocol, clients):
+    needed = protocol.settle(clients).clients_needed(clients)
+
+    def total(staying):
+        gone = dict.fromkeys(range(staying, clients), "before_upload")
+        return sa.secure_sum([1] * clients, protocol=protocol, dropouts=gone).value
+
+    assert total(needed) == needed
+    with pytest.raises(sa.TooFewClientsError):
+        total(needed - 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Undeclared(Protocol):
+    """A plugin that says nothing of itself."""
+
+    name = "pairwise"  # Which the roster allows.
+    min_clients: int = 3
+
+    def client(self, context, keys, load):
+        return sa.Pairwise(active=True).settle(context.clients).client(context, keys, load)
+
+    def server(self, context, keys):
+        return sa.Pairwise(active=True).settle(context.clients).server(context, keys)
+
+
+@dataclasses.dataclass(frozen=True)
+class Declared(Undeclared):
+    floor_enforcer = "clients"
+
+
+def test_a_budget_trusts_a_plugin_only_with_a_floor_that_it_declares(tmp_path, monkeypatch):
+    terms = sa.Terms(np.zeros(4), l2_bound=1, privacy=sa.Privacy(1, 1e-5))
+    with Deployment(tmp_path, NAMES) as five:
+
+        def run(kind):
+            monkeypatch.setattr(cohort, "protocol_class", lambda _: kind)
+            own = {"roster": five.roster, "policy": sa.Policy(epsilon=9, delta=1e-5)}
+            hub = {"roster": five.roster, "key": five.key("hub")}
+            return carry(
+                sa.ServerRound(terms, NAMES, protocol=kind(), **hub),
+                lambda x: sa.ClientRound(x, lambda _: np.zeros(4), key=five.key(x), **own),
+            )
+
+        assert run(Declared).report.included == NAMES
+        with pytest.raises(sa.ProtocolError, match="leaves the floor of survivors to the server"):
+            run(Undeclared)
+
+
+def test_a_plugin_needs_a_roster_unless_it_says_otherwise(monkeypatch):
+    monkeypatch.setattr(cohort, "protocol_class", lambda _: Undeclared)
+    with pytest.raises(sa.InputError, match="need a roster"):
+        sa.ServerRound(sa.Terms(0), NAMES, protocol=Undeclared())

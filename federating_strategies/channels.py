@@ -36,6 +36,23 @@ class Channel(abc.ABC):
 
     Every packet holds its session, sender, recipient and a rising number, which the recipient
     checks. A subclass says how the whole is protected. A `ChannelGrid` makes the instances.
+
+    Args:
+        placements: The two that it joins, of "clients", "server" and "aggregator".
+        keys: The parties' keys.
+        session: 32 bytes that name the conversation.
+
+    Example:
+        >>> class Reversed(sa.Channel):  # It protects nothing.
+        ...     def protect(self, sender, recipient, data):
+        ...         return data[::-1]
+        ...
+        ...     def unprotect(self, sender, recipient, packet):
+        ...         return packet[::-1]
+        >>> channel = sa.ChannelGrid({("clients", "server"): Reversed})["clients", "server"]
+        >>> value, _ = channel.receive(channel.send(7, np.int32, 0, "server"), 0, "server")
+        >>> int(value)
+        7
     """
 
     confidential: ClassVar[bool] = False
@@ -50,20 +67,55 @@ class Channel(abc.ABC):
 
     @abc.abstractmethod
     def protect(self, sender: int, recipient: int, data: bytes) -> bytes:
-        """Makes a packet. Here the server is -1 and the aggregator -2."""
+        """Returns the packet for some bytes. A subclass implements it.
+
+        Args:
+            sender: A client's index, -1 for the server or -2 for the aggregator.
+            recipient: Numbered in the same way.
+            data: What to protect.
+        """
 
     @abc.abstractmethod
     def unprotect(self, sender: int, recipient: int, packet: bytes) -> bytes:
-        """Undoes `protect`, or raises `ProtocolError`."""
+        """Returns the bytes that `protect` was given. A subclass implements it.
+
+        Args:
+            sender: A client's index, -1 for the server or -2 for the aggregator.
+            recipient: Numbered in the same way.
+            packet: What `protect` returned.
+
+        Raises:
+            ProtocolError: The packet is altered or truncated.
+        """
 
     def send(self, value: Any, type_spec: Any, sender: Party, recipient: Party) -> bytes:
-        """Returns the packet that carries a tensor or struct, with its type, to one party."""
+        """Returns the packet that carries a tensor or struct, with its type, to one party.
+
+        Args:
+            value: What to send.
+            type_spec: Its type, or anything `fl.to_type` takes.
+            sender: A client's index, "server" or "aggregator".
+            recipient: A party at the channel's other placement.
+
+        Raises:
+            InputError: The value is not of that type, or the channel does not join the parties.
+        """
         return self.broadcast(value, type_spec, sender, [recipient])[recipient]
 
     def broadcast(
         self, value: Any, type_spec: Any, sender: Party, recipients: Iterable[Party]
     ) -> dict[Party, bytes]:
-        """Returns a packet of its own for each recipient."""
+        """Returns a dict with a packet of its own for each recipient.
+
+        Args:
+            value: The tensor or struct to send.
+            type_spec: Its type, or anything `fl.to_type` takes.
+            sender: A client's index, "server" or "aggregator".
+            recipients: Parties at the channel's other placement.
+
+        Raises:
+            InputError: The value is not of that type, or the channel does not join the parties.
+        """
         type_spec = as_type(type_spec)
         described = type_spec.to_proto().SerializeToString()
         content = serialization.to_bytes(values.from_python(value, type_spec), type_spec)
@@ -71,7 +123,17 @@ class Channel(abc.ABC):
         return {to: self.seal(_number(sender), _number(to), data) for to in recipients}
 
     def receive(self, packet: bytes, sender: Party, recipient: Party) -> tuple[Any, fl.Type]:
-        """Returns a packet's value and type. A packet opens once, and none sent before it after."""
+        """Returns a packet's value and type. A packet opens once, and none sent before it after.
+
+        Args:
+            packet: From `send` or `broadcast`.
+            sender: A client's index, "server" or "aggregator".
+            recipient: The party that opens it.
+
+        Raises:
+            InputError: The channel does not join the parties.
+            ProtocolError: The packet is altered, truncated, replayed, reflected or misrouted.
+        """
         data = self.open(_number(sender), _number(recipient), packet)
         split = 4 + int.from_bytes(data[:4])
         try:
@@ -85,15 +147,45 @@ class Channel(abc.ABC):
     def gather(
         self, packets: Mapping[Party, bytes], recipient: Party
     ) -> dict[Party, tuple[Any, fl.Type]]:
-        """Receives one packet from each of many senders."""
+        """Returns the value and type in each of many senders' packets, by sender.
+
+        Args:
+            packets: One packet for each sender.
+            recipient: The party that opens them.
+
+        Raises:
+            InputError: The channel does not join the parties.
+            ProtocolError: `receive` refuses one of the packets.
+        """
         return {sender: self.receive(p, sender, recipient) for sender, p in packets.items()}
 
     def seal(self, sender: int, recipient: int, data: bytes) -> bytes:
+        """Returns the packet for plain bytes, with its session, route and number.
+
+        Args:
+            sender: A client's index, -1 for the server or -2 for the aggregator.
+            recipient: Numbered in the same way.
+            data: What to send.
+
+        Raises:
+            InputError: The channel does not join the parties.
+        """
         route = self._route(sender, recipient)
         number = self._sent[route] = self._sent.get(route, 0) + 1
         return self.protect(sender, recipient, _ROUTE.pack(self._session, *route, number) + data)
 
     def open(self, sender: int, recipient: int, packet: bytes) -> bytes:
+        """Returns the bytes that `seal` was given.
+
+        Args:
+            sender: A client's index, -1 for the server or -2 for the aggregator.
+            recipient: Numbered in the same way.
+            packet: What `seal` returned.
+
+        Raises:
+            InputError: The channel does not join the parties.
+            ProtocolError: The packet is altered, truncated, replayed, reflected or misrouted.
+        """
         route = self._route(sender, recipient)
         data = self.unprotect(sender, recipient, bytes(packet))
         name = f"the packet from {describe(sender)}"
@@ -117,7 +209,23 @@ class Channel(abc.ABC):
 
 
 class BoxChannel(Channel):
-    """libsodium's authenticated encryption, under the two parties' identities."""
+    """libsodium's authenticated encryption, under the two parties' identities.
+
+    A `ChannelGrid` makes the instances, and uses this class by default.
+
+    Args:
+        placements: The two that it joins, of "clients", "server" and "aggregator".
+        keys: The parties' keys.
+        session: 32 bytes that name the conversation.
+
+    Example:
+        >>> channel = sa.ChannelGrid({("clients", "server"): sa.BoxChannel})["clients", "server"]
+        >>> packet = channel.send(b"private", np.str_, 0, "server")
+        >>> b"private" in packet
+        False
+        >>> channel.receive(packet, 0, "server")[0] == b"private"
+        True
+    """
 
     confidential = True
 
@@ -138,7 +246,20 @@ class BoxChannel(Channel):
 
 
 class PlaintextChannel(Channel):
-    """No secrecy and no authentication. A checksum catches accidents, and no attacker."""
+    """No secrecy and no authentication. A checksum catches accidents, and no attacker.
+
+    A `ChannelGrid` makes the instances, and refuses this class between clients and the aggregator.
+
+    Args:
+        placements: The two that it joins, of "clients", "server" and "aggregator".
+        keys: The parties' keys.
+        session: 32 bytes that name the conversation.
+
+    Example:
+        >>> grid = sa.ChannelGrid({("clients", "server"): sa.PlaintextChannel})
+        >>> b"readable" in grid["clients", "server"].send(b"readable", np.str_, 0, "server")
+        True
+    """
 
     def protect(self, sender: int, recipient: int, data: bytes) -> bytes:
         return data + zlib.crc32(data).to_bytes(4)
@@ -160,6 +281,17 @@ class ChannelGrid:
         passphrase: For key files that have one.
         session: Names the conversation. Grids that talk to each other need the same one, and it
             must never be used again, or old packets could be replayed. By default it is random.
+
+    Raises:
+        InputError: A pair or class is wrong, the channel between clients and the aggregator is not
+            confidential, a file cannot be read, or a key is in no roster that was given.
+
+    Example:
+        >>> channel = sa.ChannelGrid()["clients", "server"]
+        >>> packets = channel.broadcast([1, 2], fl.TensorType(np.int32, [2]), "server", range(3))
+        >>> value, _ = channel.receive(packets[1], "server", 1)
+        >>> value.tolist()
+        [1, 2]
     """
 
     def __init__(
@@ -198,7 +330,12 @@ class ChannelGrid:
         return self._channels[_pair(placements)]
 
     def session(self, keys: KeyStore | None = None, name: bytes | None = None) -> "ChannelGrid":
-        """The same grid for a new conversation."""
+        """Returns a copy of the grid for a new conversation.
+
+        Args:
+            keys: The parties' keys. By default, this grid's.
+            name: Names the conversation, and must never be used again. By default it is random.
+        """
         grid = copy.copy(self)
         grid.keys = keys or self.keys
         grid._open(name or os.urandom(32))

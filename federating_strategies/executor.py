@@ -58,6 +58,22 @@ class FederatingExecutor(fl.framework.Executor):
     Args:
         strategy: What the placements and the federated intrinsics mean.
         allow_unsafe_ops: Run graphs that read or write files or call Python.
+
+    Raises:
+        InputError: `allow_unsafe_ops` is not a switch. The methods raise it for a value of the
+            wrong type, and for a computation that is refused or fails.
+
+    Example:
+        >>> import asyncio
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> async def run(executor, counts):
+        ...     function = await executor.create_value(total)
+        ...     argument = await executor.create_value(counts, total.type_signature.parameter)
+        ...     return await (await executor.create_call(function, argument)).compute()
+        >>> int(asyncio.run(run(sa.FederatingExecutor(sa.SecureAggregationStrategy()), [1, 2, 3])))
+        6
     """
 
     def __init__(self, strategy: FederatingStrategy, *, allow_unsafe_ops: bool = False) -> None:

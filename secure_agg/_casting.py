@@ -36,6 +36,10 @@ def cast_like(value: Any, template: Any) -> Any:
 
     Raises:
         InputError: A key or shape differs, or a number does not fit its dtype.
+
+    Example:
+        >>> sa.cast_like({"steps": np.float64([1.2, 2.7])}, {"steps": np.zeros(2, np.int16)})
+        {'steps': array([1, 3], dtype=int16)}
     """
     refuse_cycles(template)
     count = 0

@@ -20,9 +20,40 @@ from secure_agg_crypto.rounds.report import Observer, Report
 
 
 class SecureAggregationStrategy(SimulatedStrategy):
-    """Hosts every placement, and runs each stage's secure sums as one protocol run.
+    """Simulates every party, and runs each stage's secure sums as one protocol run.
 
-    The arguments are those of `context`. `last_report` describes the latest invocation.
+    Give it to a `FederatingExecutor`. For most uses, `context` is simpler.
+
+    Args:
+        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        num_clients: Needed only when no argument is placed at the clients.
+        dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
+            "before_shares", "before_upload" or "after_upload".
+        allow_plain_aggregation: False refuses a computation that aggregates in the clear.
+        backend: Where the clients run: "local", "ray" or a `Ray`.
+        channels: The `ChannelGrid` that carries broadcasts and plain aggregates.
+        observer: A function that is called for each protocol message.
+
+    Attributes:
+        last_report: The `Report` of the latest invocation that succeeded, or None.
+
+    Raises:
+        InputError: A setting is wrong.
+
+    Example:
+        >>> import asyncio
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> async def run(executor, counts):
+        ...     function = await executor.create_value(total)
+        ...     argument = await executor.create_value(counts, total.type_signature.parameter)
+        ...     return await (await executor.create_call(function, argument)).compute()
+        >>> strategy = sa.SecureAggregationStrategy(dropouts={3: "before_upload"})
+        >>> int(asyncio.run(run(sa.FederatingExecutor(strategy), [1, 2, 3, 4])))
+        6
+        >>> strategy.last_report.dropped
+        (3,)
     """
 
     def __init__(
@@ -86,7 +117,31 @@ def executor_factory(
     credentials: Any = None,
     **settings: Any,
 ) -> fl.framework.ExecutorFactory:
-    """A factory for federated-language's execution contexts. The arguments are `context`'s."""
+    """Returns a factory of secure executors, for federated-language's own execution contexts.
+
+    Args:
+        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        num_clients: Needed only when no argument is placed at the clients.
+        dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
+            "before_shares", "before_upload" or "after_upload".
+        remote: HOST:PORT of an executor service to run calls in. It has its own protocol and
+            settings, so only `num_clients` and `credentials` go with this.
+        credentials: From `grpc.ssl_channel_credentials`, for a `remote` beyond loopback.
+        **settings: `allow_plain_aggregation`, `allow_unsafe_ops`, `backend`, `channels` and
+            `observer`, as in `context`.
+
+    Raises:
+        InputError: A setting is wrong, or does not go with the others.
+
+    Example:
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> context = fl.framework.SyncExecutionContext(sa.executor_factory("two-server"))
+        >>> with fl.framework.get_context_stack().install(context):
+        ...     print(total([1, 2, 3]))
+        6
+    """
     if remote is None:
         if credentials is not None:
             raise InputError("credentials are for remote=, which is not given")
@@ -136,15 +191,37 @@ def context(
     dropouts: Mapping[int, str] | None = None,
     **settings: Any,
 ) -> SecureExecutionContext:
-    """A context, for a `with` block, in which computations' secure sums use real cryptography.
+    """Returns a context, for a `with` block, in which secure sums use real cryptography.
+
+    It simulates every party. After a call, its `last_report` is that call's `Report`.
 
     Args:
-        protocol: A protocol, or its name.
+        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
         num_clients: Needed only when no argument is placed at the clients.
-        dropouts: When some clients leave, by index, in the first stage of aggregation.
-        **settings: `allow_plain_aggregation` (True), `allow_unsafe_ops` (False), and `backend`,
-            `channels` and `observer` as in `secure_sum`. Or `remote`, an executor service's
-            address, with its gRPC `credentials`.
+        dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
+            "before_shares", "before_upload" or "after_upload".
+        **settings: Any of these.
+            allow_plain_aggregation: False refuses a computation that aggregates in the clear.
+            allow_unsafe_ops: True runs graphs that read or write files or call Python.
+            backend: Where the clients run: "local", "ray" or a `Ray`.
+            channels: The `ChannelGrid` that carries broadcasts and plain aggregates.
+            observer: A function that is called for each protocol message.
+            remote: HOST:PORT of an executor service to run calls in. It has its own protocol and
+                settings, so only `num_clients` and `credentials` go with this.
+            credentials: From `grpc.ssl_channel_credentials`, for a `remote` beyond loopback.
+
+    Raises:
+        InputError: A setting is wrong, or does not go with the others.
+
+    Example:
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> with sa.context() as context:
+        ...     print(total([1, 2, 3]))
+        6
+        >>> context.last_report.included
+        (0, 1, 2)
     """
     return SecureExecutionContext(executor_factory(protocol, num_clients, dropouts, **settings))
 
@@ -155,7 +232,30 @@ def async_context(
     dropouts: Mapping[int, str] | None = None,
     **settings: Any,
 ) -> AsyncSecureExecutionContext:
-    """Like `context`, but calls are awaited."""
+    """Returns a context like that of `context`, in which calls are awaited.
+
+    Args:
+        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        num_clients: Needed only when no argument is placed at the clients.
+        dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
+            "before_shares", "before_upload" or "after_upload".
+        **settings: `allow_plain_aggregation`, `allow_unsafe_ops`, `backend`, `channels`,
+            `observer`, `remote` and `credentials`, as in `context`.
+
+    Raises:
+        InputError: A setting is wrong, or does not go with the others.
+
+    Example:
+        >>> import asyncio
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> async def main():
+        ...     with sa.async_context():
+        ...         print(await total([1, 2, 3]))
+        >>> asyncio.run(main())
+        6
+    """
     return AsyncSecureExecutionContext(
         executor_factory(protocol, num_clients, dropouts, **settings)
     )
@@ -167,7 +267,31 @@ def set_default_context(
     dropouts: Mapping[int, str] | None = None,
     **settings: Any,
 ) -> SecureExecutionContext:
-    """Makes a `context` this thread's default, and returns it."""
+    """Makes a `context` this thread's default, so that calls need no `with` block.
+
+    Args:
+        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        num_clients: Needed only when no argument is placed at the clients.
+        dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
+            "before_shares", "before_upload" or "after_upload".
+        **settings: `allow_plain_aggregation`, `allow_unsafe_ops`, `backend`, `channels`,
+            `observer`, `remote` and `credentials`, as in `context`.
+
+    Returns:
+        The context, whose `last_report` describes the latest call.
+
+    Raises:
+        InputError: A setting is wrong, or does not go with the others.
+
+    Example:
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> context = sa.set_default_context()
+        >>> print(total([1, 2, 3]))
+        6
+        >>> fl.framework.set_no_default_context()
+    """
     default = context(protocol, num_clients, dropouts, **settings)
     fl.framework.set_default_context(default)
     return default

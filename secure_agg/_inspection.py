@@ -15,7 +15,22 @@ from federating_strategies.strategy import materialize
 
 
 def computation_digest(computation: Any) -> str:
-    """The SHA-256 by which a client's operator approves a computation."""
+    """Returns the SHA-256, in hex, by which a client's operator approves a computation.
+
+    Args:
+        computation: One with declared parameter types, or its `Computation` message.
+
+    Raises:
+        InputError: It is neither.
+
+    Example:
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> digest = sa.computation_digest(total)
+        >>> len(digest), digest == sa.computation_digest(total.to_proto())
+        (64, True)
+    """
     return hashlib.sha256(compiled.canonical_bytes(computation)).hexdigest()
 
 

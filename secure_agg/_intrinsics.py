@@ -24,7 +24,26 @@ from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
 
 
 def federated_secure_modular_sum(value: Any, modulus: Any) -> fl.Value:
-    """Sums integers at the clients modulo `modulus`: one number, or a structure of them."""
+    """Sums the clients' integers modulo a number, inside a federated computation.
+
+    Args:
+        value: Integers at the clients: a tensor or a structure of them. They may be negative.
+        modulus: From 2 to 2**63. One number, a structure like the value's, or an unplaced value.
+
+    Returns:
+        The sum at the server, in the value's dtypes.
+
+    Raises:
+        InputError: The value is not dense integers, or the modulus is out of range or placed.
+
+    Example:
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def last_digit(counts):
+        ...     return sa.federated_secure_modular_sum(counts, 10)
+        >>> with sa.context():
+        ...     print(last_digit([7, 8, -1]))
+        4
+    """
     value = fl.framework.ensure_federated_value(fl.to_value(value, None), fl.CLIENTS, "value")
     member = value.type_signature.member
     require_dense(MODULAR_SUM, member)
@@ -52,9 +71,37 @@ def federated_secure_mean(
     updates: bool = False,
     broadcast: Any = None,
 ) -> fl.Value:
-    """Averages floats at the clients, with hidden weights. The options are as in `secure_mean`.
+    """Averages the clients' floats inside a federated computation, with hidden weights.
 
-    With `updates`, `broadcast` is the value at the server from which the clients' values differ.
+    Args:
+        value: Floats at the clients: a tensor or a structure of them.
+        weight: One real number at each client. The server learns only their total.
+        float_bound: A public limit on each float's size: a number, or a structure of them.
+        max_weight: A public limit on a weight. It is required with `weight`.
+        clip: Clip a float beyond `float_bound`, which is otherwise an error.
+        precision_bits: From 2 to 52. A float is rounded to a step of at most
+            `2 * float_bound / 2**precision_bits`. By default 22, or up to 50 with float64.
+        bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
+        l2_bound: In place of `float_bound`, scales each client's floats down to at most this norm.
+        privacy: A `Privacy`, for noise that the clients add.
+        updates: Clients send their difference from `broadcast`, and the bounds apply to that.
+        broadcast: With `updates`, the value at the server from which the clients' values differ.
+
+    Returns:
+        The mean at the server, in the value's dtypes.
+
+    Raises:
+        InputError: The value is not dense floats, a weight is not one real number, a bound is
+            missing or wrong, or options do not go together.
+
+    Example:
+        >>> AT_CLIENTS = fl.FederatedType(np.float32, fl.CLIENTS)
+        >>> @fl.federated_computation(AT_CLIENTS, AT_CLIENTS)
+        ... def mean_loss(loss, examples):
+        ...     return sa.federated_secure_mean(loss, examples, float_bound=8, max_weight=100)
+        >>> with sa.context():
+        ...     print(mean_loss([1.0, 2.0, 4.0], [10.0, 10.0, 20.0]))
+        2.75
     """
     value = fl.framework.ensure_federated_value(fl.to_value(value, None), fl.CLIENTS, "value")
     member = value.type_signature.member

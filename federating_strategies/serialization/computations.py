@@ -25,7 +25,28 @@ def computation_from_bytes(
 
 
 def load_computation(path: str | os.PathLike[str]) -> fl.framework.ConcreteComputation:
-    """Opens a computation that `save_computation` or TensorFlow Federated wrote."""
+    """Opens a computation that `save_computation` or TensorFlow Federated wrote.
+
+    Loading runs nothing: graphs are checked when the computation is called.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The computation. Its results are dicts for named structs, and tuples for the rest.
+
+    Raises:
+        InputError: The file cannot be read, is over 2 GiB, or holds no computation.
+
+    Example:
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> sa.save_computation(total, "total.pb")
+        >>> with sa.context():
+        ...     print(sa.load_computation("total.pb")([1, 2, 3]))
+        6
+    """
     try:
         if Path(path).stat().st_size > protos.MAX_MESSAGE_BYTES:
             raise InputError(f"{path} is larger than any computation can be (2 GiB)")
@@ -38,7 +59,23 @@ def load_computation(path: str | os.PathLike[str]) -> fl.framework.ConcreteCompu
 def save_computation(
     computation: fl.framework.ConcreteComputation, path: str | os.PathLike[str]
 ) -> None:
-    """Writes a computation. The file appears whole or not at all, and only if it would load."""
+    """Writes a computation. The file appears whole or not at all, and only if it would load.
+
+    Args:
+        computation: One with declared parameter types.
+        path: The file, which is replaced if it exists.
+
+    Raises:
+        InputError: It is no such computation, it is over 2 GiB, or the file cannot be written.
+
+    Example:
+        >>> @fl.federated_computation(fl.FederatedType(np.int32, fl.CLIENTS))
+        ... def total(counts):
+        ...     return fl.federated_secure_sum(counts, 100)
+        >>> sa.save_computation(total, "total.pb")
+        >>> sa.computation_digest(sa.load_computation("total.pb")) == sa.computation_digest(total)
+        True
+    """
     if isinstance(computation, fl.framework.PolymorphicComputation):
         raise InputTypeError("declare the computation's parameter types before saving it")
     if not isinstance(computation, fl.framework.ConcreteComputation):

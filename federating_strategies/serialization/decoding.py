@@ -34,6 +34,15 @@ def deserialize_value(
         proto: What to read.
         type_hint: The type to check against and to return, or anything `fl.to_type` takes.
         allow_unsafe_ops: Let a sequence's dataset graph touch files or call Python.
+
+    Raises:
+        InputError: The message is malformed, does not fit the hint, or holds a refused graph.
+
+    Example:
+        >>> data = sa.serialize_value(7, np.int32)[0].SerializeToString()
+        >>> value, type_spec = sa.deserialize_value(data)
+        >>> print(value, type_spec)
+        7 int32
     """
     if not isinstance(proto, executor_pb2.Value):
         proto = protos.parse(executor_pb2.Value, proto, "the value")

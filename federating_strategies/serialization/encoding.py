@@ -20,6 +20,16 @@ def serialize_value(
         type_spec: Its type, or anything `fl.to_type` takes. Only a computation may leave it out.
         dataset_graphs: Write sequences as dataset graphs, the only form that TFF 0.87 reads.
             This needs TensorFlow.
+
+    Raises:
+        InputError: The type is missing or is not one, or the value does not fit it.
+
+    Example:
+        >>> message, type_spec = sa.serialize_value([1, 2], fl.TensorType(np.int32, [2]))
+        >>> print(type_spec)
+        int32[2]
+        >>> sa.deserialize_value(message)[0].tolist()
+        [1, 2]
     """
     if type_spec is not None:
         type_spec = as_type(type_spec)

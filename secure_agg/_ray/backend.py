@@ -24,6 +24,15 @@ class Ray(Backend):
     Args:
         address: A cluster to join. By default, the Ray that is running here, or a new local one.
         workers: The number of actors. By default, one for each of Ray's CPUs.
+
+    Raises:
+        InputError: `workers` is not a whole number from 1 to 10,000.
+
+    Example:
+        Give it as `backend=` to `secure_sum`, `secure_mean` or `context`. Ray starts on first use.
+
+        >>> sa.Ray(workers=4)
+        Ray(address=None, workers=4)
     """
 
     address: str | None = None
@@ -34,6 +43,16 @@ class Ray(Backend):
             check_integer("workers", self.workers, least=1, most=10_000)
 
     def start(self, plan: RoundPlan, workload: Workload, grid: ChannelGrid) -> Hosts:
+        """Returns the actors that host one round's clients. The simulation calls this.
+
+        Args:
+            plan: What the round's parties agree on.
+            workload: What the clients compute and send.
+            grid: The channels between the parties.
+
+        Raises:
+            InputError: Ray is not installed, or the grid has a roster's keys.
+        """
         if grid.pinned:
             raise InputError("secret keys never leave their owner, so Ray cannot use a roster's")
         pool = self._pool()
@@ -42,6 +61,15 @@ class Ray(Backend):
         return RayHosts(pool, self.workers, plan, workload, grid)
 
     def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """Returns the result of a function that runs where the clients do.
+
+        Args:
+            function: Such as one that loads a client's data. Ray pickles it.
+            *arguments: What to call it with.
+
+        Raises:
+            InputError: Ray is not installed.
+        """
         return self._pool().call(function, *arguments)
 
     def _pool(self) -> "Pool":

@@ -30,6 +30,25 @@ class RemoteExecutor(fl.framework.Executor):
         address: HOST:PORT.
         cardinalities: `{fl.CLIENTS: n}`, unless the computations have no clients.
         credentials: From `grpc.ssl_channel_credentials`. Needed beyond loopback.
+
+    Raises:
+        InputError: The address or a count is wrong, or credentials are wrong or missing.
+        ProtocolError: The service cannot be reached, or its reply is malformed.
+
+    Example:
+        >>> import asyncio, subprocess, sysconfig
+        >>> async def echo(address):
+        ...     executor = sa.RemoteExecutor(address)
+        ...     print(await (await executor.create_value(7, np.int32)).compute())
+        ...     executor.close()
+        >>> program = sysconfig.get_path("scripts") + "/secure-agg"
+        >>> command = [program, "executor-service", "--listen", "127.0.0.1:0"]
+        >>> with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as service:
+        ...     try:
+        ...         asyncio.run(echo(service.stdout.readline().strip()))
+        ...     finally:
+        ...         service.terminate()
+        7
     """
 
     def __init__(

@@ -54,6 +54,19 @@ class SecureGrid(Grid):
 
     Attributes:
         last_report: Of the last round of training that gave a result.
+
+    Raises:
+        InputError: An option is missing or wrong, the protocol is not pairwise, or the roster or
+            key cannot be used.
+
+    Example:
+        A `ServerApp`'s main function calls this with its grid. Each node needs a `SecureMod`.
+
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> from secure_agg.flower import SecureGrid
+        >>> def fit(grid, arrays):
+        ...     grid = SecureGrid(grid, float_bound=8, max_weight=500)
+        ...     return FedAvg(fraction_evaluate=0).start(grid, arrays, num_rounds=2).arrays
     """
 
     def __init__(
@@ -90,7 +103,20 @@ class SecureGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterable[Message]:
-        """`timeout` holds for each of a round's exchanges. A node that misses one is a dropout."""
+        """Runs training and evaluation as secure rounds, and passes other messages on.
+
+        Args:
+            messages: In a round, one for each node, all with the same content.
+            timeout: Seconds for each of a round's exchanges. A node that misses one is a dropout.
+
+        Returns:
+            The replies. In a round, each included node's holds the mean, and any other's an error.
+
+        Raises:
+            InputError: A round's messages differ or name a node twice, or the strategy needs single
+                updates.
+            ProtocolError: This was a run's last round of training, and none gave a result.
+        """
         rounds: dict[str, list[Message]] = collections.defaultdict(list)
         others: list[Message] = []
         for message in messages:
@@ -102,24 +128,50 @@ class SecureGrid(Grid):
         return replies
 
     def push_messages(self, messages: Iterable[Message]) -> Any:
+        """Returns the IDs of messages that it pushes to the wrapped grid.
+
+        Args:
+            messages: Any but training and evaluation.
+
+        Raises:
+            InputError: One is for training or evaluation, which need `send_and_receive`.
+        """
         listed = list(messages)
         if any(_instructions.category(message) in _instructions.SECURED for message in listed):
             raise InputError("a secure round takes several exchanges, so use send_and_receive")
         return self._grid.push_messages(listed)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Any:
+        """Returns the replies that the wrapped grid has for pushed messages.
+
+        Args:
+            message_ids: From `push_messages`.
+        """
         return self._grid.pull_messages(message_ids)
 
     def get_node_ids(self) -> Any:
+        """Returns the IDs of the wrapped grid's nodes."""
         return self._grid.get_node_ids()
 
     def get_nodes(self) -> Any:
+        """Returns the wrapped grid's nodes."""
         return self._grid.get_nodes()
 
     def create_message(self, *arguments: Any, **options: Any) -> Message:
+        """Returns a message that the wrapped grid makes.
+
+        Args:
+            *arguments: Those of Flower's `Grid.create_message`.
+            **options: The same, by name.
+        """
         return self._grid.create_message(*arguments, **options)
 
     def set_run(self, run: Any) -> None:
+        """Sets the wrapped grid's run.
+
+        Args:
+            run: As in Flower's `Grid.set_run`.
+        """
         self._grid.set_run(run)
 
     @property

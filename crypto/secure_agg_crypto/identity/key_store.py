@@ -13,7 +13,24 @@ from secure_agg_crypto.primitives.randomness import Random, system_random
 
 
 class Keyring(Secret):
-    """One party's view of a key store. It signs and boxes, and hands out no secret."""
+    """One party's view of a key store. It signs and boxes, and hands out no secret.
+
+    A protocol's roles are given theirs as `keys`.
+
+    Args:
+        party: A client's index, -1 for the server or -2 for the aggregator.
+        own: Gives this party's secret identity, when it is needed.
+        public: Gives any party's public identity, by its number.
+
+    Example:
+        >>> store = sa.ChannelGrid().keys  # Throwaway identities.
+        >>> first, second = store.keyring(0), store.keyring(1)
+        >>> second.public(0).verify_key.verifies(b"hello", first.sign(b"hello"))
+        True
+        >>> digest = bytes(32)  # In a role, `context.digest`.
+        >>> second.box(0).open(b"note", digest, first.box(1).seal(b"note", digest, b"hello"))
+        b'hello'
+    """
 
     def __init__(
         self, party: int, own: Callable[[], Identity], public: Callable[[int], PublicIdentity]
@@ -27,14 +44,34 @@ class Keyring(Secret):
         """The source of every random byte that this party's roles use."""
 
     def name_of(self, client: int) -> ClientId:
-        """A client's name in the roster, or its number if it has none."""
+        """Returns a client's name in the roster, or its number if it has none.
+
+        Args:
+            client: Its number.
+        """
         pinned = self._pinned.get(client)
         return pinned.name if pinned else client
 
     def sign(self, message: bytes) -> bytes:
+        """Returns this party's signature.
+
+        Args:
+            message: What to sign. Put `context.digest` in it.
+
+        Raises:
+            InputError: This party's secret key is not held here.
+        """
         return self._own().signing_key.sign(message)
 
     def box(self, peer: int) -> Box:
+        """Returns the box that seals messages for a peer, and opens those from it.
+
+        Args:
+            peer: The other party's number.
+
+        Raises:
+            InputError: The roster lacks the peer, or this party's secret key is not held here.
+        """
         return Box(self.party, self._own().box_key, peer, self.public(peer).box_key, self.random)
 
 

@@ -9,10 +9,33 @@ from secure_agg_crypto.vectors.rings import Layout
 
 @dataclass(frozen=True)
 class Context:
-    """One protocol run. Its `digest` goes into every message, derived key, signature and box."""
+    """One protocol run. Its `digest` goes into every message, derived key, signature and box.
+
+    A protocol's roles are given it as `context`.
+
+    Args:
+        protocol: The protocol's name, version and parameters.
+        clients: The number of clients in the cohort.
+        layout: The segments of the summed vector, each with a `ring` and a `length`.
+        roster: The digest of the cohort.
+        task: Identifies the task that the round belongs to.
+        attempt: Tells this try at the round from any other.
+        round: The round's number.
+        run: Counts the protocol runs of a round, from zero.
+        tensors: A hash of the names, shapes, dtypes and bounds behind the layout.
+        computation: A hash of the terms or the computation, and of the public values.
+        broadcast: A hash of what the server has broadcast.
+
+    Example:
+        >>> import dataclasses
+        >>> from secure_agg.protocols import Context
+        >>> first = Context("chain/1", 3, layout=(), roster=b"r", task=b"t", attempt=b"1")
+        >>> retry = dataclasses.replace(first, attempt=b"2")
+        >>> retry.digest == first.digest, retry.round_id == first.round_id
+        (False, True)
+    """
 
     protocol: str
-    """The protocol's name, version and parameters."""
     clients: int
     layout: Layout
     roster: bytes
@@ -20,9 +43,7 @@ class Context:
     attempt: bytes
     round: int = 0
     run: int = 0
-    """Counts the protocol runs of a round, from zero."""
     tensors: bytes = b""
-    """A hash of the names, shapes, dtypes and bounds behind the layout."""
     computation: bytes = b""
     broadcast: bytes = b""
 

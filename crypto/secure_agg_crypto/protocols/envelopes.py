@@ -15,7 +15,17 @@ _WITH_PAYLOAD = {"upload", "submission", "forward", "released"}
 
 @dataclass(frozen=True, repr=False, slots=True)
 class Message:
-    """A small header and, beside it, a payload of any size."""
+    """What one role of a protocol sends another.
+
+    Args:
+        header: Up to 2 MiB, in a form of the protocol's choice.
+        payload: Bulk data such as a packed vector, up to the protocol's `max_payload`.
+
+    Example:
+        >>> from secure_agg.protocols import Message
+        >>> Message(b"upload", bytes(100)).size
+        106
+    """
 
     header: bytes
     payload: Buffer = b""

@@ -28,7 +28,28 @@ _Keys = Sequence[tuple[bytes, bool]]
 def apply_masks(
     layout: Layout, vector: Vector, add: Sequence[bytes] = (), subtract: Sequence[bytes] = ()
 ) -> None:
-    """Adds the masks of the keys in `add` to `vector`, and subtracts those of `subtract`."""
+    """Expands keys into masks, and adds them to a vector or subtracts them, in place.
+
+    Args:
+        layout: The vector's segments. A role has them in `context.layout`.
+        vector: One array for each segment.
+        add: The keys whose masks are added. A key has 32 bytes, and must never mask two inputs.
+        subtract: The keys whose masks are subtracted.
+
+    Raises:
+        InputError: A key has another length.
+
+    Example:
+        >>> import os
+        >>> from secure_agg.protocols import apply_masks
+        >>> from secure_agg_crypto.vectors.rings import Ring, Segment
+        >>> layout = (Segment(Ring(256), length=3, largest=9),)
+        >>> vector, key = [np.uint8([1, 2, 3])], os.urandom(32)
+        >>> apply_masks(layout, vector, add=[key])
+        >>> apply_masks(layout, vector, subtract=[key])
+        >>> vector[0].tolist()
+        [1, 2, 3]
+    """
     keys = [(key, True) for key in add] + [(key, False) for key in subtract]
     if any(len(key) != _KEY_BYTES for key, _ in keys):
         raise InputError(f"a mask's key has {_KEY_BYTES} bytes")

@@ -25,6 +25,19 @@ def packed_size(layout: Layout) -> int:
 
 
 def pack(layout: Layout, vector: Vector) -> memoryview:
+    """Returns a vector as read-only bytes for a payload, each value in its ring's number of bits.
+
+    Args:
+        layout: The vector's segments. A role has them in `context.layout`.
+        vector: One array for each segment.
+
+    Example:
+        >>> from secure_agg.protocols import pack
+        >>> from secure_agg_crypto.vectors.rings import Ring, Segment
+        >>> layout = (Segment(Ring(256), length=3, largest=9),)
+        >>> bytes(pack(layout, [np.uint8([1, 2, 3])]))
+        b'\\x01\\x02\\x03'
+    """
     packed = np.empty(packed_size(layout), np.uint8)
     for ring, index, span, out in _blocks(layout, packed):
         _pack_block(ring, vector[index][span], out)
@@ -82,6 +95,22 @@ def accumulate(layout: Layout, total: Vector, payload: Buffer, *, subtract: bool
 
 
 def unpack(layout: Layout, payload: Buffer) -> Vector:
+    """Returns the vector in a payload, as one new array for each segment.
+
+    Args:
+        layout: The vector's segments. A role has them in `context.layout`.
+        payload: What `pack` returned.
+
+    Raises:
+        ProtocolError: The payload has the wrong length, or a value outside its ring.
+
+    Example:
+        >>> from secure_agg.protocols import unpack
+        >>> from secure_agg_crypto.vectors.rings import Ring, Segment
+        >>> layout = (Segment(Ring(256), length=3, largest=9),)
+        >>> unpack(layout, bytes([1, 2, 3]))
+        [array([1, 2, 3], dtype=uint8)]
+    """
     check(layout, payload)
     vector = zeros(layout)
     accumulate(layout, vector, payload)

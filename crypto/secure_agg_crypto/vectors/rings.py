@@ -125,6 +125,18 @@ Vector = list[Lanes]
 
 
 def zeros(layout: Layout) -> Vector:
+    """Returns a vector of zeros, as one new array for each segment.
+
+    Args:
+        layout: The vector's segments. A role has them in `context.layout`.
+
+    Example:
+        >>> from secure_agg.protocols import zeros
+        >>> from secure_agg_crypto.vectors.rings import Ring, Segment
+        >>> layout = (Segment(Ring(256), length=3, largest=9),)
+        >>> zeros(layout)
+        [array([0, 0, 0], dtype=uint8)]
+    """
     return [segment.ring.zeros(segment.length) for segment in layout]
 
 

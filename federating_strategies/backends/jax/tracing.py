@@ -24,6 +24,25 @@ def jax_computation(*args: Any) -> Any:
     Use it as `@jax_computation(type, ...)`, as `jax_computation(function, type, ...)`, or with no
     types, to trace the function for the types of each call. The function is traced in JAX's 64-bit
     mode if that is on, or if it takes, asks for or returns a 64-bit type.
+
+    Args:
+        *args: The function, if this is no decorator, and then a type for each of its parameters:
+            a federated-language type, a dtype, a `jax.ShapeDtypeStruct` or a container of them.
+
+    Returns:
+        The computation or, given only types, a decorator that makes one.
+
+    Raises:
+        InputError: JAX is not installed, a type is not made of numeric or boolean tensors of known
+            rank, or the function calls back to the host or makes a refused custom call.
+
+    Example:
+        >>> @sa.jax_computation(fl.TensorType(np.int32, [3]))
+        ... def largest(counts):
+        ...     return counts.max()
+        >>> with sa.context():
+        ...     print(largest([1, 5, 2]))
+        5
     """
     artifact.import_jax()
     wrapper = fl.framework.ComputationWrapper(_trace, structures.to_type, structures.infer_type)

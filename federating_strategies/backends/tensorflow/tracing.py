@@ -38,6 +38,24 @@ def tf_computation(*args: Any) -> Any:
     The function runs as under `tf.function`, and may create variables and Keras models. What it
     uses from outside is copied into the computation. Every call starts from those copies, and
     changes to variables end with the call.
+
+    Args:
+        *args: The function, if this is no decorator, and then a type for each of its parameters.
+
+    Returns:
+        The computation or, given only types, a decorator that makes one.
+
+    Raises:
+        InputError: TensorFlow is not installed, a type is not supported, or the function returns
+            None or uses something from outside that cannot be copied, such as an iterator.
+
+    Example:
+        >>> @sa.tf_computation(fl.SequenceType(np.int32))
+        ... def total(days):
+        ...     return days.reduce(0, lambda so_far, day: so_far + day)
+        >>> with sa.context():
+        ...     print(total([3, 4]))
+        7
     """
     tf.function  # noqa: B018 (without TensorFlow, fail here and not at the first call)
     specs = args[1:] if args and callable(args[0]) else args

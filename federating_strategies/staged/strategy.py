@@ -31,14 +31,32 @@ class StagedStrategy(FederatingStrategy):
         return intrinsics.build(uri, argument, signature, call)
 
     def client_input(self, value: Any, type_spec: fl.Type, path: str) -> ClientInputs | None:
-        """The clients' values, where this strategy hosts clients."""
+        """Returns the clients' values, where this strategy hosts clients.
+
+        Args:
+            value: One member for each client.
+            type_spec: Their federated type.
+            path: Names the value in errors.
+        """
         return None
 
     def server_input(self, value: Any, type_spec: fl.Type, path: str) -> Any:
-        """The server's value, where this strategy hosts the server."""
+        """Returns the server's value, where this strategy hosts the server.
+
+        Args:
+            value: The caller's value.
+            type_spec: Its type, without the placement.
+            path: Names the value in errors.
+        """
         return values.from_python(value, type_spec, path)
 
     def plan(self, placed: Sequence[tuple[Node, fl.FederatedType]], clients: int) -> Plan:
+        """Returns the stages that bring some results to the server.
+
+        Args:
+            placed: The results, each with its type.
+            clients: The number of clients.
+        """
         return Plan([_at_server(node, type_spec, clients) for node, type_spec in placed])
 
 

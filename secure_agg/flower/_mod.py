@@ -33,6 +33,20 @@ class SecureMod:
             the clear.
         weighted_by_key: The metric that is this node's weight, as in the strategy.
         allow_repeats: Upload again under a round's name, which the state folder would refuse.
+
+    Raises:
+        InputError: `policy` is not a `Policy`, or `allow` names training or evaluation.
+
+    Example:
+        >>> from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
+        >>> from flwr.clientapp import ClientApp
+        >>> from secure_agg.flower import SecureMod
+        >>> app = ClientApp(mods=[SecureMod()])
+        >>> @app.train()
+        ... def train(message, context):
+        ...     arrays = ArrayRecord([x + 1 for x in message.content["arrays"].to_numpy_ndarrays()])
+        ...     metrics = MetricRecord({"num-examples": 10})
+        ...     return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
     """
 
     def __init__(

@@ -12,16 +12,19 @@ from typing import Annotated, Any
 import typer
 
 from secure_agg._cli import (
-    aggregating,
-    agreeing,
+    aggregator,
+    check,
     display,
-    history,
-    inspecting,
+    executor_service,
+    inspect,
     joining,
-    keys,
-    service,
-    serving,
-    simulating,
+    keygen,
+    log,
+    roster,
+    serve,
+    simulate,
+    sum,
+    terms,
 )
 from secure_agg._model_files.rescue import UnwrittenError
 from secure_agg_crypto.errors import InputError, SecureAggError
@@ -34,19 +37,19 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
 )
-app.command("sum")(simulating.sum_files)
+app.command("sum")(sum.sum_files)
 for _command in (
-    simulating.simulate,
-    keys.keygen,
-    keys.roster,
-    agreeing.terms,
-    agreeing.check,
-    serving.serve,
+    simulate.simulate,
+    keygen.keygen,
+    roster.roster,
+    terms.terms,
+    check.check,
+    serve.serve,
     joining.join,
-    aggregating.aggregator,
-    history.log,
-    inspecting.inspect,
-    service.executor_service,
+    aggregator.aggregator,
+    log.log,
+    inspect.inspect,
+    executor_service.executor_service,
 ):
     app.command()(_command)
 

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 import secure_agg as sa
 from deployment import CLIENTS, read_until
-from secure_agg._cli import simulating
+from secure_agg._cli import simulation
 from secure_agg._model_files import numpy_files
 from secure_agg._model_files.tensor_files import Input
 
@@ -64,7 +64,7 @@ def test_sum_refuses_an_input_that_changes_during_the_round(cli, monkeypatch, su
         change(names[2])
         return sa.secure_sum(*arguments, **options)
 
-    monkeypatch.setattr(simulating, "secure_sum", change_then_sum)
+    monkeypatch.setattr(simulation, "secure_sum", change_then_sum)
     assert cli("sum", *names).refuses(names[2])
 
 
@@ -183,7 +183,7 @@ def test_a_name_that_a_format_cannot_hold_is_refused_first(
     arrays = {name: np.array([n]) for n, name in enumerate(names, 1)}
     np.savez(source, **arrays) if "npz" in source else safetensors.numpy.save_file(arrays, source)
     assert json.loads(cli("sum", *[source] * 3).out) == {names[0]: [3], names[1]: [6]}
-    monkeypatch.setattr(simulating, "secure_sum", lambda *_, **__: pytest.fail("a round began"))
+    monkeypatch.setattr(simulation, "secure_sum", lambda *_, **__: pytest.fail("a round began"))
     assert cli("sum", *[source] * 3, "--out", refusing).refuses(refusing, "cannot hold")
 
 

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from deployment import CLIENTS
-from secure_agg._cli import simulating
+from secure_agg._cli import simulation
 
 INDEX = "model.safetensors.index.json"
 MEAN = "--mean", "--float-bound", 8
@@ -125,18 +125,18 @@ def test_a_broken_folder_is_refused(cli, models, spoil, words):
 )
 def test_an_output_that_would_destroy_something_is_refused_first(cli, models, monkeypatch, out):
     Path("link").symlink_to("nowhere")
-    monkeypatch.setattr(simulating, "secure_mean", lambda *_, **__: pytest.fail("a round began"))
+    monkeypatch.setattr(simulation, "secure_mean", lambda *_, **__: pytest.fail("a round began"))
     assert cli("sum", *"abc", *MEAN, "--out", out).refuses(out)
 
 
 def test_a_folder_that_appears_during_the_round_is_kept(cli, models, monkeypatch):
-    mean = simulating.secure_mean
+    mean = simulation.secure_mean
 
     def intrude(*arguments, **options):
         shutil.copytree("c", "out")
         return mean(*arguments, **options)
 
-    monkeypatch.setattr(simulating, "secure_mean", intrude)
+    monkeypatch.setattr(simulation, "secure_mean", intrude)
     assert cli("sum", *"abc", *MEAN, "--out", "out").keeps_its_result("cannot write out")
     assert sorted(os.listdir("out")) == sorted(os.listdir("c"))
     assert sorted(os.listdir()) == ["a", "b", "c", "out"]

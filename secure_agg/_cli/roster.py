@@ -1,4 +1,4 @@
-"""The `keygen` and `roster` commands."""
+"""The `roster` command."""
 
 import dataclasses
 import sys
@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from secure_agg._cli import options
 from secure_agg._cli.absences import describe_absences
 from secure_agg._parties import rotations
 from secure_agg_crypto.errors import InputError
@@ -21,23 +20,6 @@ from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
 Source = tuple[str, PublicIdentity]
 """A member, and the file that it came from."""
-
-
-def keygen(
-    name: Annotated[str, Argument(metavar="NAME", help="The party's name in rosters.")],
-    folder: Annotated[
-        Path, Option("--dir", metavar="DIR", help="Where the two files go.")
-    ] = Path(),
-    passphrase: Annotated[
-        bool, Option("--passphrase", help=f"Ask for one, or read {options.PASSPHRASE_VARIABLE}.")
-    ] = False,
-) -> None:
-    """Make a party's identity: DIR/NAME.key, to keep secret, and DIR/NAME.pub, to hand out."""
-    secret = options.ask_passphrase("New passphrase: ", confirm=True) if passphrase else None
-    path = key_files.generate_key(name, folder, passphrase=secret)
-    public = key_files.load_public(path.with_suffix(".pub"))
-    print(f"wrote {path} (secret) and {path.with_suffix('.pub')}", file=sys.stderr)
-    print(f"{public.fingerprint}  {public.name}")
 
 
 def roster(

@@ -13,11 +13,12 @@ from typer import Option
 
 from secure_agg._cli import display
 from secure_agg._cli.spending import Spent
-from secure_agg._cli.terms_summary import fingerprint, headline
+from secure_agg._cli.terms_summary import headline
 from secure_agg._records.entries import Entries, Entry
 from secure_agg._records.record import FILE_NAME, RoundRecord
 from secure_agg_crypto.errors import InputError, SecureAggError
 from secure_agg_crypto.privacy.accounting import check_delta
+from secure_agg_crypto.terms.fingerprints import fingerprint
 from secure_agg_crypto.terms.terms import read_terms
 
 

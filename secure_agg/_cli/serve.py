@@ -14,13 +14,13 @@ from typer import Option
 import secure_agg as sa
 from secure_agg._cli import display, options
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
-from secure_agg._cli.terms_summary import fingerprint
 from secure_agg._model_files import model_checks, outputs, rescue
 from secure_agg._model_files.tensor_files import Input, Template, first_mismatch, named, template_of
 from secure_agg._records.record import FILE_NAME
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.files import replacing
 from secure_agg_crypto.structure.sizes import check_memory
+from secure_agg_crypto.terms.fingerprints import fingerprint
 
 _REPORT_BYTES = 2**16
 log = logging.getLogger("secure_agg")

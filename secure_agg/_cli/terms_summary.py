@@ -1,29 +1,14 @@
-"""Terms in a few lines, and their fingerprint."""
+"""Terms in a few lines."""
 
-import dataclasses
-import hashlib
-import json
 import math
-from typing import Any
-
-import numpy as np
 
 import secure_agg as sa
-from secure_agg_crypto.identity import identities
-from secure_agg_crypto.structure.labelling import deciding_details, tables_of
+from secure_agg_crypto.structure.labelling import tables_of
 from secure_agg_crypto.terms import bounds
+from secure_agg_crypto.terms.fingerprints import fingerprint, options_set
 from secure_agg_crypto.terms.terms import bounds_of
 
 _TENSORS_SHOWN = 8
-
-
-def fingerprint(terms: sa.Terms) -> str:
-    """An option at its default takes no part, so a new one changes none. Nor do the names and
-    kinds of labels, unless they decide where a value goes.
-    """
-    tensors_and_labels = (*terms._meaning[:2], *deciding_details(terms.like))
-    text = json.dumps(["secure-agg-terms", _plain((*tensors_and_labels, _options(terms)))])
-    return identities.fingerprint(hashlib.sha256(text.encode()).digest())
 
 
 def headline(terms: sa.Terms) -> str:
@@ -36,7 +21,7 @@ def headline(terms: sa.Terms) -> str:
         if found := [bound.value for bound in bounds_of(terms) if bound.option == option]:
             low, high = min(found), max(found)
             parts.append(f"{option}={low}" if low == high else f"{option} from {low} to {high}")
-    options = dict(_options(terms))
+    options = dict(options_set(terms))
     parts += [
         name if given is True else f"{name}={given}"
         for name, given in options.items()
@@ -78,26 +63,3 @@ def _privacy(privacy: sa.Privacy) -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def _options(terms: sa.Terms) -> list[tuple[str, Any]]:
-    """Those that are set, apart from the tensors and their bounds."""
-    fields = [f for f in dataclasses.fields(terms) if f.name not in ("like", *bounds.OPTIONS)]
-    return sorted(
-        (f.name, getattr(terms, f.name)) for f in fields if getattr(terms, f.name) != f.default
-    )
-
-
-def _plain(part: Any) -> Any:
-    """One spelling in JSON for all that Python holds equal."""
-    if isinstance(part, frozenset):
-        return sorted(map(_plain, part), key=json.dumps)
-    if isinstance(part, tuple | list):
-        return list(map(_plain, part))
-    if isinstance(part, np.dtype):
-        return part.name
-    if dataclasses.is_dataclass(part):
-        return [_plain(getattr(part, f.name)) for f in dataclasses.fields(part) if f.compare]
-    if isinstance(part, bool) or (isinstance(part, float) and part.is_integer()):
-        return int(part)
-    return part

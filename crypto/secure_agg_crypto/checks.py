@@ -1,4 +1,4 @@
-"""Checks of settings, and of what a peer says."""
+"""Checks of settings, and of what a peer says. A setting's `name` is its keyword, if it has one."""
 
 import contextlib
 import numbers
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import InputError, Option, ProtocolError
 from secure_agg_crypto.parties import MAX_CLIENTS
 
 _MAX_QUOTE = 500
@@ -35,9 +35,11 @@ def shown(value: object) -> str:
 
 def check_integer(name: str, value: object, *, least: int, most: int = MAX_CLIENTS) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise InputError(f"{name} must be a whole number, found {type(value).__name__}")
+        raise InputError(Option(name), f" must be a whole number, found {type(value).__name__}")
     if not least <= int(value) <= most:
-        raise InputError(f"{name} must be from {least} to {most}, found {shown(int(value))}")
+        raise InputError(
+            Option(name), f" must be from {least} to {most}, found {shown(int(value))}"
+        )
     return int(value)
 
 
@@ -45,7 +47,9 @@ def check_fraction(name: str, value: object) -> float:
     """Checks a setting that is a part of the cohort."""
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (real and 0 <= value < 1 and float(value) < 1):  # type: ignore[operator, arg-type]
-        raise InputError(f"{name} must be a fraction from 0 to below 1, found {shown(value)}")
+        raise InputError(
+            Option(name), f" must be a fraction from 0 to below 1, found {shown(value)}"
+        )
     return float(value)  # type: ignore[arg-type]
 
 
@@ -55,7 +59,7 @@ def check_positive(name: str, value: object) -> float:
     real = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (real and 1e-100 <= value <= 1e100):  # type: ignore[operator]
         raise InputError(
-            f"{name} must be a positive number, from 1e-100 to 1e100; found {shown(value)}"
+            Option(name), f" must be a positive number, from 1e-100 to 1e100; found {shown(value)}"
         )
     return float(value)  # type: ignore[arg-type]
 
@@ -64,7 +68,7 @@ def check_flag(name: str, value: object) -> bool:
     """Takes a boolean, 0, 1 or None. Text is refused, since "false" would count as true."""
     if value is None or (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
         return bool(value)
-    raise InputError(f"{name} must be True or False, found {type(value).__name__}")
+    raise InputError(Option(name), f" must be True or False, found {type(value).__name__}")
 
 
 def quoted(text: str) -> str:

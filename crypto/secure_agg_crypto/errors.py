@@ -31,8 +31,17 @@ class Option:
 class SecureAggError(Exception):
     """The root of every error that this package raises on purpose.
 
-    Its message is made of parts. Parties stay parts of their own, so that a layer which knows their
-    names can put those in without reading any prose.
+    Parties and options stay parts of their own, so that a layer which has other names for them can
+    put those in without reading any prose.
+
+    >>> try:
+    ...     sa.secure_sum([1, 20, 3], max_input=10)
+    ... except sa.SecureAggError as error:
+    ...     print(error.party)
+    1
+
+    Args:
+        *parts: The pieces of the message, which are joined as text.
     """
 
     parts: tuple[object, ...] = ()
@@ -47,7 +56,14 @@ class SecureAggError(Exception):
         return next((part.id for part in self.parts if isinstance(part, Party)), None)
 
     def named(self, name_of: Callable[[int], int | str]) -> Self:
-        """Puts a name in place of each client's number."""
+        """Puts a name in place of each client's number.
+
+        Args:
+            name_of: Gives the name for a number.
+
+        Returns:
+            This error, changed in place.
+        """
 
         def name(part: object) -> object:
             numbered = isinstance(part, Party) and isinstance(part.id, int) and part.id >= 0
@@ -61,7 +77,17 @@ class SecureAggError(Exception):
 
 
 class InputError(SecureAggError, ValueError):
-    """The caller's values or settings are wrong."""
+    """The caller's values or settings are wrong. It is also a `ValueError`.
+
+    >>> try:
+    ...     sa.Terms(0.0, float_bound=1, bits=99)
+    ... except sa.InputError as error:
+    ...     print(error)
+    bits must be from 2 to 64, found 99
+
+    Args:
+        *parts: The pieces of the message, which are joined as text.
+    """
 
     unknown_labels: tuple[object, ...] = ()
     """A table's own labels that are not public, if that is the fault. No message quotes them."""
@@ -72,7 +98,18 @@ class InputTypeError(InputError, TypeError):
 
 
 class ProtocolError(SecureAggError):
-    """A peer's message is wrong, or the peer refused ours."""
+    """A peer's message is wrong, or the peer refused ours.
+
+    >>> client = sa.ClientRound(name="north", callback=lambda *_: 1)
+    >>> try:
+    ...     client.answer(b"not a message")
+    ... except sa.ProtocolError:
+    ...     print("refused")
+    refused
+
+    Args:
+        *parts: The pieces of the message, which are joined as text.
+    """
 
 
 class PrivateRefusalError(ProtocolError):
@@ -80,12 +117,25 @@ class PrivateRefusalError(ProtocolError):
 
 
 class TooFewClientsError(SecureAggError):
-    """So many clients left that the sum cannot be released safely."""
+    """So many clients left that the sum cannot be released safely.
+
+    >>> try:
+    ...     sa.secure_sum([1, 2, 3], dropouts={0: "before_upload", 1: "before_upload"})
+    ... except sa.TooFewClientsError as error:
+    ...     print(error.remaining, "of", error.total)
+    1 of 3
+
+    Args:
+        remaining: How many clients are left.
+        required: How many the round needs.
+        total: How many it began with.
+        *parts: `where`, by position and in pieces.
+        where: When they left, such as "to upload".
+    """
 
     def __init__(
         self, remaining: int, required: int, total: int, *parts: object, where: str | None = None
     ) -> None:
-        """`where` says when they left. It may also come by position, and then in parts."""
         super().__init__()
         self.remaining = remaining
         self.required = required
@@ -114,7 +164,7 @@ class TooFewClientsError(SecureAggError):
 
 
 @contextlib.contextmanager
-def concerning(whose: Party | str) -> Iterator[None]:
+def concerning(whose: Party | Option | str) -> Iterator[None]:
     """Starts the message of any `InputError` in the block with whose value it is about."""
     try:
         yield
@@ -122,6 +172,12 @@ def concerning(whose: Party | str) -> Iterator[None]:
         named = type(error)(whose, ", ", *error.parts)
         named.unknown_labels = error.unknown_labels
         raise named from None
+
+
+def respell_options(error: SecureAggError, spelling: Callable[[Option], str] = str) -> None:
+    """Puts text in place of each option: by default its keyword, which then stays."""
+    if any(isinstance(part, Option) for part in error.parts):
+        error._reworded(*(spelling(x) if isinstance(x, Option) else x for x in error.parts))
 
 
 def public_reason(error: Exception) -> str:

@@ -17,6 +17,7 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
 from rich.table import Table
 
+from secure_agg._cli import flags
 from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.rounds.report import Observer, Report, Transfer, describe_partial
 
@@ -72,7 +73,7 @@ def holding_warnings() -> Iterator[list[str]]:
     log.addFilter(passes)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: held.append(str(message))
+            warnings.showwarning = lambda message, *_, **__: held.append(flags.worded(message))
             yield held
     except BaseException:
         show_warnings(held)

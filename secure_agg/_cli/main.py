@@ -16,6 +16,7 @@ from secure_agg._cli import (
     check,
     display,
     executor_service,
+    flags,
     inspect,
     joining,
     keygen,
@@ -37,7 +38,7 @@ app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
 )
-app.command("sum")(sum.sum_files)
+app.command("sum", cls=flags.Command)(sum.sum_files)
 for _command in (
     simulate.simulate,
     keygen.keygen,
@@ -51,7 +52,7 @@ for _command in (
     inspect.inspect,
     executor_service.executor_service,
 ):
-    app.command()(_command)
+    app.command(cls=flags.Command)(_command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -136,4 +137,4 @@ def _shortened(word: str) -> str:
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
     with contextlib.suppress(OSError):
-        print(f"warning: {message}", file=sys.stderr)
+        print(f"warning: {flags.worded(message)}", file=sys.stderr)

@@ -36,7 +36,9 @@ class RandomInputs:
             keywords.setdefault("float_bound", 1)
         if whole and not settings.mean:
             keywords.setdefault("max_input", 1)
-        terms = sa.Terms(like, **keywords)
+        self.terms = terms = sa.Terms(like, **keywords)
+        self.keywords: dict[str, Any] = {}
+        """What the round needs beside its terms."""
         draw: Callable[[int], Array]
         if whole:
             draw = functools.partial(_integers, values, keywords.get("max_input", 1))
@@ -47,24 +49,23 @@ class RandomInputs:
             bound *= _SHARE_OF_BOUND if terms.updates else 1
             draw = functools.partial(_floats, values, bound, bool(terms.l2_bound))
         if terms.updates:
-            keywords["broadcast"] = start = draw(clients)
+            self.keywords["broadcast"] = start = draw(clients)
             draw = functools.partial(_moved, start, draw)
         if terms.max_weight is not None:
             weights = np.random.default_rng(clients).uniform(0.5, 1, clients) * terms.max_weight
-            keywords["weights"] = [
+            self.keywords["weights"] = [
                 max(math.floor(weight), 1) if terms.whole_weights else weight
                 for weight in weights.tolist()
             ]
-        self._values, self._mean = values, terms.mean
+        self._values = values
         self.loaders: list[Callable[[], Any]] = [functools.partial(draw, c) for c in range(clients)]
-        self.keywords: dict[str, Any] = keywords | {"like": like}
 
     def plain_result(self, included: list[int]) -> Array:
         weights = self.keywords.get("weights", [1] * len(self.loaders))
         total = np.zeros(self._values)
         for client in included:
             total += self.loaders[client]() * np.float64(weights[client])
-        return total / float(sum(weights[c] for c in included)) if self._mean else total
+        return total / float(sum(weights[c] for c in included)) if self.terms.mean else total
 
 
 def _floats(count: int, bound: float, by_norm: bool, client: int) -> Array:

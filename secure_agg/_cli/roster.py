@@ -142,4 +142,7 @@ def _show(shown: Roster) -> None:
     if shown.aggregator and shown.floors.min_clients < (
         safe := _safe_cohort(len(shown.clients), shown.floors)
     ):
-        print(f"warning: with an aggregator, max_corrupt needs min_clients={safe}", file=sys.stderr)
+        print(
+            f"warning: with an aggregator, --max-corrupt needs --min-clients {safe}",
+            file=sys.stderr,
+        )

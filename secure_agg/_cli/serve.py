@@ -13,7 +13,7 @@ from typer import Option
 
 import secure_agg as sa
 from secure_agg._cli import display, options
-from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
+from secure_agg._cli.terms_options import TermsOptions, load_terms, starting_model, takes_terms
 from secure_agg._model_files import model_checks, outputs, rescue
 from secure_agg._model_files.tensor_files import Input, Template, first_mismatch, named, template_of
 from secure_agg._records.record import FILE_NAME
@@ -91,8 +91,8 @@ def serve(
         outputs.check_room(report, _REPORT_BYTES)
         if os.path.realpath(report) == os.path.realpath(out):
             raise InputError("--report and --out name the same file")
-    keywords = settings.keywords(template.like)
-    broadcast = starting_model(source) if (agreed or settings).updates else None
+    settled = agreed or settings.terms(template.like, name=name or "", model_settings=digests)
+    broadcast = starting_model(source) if settled.updates else None
     unwritten: list[str] = []
     with display.status_lines(), display.holding_warnings() as held:
         finished = written = False
@@ -107,9 +107,6 @@ def serve(
                 state=state,
                 passphrase=options.passphrase_for(key),
             ) as server:
-                settled = agreed or sa.Terms(
-                    template.like, name=name or "", model_settings=digests, **keywords
-                )
                 check_memory(settled.like)
                 offered = settled
                 if digests and not settled.model_settings:  # The output gets these settings.
@@ -172,7 +169,7 @@ def _write_report(text: str, path: Path, state: Path) -> None:
 
 
 def _load(path: Path, source: Input | None) -> tuple[sa.Terms, Template]:
-    terms = sa.Terms.load(path)
+    terms = load_terms(path)
     with concerning(str(path)):
         check_memory(terms.like)
         bare = template_of(terms.like)

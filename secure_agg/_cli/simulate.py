@@ -29,21 +29,20 @@ def simulate(
     ray_address: options.RayAddress = None,
 ) -> None:
     """Show the time, bytes, error and privacy of a round on random values that fit its bounds."""
-    check_integer("--values", values, least=1, most=_MAX_VALUES)
-    dropped = round(
-        check_fraction("--dropout", dropout) * check_integer("--clients", clients, least=0)
-    )
+    check_integer("values", values, least=1, most=_MAX_VALUES)
+    dropped = round(check_fraction("dropout", dropout) * check_integer("clients", clients, least=0))
     inputs = RandomInputs(settings, clients, values)
     with display.progress() as observer:
         result = aggregate(
             inputs.loaders,
+            inputs.terms,
             **inputs.keywords,
             protocol=protocol,
             dropouts=dict.fromkeys(range(dropped), "before_upload"),
             backend=choose_backend(backend, ray_address),
             observer=observer,
         )
-    report, privacy = result.report, settings.privacy()
+    report, privacy = result.report, inputs.terms.privacy
     errors = result.value - inputs.plain_result([int(client) for client in report.included])
     largest, rms = float(np.abs(errors).max()), float(np.sqrt(np.mean(errors**2)))
     bits = 8 * report.upload_bytes / values

@@ -7,11 +7,13 @@ from secure_agg._arrays import secure_mean, secure_sum
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.rounds.report import Result
+from secure_agg_crypto.terms.terms import Terms
 
 
-def aggregate(loaders: list[Callable[[], Any]], *, mean: bool = False, **keywords: Any) -> Result:
-    keywords.pop("whole_weights", None)  # `secure_mean` sees that from the weights.
-    return secure_mean(loaders, **keywords) if mean else secure_sum(loaders, **keywords)
+def aggregate(loaders: list[Callable[[], Any]], terms: Terms, **keywords: Any) -> Result:
+    if terms.mean:
+        return secure_mean(loaders, terms=terms, **keywords)
+    return secure_sum(loaders, terms=terms, **keywords)
 
 
 def choose_backend(name: str, address: str | None) -> Ray | str:

@@ -36,23 +36,24 @@ def sum_files(
     ray_address: options.RayAddress = None,
 ) -> None:
     """Sum .npy, .npz or .safetensors files, or model folders, securely, each as one client."""
-    weighting = _weighting(weights, settings)
+    given = _read_weights(weights, settings)
     source = Input(like or files[0], configs=out is not None)
     inputs = [Input(path) for path in files]
     template = source.template()
     doubts = model_checks.compare([source, *inputs]) + model_checks.of_factors(named(template.like))
     in_use = [file for each in (source, *inputs) for file in each.files]
     output = Output(out, template, in_use, keep_dtypes=keep_dtypes)
-    keywords = settings.keywords(template.like)
-    if settings.updates:
+    whole = given is not None and all(isinstance(weight, int) for weight in given)
+    terms = settings.terms(template.like, whole_weights=whole or settings.whole_weights)
+    keywords: dict[str, Any] = {} if given is None else {"weights": given}
+    if terms.updates:
         keywords["broadcast"] = starting_model(source if like else None)
     try:
         with display.progress() as observer:
             result = aggregate(
                 [each.loader() for each in inputs],
-                like=template.like,
+                terms,
                 **keywords,
-                **weighting,
                 protocol=protocol,
                 backend=choose_backend(backend, ray_address),
                 observer=observer,
@@ -61,21 +62,16 @@ def sum_files(
         raise error.named(lambda client: f"{client} ({files[client]})") from None
     with display.status_lines():
         output.deliver(result.value)
-    display.show_report(result.report, settings.privacy(), settings.l2_bound)
+    display.show_report(result.report, terms.privacy, terms.l2_bound)
     display.show_warnings(doubts)
 
 
-def _weighting(text: str | None, settings: TermsOptions) -> dict[str, Any]:
+def _read_weights(text: str | None, settings: TermsOptions) -> list[float] | None:
     if text is None:
-        if settings.max_weight is not None:
-            raise InputError("--max-weight needs --weights")
-        return {}
+        return None
     if settings.max_weight is None:
         raise InputError("--weights needs --mean, and --max-weight as a public limit on each")
     try:
-        weights = [int(x) if x.strip().isdecimal() else float(x) for x in text.split(",")]
+        return [int(x) if x.strip().isdecimal() else float(x) for x in text.split(",")]
     except ValueError:
         raise InputError("--weights takes numbers with commas between, such as 10,10,20") from None
-    if settings.whole_weights and not all(isinstance(weight, int) for weight in weights):
-        raise InputError("with --whole-weights, each of --weights is a whole number, such as 10")
-    return {"weights": weights}

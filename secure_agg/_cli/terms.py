@@ -10,7 +10,7 @@ from typer import Option
 
 import secure_agg as sa
 from secure_agg._cli import display, fitting, options
-from secure_agg._cli.terms_options import TermsOptions, takes_terms
+from secure_agg._cli.terms_options import TermsOptions, load_terms, takes_terms
 from secure_agg._cli.terms_summary import summary
 from secure_agg._model_files import model_checks, reading
 from secure_agg._model_files.tensor_files import Input
@@ -33,12 +33,11 @@ def terms(
     if source is not None:
         if like or out or name is not None or settings.flags():
             raise InputError("--from only shows terms; to change them, edit the file or use --like")
-        made = sa.Terms.load(source)
+        made = load_terms(source)
     elif like is not None:
         model = Input(like)
         template, digests = model.template().like, model_checks.digests(model.settings())
-        keywords = settings.keywords(template)
-        made = sa.Terms(template, name=name or "", model_settings=digests, **keywords)
+        made = settings.terms(template, name=name or "", model_settings=digests)
     else:
         raise InputError("give --like with a file of the tensors to expect, or --from")
     fitting.trial_encoding(made)  # Refuses bounds that no round could hold.

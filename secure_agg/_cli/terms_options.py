@@ -5,15 +5,18 @@ import fnmatch
 import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
 
+from secure_agg._cli.flags import keep_keywords
 from secure_agg._model_files.tensor_files import Input, named
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure.tensors import is_float
+from secure_agg_crypto.terms.terms import Terms
 
 _BY_NAME = "Repeat it with a tensor's name, or a pattern such as '*.bias', for its own bound."
 _PRIVACY = [field.name for field in dataclasses.fields(Privacy)]
@@ -97,37 +100,22 @@ class TermsOptions:
         ),
     ] = None
 
-    def __post_init__(self) -> None:
-        if self.mean and self.max_input:
-            raise InputError("--max-input is for sums; the mean of integers needs no bound")
-        if self.max_weight is not None and not self.mean:
-            raise InputError("--max-weight needs --mean")
-        if self.whole_weights and self.max_weight is None:
-            raise InputError("--whole-weights needs --max-weight")
-        if self.updates and not self.mean:
-            raise InputError("--updates needs --mean")
-        if self.l2_bound is not None and self.float_bound:
-            raise InputError("--l2-bound takes the place of --float-bound; give one of them")
-        self.privacy()
-
-    def privacy(self) -> Privacy | None:
+    def _privacy(self) -> Privacy | None:
         given = {name: x for name in _PRIVACY if (x := getattr(self, name)) is not None}
         if not given:
             return None
         if missing := [_flag(name) for name in ("epsilon", "delta") if name not in given]:
             raise InputError(f"{_flag(next(iter(given)))} needs {' and '.join(missing)}")
-        if (self.l2_bound is None) == (self.sensitivity is None):
-            raise InputError(
-                "--epsilon needs either --l2-bound, for floats, or --sensitivity, for integers"
-            )
-        if self.max_weight is not None:
-            raise InputError("--max-weight cannot go with --epsilon: a noisy mean has no weights")
         return Privacy(**given)
 
     def flags(self) -> list[str]:
         """Those that were given."""
         given = [name for name, x in vars(self).items() if x is not None and x is not False]
         return list(map(_flag, given))
+
+    def terms(self, like: Any, **more: Any) -> Terms:
+        """`Terms` checks the options, alone and together. `more` holds its other keywords."""
+        return Terms(like, **self.keywords(like) | more)
 
     def keywords(self, like: Any) -> dict[str, Any]:
         """The options that were given, as `Terms(like, ...)` takes them."""
@@ -136,9 +124,15 @@ class TermsOptions:
         given["max_input"] = _bounds("--max-input", self.max_input or [], int, like)
         defaults = vars(TermsOptions())
         keywords = {k: x for k, x in given.items() if x != defaults[k] and k not in _PRIVACY}
-        if privacy := self.privacy():
+        if privacy := self._privacy():
             keywords["privacy"] = privacy
         return keywords
+
+
+def load_terms(path: Path) -> Terms:
+    """Reads a file in place of the flags, so later messages name its keywords."""
+    keep_keywords(["name", *vars(TermsOptions())])
+    return Terms.load(path)
 
 
 def starting_model(like: Input | None) -> Any:

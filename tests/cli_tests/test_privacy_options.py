@@ -62,9 +62,9 @@ def test_sum_adds_the_noise_that_it_reports_to_counts(cli):
         ([*PRIVATE, "--epsilon", "nan"], "epsilon"),
         ([*PRIVATE, "--mean", "--max-weight", 2], "no weights"),
         (["--l2-bound", 1, "--float-bound", 1], "give one of them"),
-        (["--l2-bound", 0], "l2_bound"),
+        (["--l2-bound", 0], "--l2-bound must"),
         (["--l2-bound", 1, "--bits", 0], "bits"),
-        (["--updates"], "--updates needs --mean"),
+        (["--updates", "--float-bound", 1], "--updates is for a mean; give --mean"),
     ],
 )
 def test_bad_options(cli, arguments, words):

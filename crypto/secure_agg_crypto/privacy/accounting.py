@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.checks import check_fraction, check_integer, check_positive
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.errors import InputError, Option
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 from secure_agg_crypto.structure.tensors import Array
 
@@ -21,6 +21,7 @@ ORDERS = np.concatenate([np.arange(2, 257), np.rint(2 ** (np.arange(129, 385) / 
 
 A round record stores a total for each, so these are part of its format.
 """
+_ALLOWANCES = Option("max_dropout"), " and ", Option("max_corrupt")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Privacy:
 
     With `l2_bound` it protects a client's whole value. With `sensitivity` it protects one person in
     a client's integer counts.
+
+    >>> privacy = sa.Privacy(epsilon=1, delta=1e-6, sensitivity=1)
+    >>> noisy = sa.secure_sum([120, 95, 143, 88, 101], privacy=privacy)
+    >>> noisy.report.noise_std > 0 and noisy.report.epsilon_after(1) <= 1
+    True
 
     Args:
         epsilon: The privacy loss over all `rounds`.
@@ -39,6 +45,9 @@ class Privacy:
         max_dropout: The share of the cohort that may drop out. Past it, nothing is released.
         max_corrupt: The share whose noise does not count, as they may tell it to the server. It is
             at least one client unless it is 0, since a member that gets the result knows its own.
+
+    Raises:
+        InputError: A number is out of range, or the two shares add up to 1 or more.
     """
 
     epsilon: float
@@ -60,16 +69,20 @@ class Privacy:
         if self.sensitivity is not None:
             checked["sensitivity"] = check_positive("sensitivity", self.sensitivity)
             if checked["sensitivity"] < 1:
-                raise InputError("sensitivity must be at least 1, the least change of an integer")
+                raise InputError(
+                    Option("sensitivity"), " must be at least 1, the least change of an integer"
+                )
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         if self.max_dropout + self.max_corrupt >= 1:
-            raise InputError("max_dropout and max_corrupt must add up to less than 1")
+            raise InputError(*_ALLOWANCES, " must add up to less than 1")
 
 
 def check_delta(delta: object) -> float:
     if (checked := check_positive("delta", delta)) >= 1:
-        raise InputError(f"delta must be below 1, and is usually 1e-5 or less; found {delta!r}")
+        raise InputError(
+            Option("delta"), f" must be below 1, and is usually 1e-5 or less; found {delta!r}"
+        )
     return checked
 
 
@@ -79,12 +92,12 @@ def check_privacy(option: str, given: object) -> Privacy:
     if isinstance(given, Mapping):
         if not {"epsilon", "delta"} <= given.keys() <= set(names):
             raise InputError(
-                f"{option} needs epsilon and delta, and may have {', '.join(names[2:])}"
+                Option(option), f" needs epsilon and delta, and may have {', '.join(names[2:])}"
             )
         return Privacy(**given)
     if not isinstance(given, Privacy):
         raise InputError(
-            f"{option} must be a Privacy(epsilon, delta), found {type(given).__name__}"
+            Option(option), f" must be a Privacy(epsilon, delta), found {type(given).__name__}"
         )
     return given
 
@@ -108,8 +121,7 @@ def honest_clients(privacy: Privacy, clients: int) -> int:
     survivors = least_survivors(privacy, clients)
     if not (honest := _honest(survivors, corrupt_clients(privacy.max_corrupt, clients))):
         raise InputError(
-            f"max_dropout and max_corrupt leave none of {clients} clients whose noise counts; "
-            "lower one of them"
+            *_ALLOWANCES, f" leave none of {clients} clients whose noise counts; lower one of them"
         )
     return honest
 

@@ -55,6 +55,13 @@ def rounded_norms(norm: float, values: int) -> tuple[float, float]:
     return l2 * min(root, l2), l2
 
 
+def _out_of_reach() -> InputError:
+    return InputError(
+        *("no noise that can be drawn reaches this ", Option("epsilon")),
+        *("; raise it, or lower ", Option("rounds")),
+    )
+
+
 @functools.lru_cache(maxsize=32)
 def for_floats(
     clients: int, values: int, bound: float, bits: int, privacy: Privacy | None
@@ -64,12 +71,10 @@ def for_floats(
     wider = range(bits + 1, MAX_BITS + 1)
     least = next((b for b in wider if _try_floats(clients, values, bound, b, privacy)), None)
     if least is None:
-        raise InputError(
-            "no noise that can be drawn reaches this epsilon; raise it, or lower rounds"
-        )
-    aim = " at this epsilon" if privacy else ""
+        raise _out_of_reach()
+    aim = (" at this ", Option("epsilon")) if privacy else ()
     raise InputError(
-        Option("bits", bits), f" is too few for {clients} clients{aim}; the least is {least}"
+        Option("bits", bits), f" is too few for {clients} clients", *aim, f"; the least is {least}"
     )
 
 
@@ -84,9 +89,7 @@ def for_counts(clients: int, values: int, privacy: Privacy) -> Noise:
 
     found = _least_noise(scaling, privacy)
     if found is None or found.noise is None:
-        raise InputError(
-            "no noise that can be drawn reaches this epsilon; raise it, or lower rounds"
-        )
+        raise _out_of_reach()
     return found.noise
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.errors import InputError, Option
 from secure_agg_crypto.primitives.randomness import Random, random_bits
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors import kernel
@@ -41,7 +41,9 @@ def draws_for(variance: float, count: int) -> int:
     if draws > 1 and draws * count > MAX_DRAWS:
         raise InputError(
             f"this noise takes over {MAX_DRAWS} draws from each client; count in larger units, so "
-            "that the sensitivity is smaller"
+            "that the ",
+            Option("sensitivity"),
+            " is smaller",
         )
     return draws
 

@@ -11,10 +11,14 @@ from collections.abc import Iterator, Sequence
 
 from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.encoding.codec import Decoded
+from secure_agg_crypto.errors import Option
 
 _TOLERATED_ERROR = 0.01
 _NAMES_SHOWN = 5
-_FINER = "give a tighter float_bound or l2_bound, or raise precision_bits or bits"
+_FINER = (
+    *("; give a tighter ", Option("float_bound"), " or ", Option("l2_bound")),
+    *(", or raise ", Option("precision_bits"), " or ", Option("bits")),
+)
 _PACKAGES = "secure_agg.", "secure_agg_crypto.", "federating_strategies."
 
 
@@ -40,12 +44,12 @@ def warn_of_result(decoded: Sequence[Decoded], wiped: Sequence[str]) -> None:
     if rough:
         faults.append(f"the error bound of {_listed(rough)} is over 1% of its result")
     if faults:
-        _warn(f"{', and '.join(faults)}; {_FINER}")
+        _warn(", and ".join(faults), *_FINER)
 
 
 def warn_of_input(client: object, wiped: Sequence[str]) -> None:
     if wiped:
-        _warn(f"client {client}: rounding wipes out its {_listed(wiped)}; {_FINER}")
+        _warn(f"client {client}: rounding wipes out its {_listed(wiped)}", *_FINER)
 
 
 def _tensors(decoded: Sequence[Decoded]) -> Iterator[tuple[str, float, float]]:
@@ -63,12 +67,14 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + (f" and {more} more" if more > 0 else "")
 
 
-def _warn(text: str) -> None:
+def _warn(*parts: object) -> None:
     """Never raises: a sum would be lost, or a client's failure tell the server of its value."""
+    warning = RuntimeWarning("".join(map(str, parts)))
+    vars(warning)["parts"] = parts  # As in an error, so that the command line can name its flags.
     frames = traceback.walk_stack(inspect.currentframe())
     modules = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     own = itertools.takewhile(lambda module: module.startswith(_PACKAGES), modules)
     try:
-        warnings.warn(text, RuntimeWarning, stacklevel=len(list(own)) + 1)
+        warnings.warn(warning, stacklevel=len(list(own)) + 1)
     except RuntimeWarning:
-        logging.getLogger("secure_agg").warning("%s", text)
+        logging.getLogger("secure_agg").warning("%s", warning)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from secure_agg_crypto.checks import check_integer, check_positive
-from secure_agg_crypto.errors import InputError, concerning
+from secure_agg_crypto.errors import InputError, Option, concerning
 from secure_agg_crypto.structure.containers import contents
 from secure_agg_crypto.structure.labels import is_series
 from secure_agg_crypto.structure.nodes import Branch, Leaf, Node
@@ -40,15 +40,18 @@ def match_bounds(structure: Structure, given: Mapping[str, Any]) -> list[Bound]:
             continue
         if option != "float_bound" and leaves and not any(suits(option, x) for x in leaves):
             raise InputError(
-                f"{option} is for integers, and there are none; floats take float_bound"
+                Option(option),
+                " is for integers, and there are none; floats take ",
+                Option("float_bound"),
             )
         for index, number in enumerate(spread(structure, option, numbers)):
             leaf = leaves[index]
             if number is None or (option == "float_bound" and not suits(option, leaf)):
                 continue
             if bounds[index].option is not None or not suits(option, leaf):
-                clash = bounds[index].option if suits(option, leaf) else "floats"
-                raise InputError(f"{leaf.path}: {option} cannot go with {clash}")
+                taken = bounds[index].option
+                clash = Option(taken) if taken and suits(option, leaf) else "floats"
+                raise InputError(f"{leaf.path}: ", Option(option), " cannot go with ", clash)
             bounds[index] = Bound(option, check_bound(leaf, option, number))
     return bounds
 
@@ -61,7 +64,10 @@ def check_bound(leaf: Leaf, option: str, number: object) -> float:
     if option == "float_bound":
         return check_positive(option, number)
     least, most = _INTEGER_RANGES[option]
-    return check_integer(f"{leaf.path}: {option}", number, least=least, most=most)
+    try:
+        return check_integer(option, number, least=least, most=most)
+    except InputError as error:
+        raise InputError(f"{leaf.path}: ", *error.parts) from None
 
 
 def reaches_into_lists(node: Node, numbers: Any) -> bool:
@@ -81,7 +87,7 @@ def spread(structure: Structure, option: str, numbers: Any) -> list[Any]:
 
     def walk(node: Node, part: Any, own: bool) -> Iterator[Any]:
         if isinstance(node, Table) and (is_series(part) or isinstance(part, Mapping)):
-            with concerning(option):
+            with concerning(Option(option)):
                 numbers = _by_column(node, part)
             for child, number in zip(node.children, numbers, strict=True):
                 yield from walk(child, number, True)
@@ -91,8 +97,8 @@ def spread(structure: Structure, option: str, numbers: Any) -> list[Any]:
             yield from (part if own or suits(option, leaf) else None for leaf in node.leaves())
             return
         if not isinstance(node, Branch):
-            raise InputError(f"{option} for {node.path} must be one number")
-        with concerning(option):
+            raise InputError(Option(option), f" for {node.path} must be one number")
+        with concerning(Option(option)):
             parts = node.members_of(part, partial=True)
         for child, member in zip(node.children, parts, strict=True):
             yield from walk(child, member, True)

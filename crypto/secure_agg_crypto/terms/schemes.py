@@ -199,7 +199,7 @@ class Schemes:
         privacy = options.privacy
         if privacy and (options.l2_bound is None) == (privacy.sensitivity is None):
             raise InputError(
-                *(Option("privacy"), " needs either ", Option("l2_bound"), ", for floats, or its "),
+                *(Option("privacy"), " needs either ", Option("l2_bound"), ", for floats, or "),
                 *(Option("sensitivity"), ", for integers"),
             )
         weighting = Weighting.read(options)
@@ -252,7 +252,10 @@ def _refuse_precision(options: Options, other: str) -> None:
 
 def _refuse_wrapping_mean(options: Options, bound: Bound) -> None:
     if options.mean and bound.option in ("bitwidth", "modulus"):
-        raise InputError("bitwidth and modulus are for sums: a sum that wraps has no mean")
+        raise InputError(
+            *(Option("bitwidth"), " and ", Option("modulus")),
+            " are for sums: a sum that wraps has no mean",
+        )
 
 
 def _clash_with_privacy(option: str) -> InputError:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive
-from secure_agg_crypto.errors import InputError, Option, concerning
+from secure_agg_crypto.errors import InputError, Option, concerning, respell_options
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.privacy.accounting import Privacy, check_privacy
 from secure_agg_crypto.structure import descriptions, labelling, sizes
@@ -30,10 +30,10 @@ def _option(default: Any, check: Callable[[str, Any], Any], *, new: bool = False
 
 def _check_name(option: str, name: object) -> str:
     if not (isinstance(name, str) and len(name) <= MAX_NAME_LENGTH):
-        raise InputError(f"{option} must be text of up to {MAX_NAME_LENGTH} characters")
+        raise InputError(Option(option), f" must be text of up to {MAX_NAME_LENGTH} characters")
     if hidden := [character for character in name if not character.isprintable()]:
         raise InputError(
-            f"{option} holds the invisible character U+{ord(hidden[0]):04X}; retype it"
+            Option(option), f" holds the invisible character U+{ord(hidden[0]):04X}; retype it"
         )
     return unicodedata.normalize("NFC", name)  # Or two spellings would be two rounds.
 
@@ -139,9 +139,14 @@ class Terms:
         Raises:
             InputError: The file is unreadable or wrong. The message gives the line.
         """
-        structure, settings = terms_files.read(path, [*_OPTIONS, *bounds.OPTIONS, "model_settings"])
-        with concerning(str(path)):
-            return cls(structure, **settings)
+        known = [*_OPTIONS, *bounds.OPTIONS, "model_settings"]
+        try:
+            structure, settings = terms_files.read(path, known)
+            with concerning(str(path)):
+                return cls(structure, **settings)
+        except InputError as error:
+            respell_options(error)  # The fault is in the file, which has keywords.
+            raise
 
     def __eq__(self, other: object) -> bool:
         """Equal terms give the same sums. The order of a dict's keys does not count."""

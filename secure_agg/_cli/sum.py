@@ -1,15 +1,20 @@
 """The `sum` command."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from typer import Argument, Option
 
+from secure_agg._casting import cast_like
 from secure_agg._cli import display, options
 from secure_agg._cli.simulation import aggregate, choose_backend
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._model_files import model_checks
+from secure_agg._model_files.numpy_files import LONE_NAME
 from secure_agg._model_files.outputs import Output
+from secure_agg._model_files.rescue import UnwrittenError
 from secure_agg._model_files.tensor_files import Input, named
 from secure_agg_crypto.errors import InputError
 
@@ -42,7 +47,7 @@ def sum_files(
     template = source.template()
     doubts = model_checks.compare([source, *inputs]) + model_checks.of_factors(named(template.like))
     in_use = [file for each in (source, *inputs) for file in each.files]
-    output = Output(out, template, in_use, keep_dtypes=keep_dtypes)
+    output = Output(out, template, in_use, keep_dtypes=keep_dtypes) if out else None
     whole = given is not None and all(isinstance(weight, int) for weight in given)
     terms = settings.terms(template.like, whole_weights=whole or settings.whole_weights)
     keywords: dict[str, Any] = {} if given is None else {"weights": given}
@@ -60,10 +65,26 @@ def sum_files(
             )
     except InputError as error:
         raise error.named(lambda client: f"{client} ({files[client]})") from None
-    with display.status_lines():
-        output.deliver(result.value)
+    if output is None:
+        _print(result.value, template.like, keep_dtypes=keep_dtypes)
+    else:
+        with display.status_lines():
+            output.deliver(result.value)
     display.show_report(result.report, terms.privacy, terms.l2_bound)
     display.show_warnings(doubts)
+
+
+def _print(value: Any, like: Any, *, keep_dtypes: bool) -> None:
+    try:
+        arrays = {name: np.asarray(named(value)[name]) for name in named(like)}
+        if keep_dtypes:
+            arrays = cast_like(arrays, named(like))
+        shown = arrays if isinstance(value, dict) else arrays[LONE_NAME]
+        print(json.dumps(shown, default=lambda array: array.tolist()), flush=True)
+    except (InputError, OSError) as error:
+        raise UnwrittenError(
+            f"cannot print the result: {error}; the inputs are unchanged, so run it again"
+        ) from None
 
 
 def _read_weights(text: str | None, settings: TermsOptions) -> list[float] | None:

@@ -1,6 +1,5 @@
 """Writes a result in its template's form, and refuses before the round what could not be."""
 
-import json
 import os
 import shutil
 import sys
@@ -28,20 +27,18 @@ _HEADER_BYTES = 256
 
 
 class Output:
-    """A file, a model folder, or with no path JSON on standard output."""
+    """A file or a model folder."""
 
     def __init__(
-        self, path: Path | None, template: Template, inputs: Iterable[Path], *, keep_dtypes: bool
+        self, path: Path, template: Template, inputs: Iterable[Path], *, keep_dtypes: bool
     ) -> None:
         self._path = path
         self._template = template
         self.labels: Structure | None = None
         """The structure of the terms, whose labels are written beside the file."""
-        self._suffix = path.suffix.lower() if path else None
-        self._folder = template.folder if path and self._suffix not in SUFFIXES else None
+        self._suffix = path.suffix.lower()
+        self._folder = template.folder if self._suffix not in SUFFIXES else None
         self._keep_dtypes = keep_dtypes or self._folder is not None
-        if path is None:
-            return
         if self._folder:
             _check_vacant(path)
             _check_parent(path)
@@ -56,20 +53,12 @@ class Output:
 
     def deliver(self, value: Any, state: StrPath | None = None) -> None:
         """Writes the result. Failing that, raises `UnwrittenError` with where it is kept."""
-        if self._path is not None:
-            rescue.write_or_keep(
-                lambda: self.write(value),
-                lambda folder: self._copy(value, folder),
-                "the result" + ", in the round's own dtypes," * self._keep_dtypes,
-                state,
-            )
-            return
-        try:
-            self.write(value)
-        except (InputError, OSError) as error:
-            raise rescue.UnwrittenError(
-                f"cannot print the result: {error}; the inputs are unchanged, so run it again"
-            ) from None
+        rescue.write_or_keep(
+            lambda: self.write(value),
+            lambda folder: self._copy(value, folder),
+            "the result" + ", in the round's own dtypes," * self._keep_dtypes,
+            state,
+        )
 
     def _copy(self, value: Any, folder: Path) -> Path:
         """One file, with no cast, since a cast may be what failed."""
@@ -96,11 +85,7 @@ class Output:
                 arrays = cast_like(arrays, {name: like[name] for name in arrays})
             return arrays
 
-        if self._path is None:
-            arrays = arrays_for(like)
-            shown = arrays if isinstance(value, dict) else arrays[numpy_files.LONE_NAME]
-            print(json.dumps(shown, default=lambda array: array.tolist()), flush=True)
-        elif self._folder:
+        if self._folder:
             with creating_folder(self._path) as partial:
                 model_folders.write(partial, self._folder, arrays_for)
             if others := self._folder.others:

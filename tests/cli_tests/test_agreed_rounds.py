@@ -142,7 +142,7 @@ def test_join_holds_its_policy(deployment, join, policy, words):
 
 def test_join_checks_its_files_before_it_dials(join):
     assert join("--out", "ann.npz").refuses("would be lost")
-    assert join("--min-bound", 0).refuses("min_bound")
+    assert join("--min-bound", 0).refuses("--min-bound")
     np.savez("ann.npz", w=np.float32([9, 0]))
     assert join("--terms", "t.toml").refuses("ann.npz does not fit", "float_bound")
 

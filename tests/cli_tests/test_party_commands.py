@@ -52,7 +52,9 @@ def test_serve_checks_its_settings_before_anyone_joins(deployment, cli):
         "--like",
         "x.npy",
     )
-    assert cli(*common, "--listen", "nowhere", "--out", "s.npy").refuses("HOST:PORT")
+    assert cli(*common, "--listen", "nowhere", "--out", "s.npy", "--float-bound", 1).refuses(
+        "HOST:PORT"
+    )
     assert cli(*common, "--listen", "127.0.0.1:0", "--out", "s.txt").refuses("s.txt")
     unbounded = cli(*common, "--listen", "127.0.0.1:0", "--out", "s.npy")
-    assert (unbounded.status, "floats need float_bound" in unbounded.err) == (2, True)
+    assert (unbounded.status, "floats need --float-bound" in unbounded.err) == (2, True)

@@ -57,7 +57,7 @@ def test_awkward_names_and_bfloat16(cli):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (FILES, ["float_bound"]),
+        (FILES, ["--float-bound"]),
         ([*FILES, "--float-bound", 2.5], ["client 2 (c.safetensors)", "['w']"]),
         (["a.npy", "b.npy"], ["at least 3"]),
         (["a.npy", "b.npy", "absent.npy"], ["absent.npy", "No such file"]),
@@ -66,7 +66,7 @@ def test_awkward_names_and_bfloat16(cli):
         (["a.npy", "b.npy", "c.npy", "--protocol", "plain"], ["unknown protocol"]),
         (["a.npy", "b.npy", "c.npy", "--out", "a.npy"], ["also an input"]),
         (["a.npy", "b.npy", "c.npy", "--out", "no/s.npy"], ["cannot write"]),
-        (["a.npy", "b.npy", "c.npy", "--mean", "--max-input", 9], ["--max-input"]),
+        (["a.npy", "b.npy", "c.npy", "--mean", "--max-input", 1], ["--max-input"]),
         ([*FILES, "--out", "s.npy"], [".npz"]),
         ([*FILES, "--float-bound", "big"], ["--float-bound"]),
         (["--nonsense"], ["--nonsense"]),

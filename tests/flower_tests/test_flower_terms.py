@@ -16,7 +16,8 @@ from small_app import (
 )
 
 import secure_agg as sa
-from secure_agg._cli import keys
+from secure_agg._cli.keygen import keygen
+from secure_agg._cli.roster import roster as write_roster
 from secure_agg.flower import SecureGrid, SecureMod
 
 CLIPPING = sa.Policy(min_bound=0.5)
@@ -174,8 +175,8 @@ def keyed(tmp_path):
     """The server's options, and each node's config."""
     names, roster = {node: f"site{node}" for node in range(2, 8)}, tmp_path / "roster.toml"
     for name in ("hub", *names.values()):
-        keys.keygen(name, tmp_path)
-    keys.roster([tmp_path / f"{x}.pub" for x in names.values()], tmp_path / "hub.pub", out=roster)
+        keygen(name, tmp_path)
+    write_roster([tmp_path / f"{x}.pub" for x in names.values()], tmp_path / "hub.pub", out=roster)
     return {"roster": roster, "key": tmp_path / "hub.key"}, {
         node: {"secure-agg-roster": str(roster), "secure-agg-key": str(tmp_path / f"{name}.key")}
         for node, name in names.items()

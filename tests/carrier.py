@@ -93,7 +93,7 @@ class Parties:
         return server.result
 
     def forged(self, name, request, change):
-        """The request as the server seals it after `change` has edited its letter."""
+        """The request as the server seals it after `change` has edited its message."""
         hubs = own = carried.MessageBox()
         if self.kind != "no roster":
             hub = Credentials.load("server", *self.identity("hub").values(), None)
@@ -101,15 +101,15 @@ class Parties:
             member = Credentials.load(role, *self.identity(name).values(), None)
             hubs = carried.MessageBox(hub.keyring().box(member.party), hub.roster)
             own = carried.MessageBox(member.keyring().box(hub.party), hub.roster)
-        letter = own.open(request)
-        change(letter)
-        return hubs.close(letter)
+        message = own.open(request)
+        change(message)
+        return hubs.close(message)
 
 
-def without_the_last_survivor(letter):
-    envelope = Envelope.FromString(bytes(letter.parts[2]))
+def without_the_last_survivor(message):
+    envelope = Envelope.FromString(bytes(message.parts[2]))
     envelope.survivors.bitmap = ClientSet.of(range(len(NAMES) - 1), len(NAMES)).bitmap
-    letter.parts[2] = envelope.SerializeToString()
+    message.parts[2] = envelope.SerializeToString()
 
 
 def damaged(data):

@@ -21,6 +21,7 @@ from secure_agg._model_files.tensor_files import Input, first_mismatch
 from secure_agg_crypto.errors import InputError, PrivateRefusalError
 
 if TYPE_CHECKING:  # It would load gRPC for every command.
+    from secure_agg._grpc.client import PreviewingClient
     from secure_agg._grpc.client_loop import Outcome
 
 log = logging.getLogger("secure_agg")
@@ -66,6 +67,8 @@ def join(
     ] = False,
 ) -> None:
     """Be a client in one round, or with --stay in every round."""
+    from secure_agg._grpc.client import PreviewingClient
+
     approved = [sa.Terms.load(terms)] if terms else None
     policy = sa.Policy(
         terms=approved,
@@ -109,7 +112,7 @@ def join(
 
     with (
         display.status_lines(),
-        sa.Client(
+        PreviewingClient(
             roster,
             key,
             connect,
@@ -122,14 +125,14 @@ def join(
             max_skips=max_skips,
         ) as client,
     ):
-        client._consent.preview = preview if policy.terms is None else note
-        outcomes = client.run(give, rounds=1)
+        see_terms = preview if policy.terms is None else note
+        outcomes = client.run_previewed(give, see_terms)
         while stay and outcomes:
             try:
                 _conclude(outcomes[0], own, client)
             except (sa.ProtocolError, UnwrittenError) as error:
                 log.warning("%s", error)
-            outcomes = client.run(give, rounds=1)
+            outcomes = client.run_previewed(give, see_terms)
     if stay:
         return
     if not outcomes:
@@ -166,12 +169,12 @@ class _Contribution:
             return try_input(offered, self._file, self.value, self._weight)
 
 
-def _conclude(outcome: "Outcome", own: _Contribution, client: "sa.Client") -> None:
+def _conclude(outcome: "Outcome", own: _Contribution, client: "PreviewingClient") -> None:
     if not outcome.included:
         raise sa.ProtocolError(f"this client is not in the result: {outcome.reason}")
     included = outcome.contributors or ()
     # A server of release 0.1 names nobody.
-    absent = sorted(set(client._loop.last_cohort).difference(included)) if included else []
+    absent = sorted(set(client.last_cohort).difference(included)) if included else []
     with contextlib.suppress(OSError):
         display.show_contributors(included, absent)
     if own.out is None or own.output is None:
@@ -184,7 +187,7 @@ def _conclude(outcome: "Outcome", own: _Contribution, client: "sa.Client") -> No
     if mismatch := first_mismatch(outcome.value, own.like):
         raise sa.ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
     own.output.labels = getattr(vars(outcome).get("_make_labelled"), "like", None)
-    own.output.deliver(outcome.value, client._state)
+    own.output.deliver(outcome.value, client.state_folder)
     display.show_written(own.out, len(included), len(absent))
 
 

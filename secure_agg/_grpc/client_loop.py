@@ -1,4 +1,4 @@
-"""Carries rounds between a client's side of them and its link to the server."""
+"""Carries rounds between a client's driver and its link to the server."""
 
 import contextlib
 import dataclasses
@@ -10,20 +10,16 @@ from typing import Any
 from secure_agg._grpc import packets
 from secure_agg._grpc.dialer import Dialer, ServerFailedError, ServerGone
 from secure_agg._grpc.packets import Packet
-from secure_agg._parties.consent import MemberConsent, RoundConsent, recording_bad_opening
-from secure_agg._parties.credentials import Credentials
-from secure_agg._records.entries import Entries
+from secure_agg._parties.client_driver import ClientDriver, ClientSetup
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.checks import quoted, reading
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError
 from secure_agg_crypto.parties import ClientSet
-from secure_agg_crypto.rounds.accuracy import warn_of_input
 from secure_agg_crypto.rounds.arrays import ArrayWork
 from secure_agg_crypto.rounds.broadcasts import read_result
-from secure_agg_crypto.rounds.client import Accept, ClientSide, read_opening
-from secure_agg_crypto.rounds.cohort import Cohort
+from secure_agg_crypto.rounds.client import Accept
 from secure_agg_crypto.rounds.messages import Reply
-from secure_agg_crypto.rounds.plan import RoundPlan, hash_of, read_json
+from secure_agg_crypto.rounds.plan import RoundPlan, read_json
 from secure_agg_crypto.rounds.steps import SitOutError, Workload
 from secure_agg_crypto.structure.structure import Structure
 
@@ -54,13 +50,10 @@ class Outcome:
         return make() if make else self.value
 
 
-@dataclasses.dataclass(repr=False)
-class _Round:
-    plan: RoundPlan
-    consent: RoundConsent
-    side: ClientSide | None
-    """None once the client sits out."""
-    claimed: bool = False
+class _Round(ClientDriver[Workload]):
+    """The driver, with what the link must remember of its round."""
+
+    sits_out = False
     replays: int = 0
     like: Structure | None = None
 
@@ -68,18 +61,10 @@ class _Round:
 class ClientLoop:
     """Outlasts each `run`, since the opening of the next round may be what ends one."""
 
-    def __init__(
-        self,
-        credentials: Credentials,
-        consent: MemberConsent,
-        max_skips: int = 0,
-        *,
-        stay: bool = False,
-    ) -> None:
+    def __init__(self, setup: ClientSetup, max_skips: int = 0, *, stay: bool = False) -> None:
         self._stay = stay
         self._max_skips, self._skips = max_skips, 0
-        self._own = credentials
-        self._consent = consent
+        self._setup = setup
         self._round: _Round | None = None
         self._deferred: Packet | None = None
         self.last_cohort: list[str] = []
@@ -114,17 +99,17 @@ class ClientLoop:
     def _finish(self, current: _Round, outcome: Outcome) -> Outcome:
         log.info("round %d: %s", outcome.round, outcome.reason or "included")
         self._round, self.last_cohort = None, list(map(str, current.plan.cohort.names))
-        current.consent.close(_summary(outcome), outcome.contributors)
+        current.close(_summary(outcome), outcome.contributors)
         vars(outcome)["clipped"] = current.consent.clipped  # A copy would lose its labels.
         return outcome
 
     def _reopen(self, current: _Round, packet: Packet, accept: Accept[Workload]) -> None:
         """A round can start over until something has left, or the client has sat it out."""
-        if current.claimed or current.side is None or current.replays == _MAX_REPLAYS:
-            current.side = None
+        if current.claimed or current.sits_out or current.replays == _MAX_REPLAYS:
+            current.sits_out = True
             self._decline(packet, "it has already answered this round")
         else:
-            current.consent.close("opened again by the server")
+            current.close("opened again by the server")
             self._round = None
             self._open(packet, accept, current.replays + 1)
 
@@ -140,27 +125,17 @@ class ClientLoop:
             self._decline(packet, "it has already answered this round")
             return
         with self._staying_after_refusal(opening.round), self._leaving_on_failure(packet):
-            entries = Entries(self._record)
-            with recording_bad_opening(entries, opening.round_id):
-                plan, workload = read_opening(opening, self._cohort, accept)
-                number = plan.cohort.number_of(self._own.name)
-            keys = plan.cohort.keyring(number, self._own.identity)
-            consent = RoundConsent(self._consent, plan, workload, entries)
-            side = ClientSide(plan, keys, workload, consent)
-            current = self._round = _Round(plan, consent, side, replays=replays)
+            current = self._round = _Round(self._setup, opening, accept, self._record)
+            current.replays, workload = replays, current.workload
             current.like = workload.terms.like if isinstance(workload, ArrayWork) else None
             try:
-                with consent.recording_refusals():
-                    consent.open(hash_of([opening.computation]))
+                current.agree()
             except (InputError, PrivateRefusalError) as error:
                 if self._skip(current, packet, error):
                     return
                 raise
-            log.info("round %d: taking part", plan.round)
+            log.info("round %d: taking part", opening.round)
             self._dialer.reply(packet, packets.of_reply(Reply()))
-
-    def _cohort(self, announced: Any) -> Cohort:
-        return Cohort.of_roster(self._own.roster, announced.get("cohort"))
 
     def _continue(self, current: _Round, packet: Packet | ServerGone | None) -> Outcome | None:
         if isinstance(packet, ServerGone):
@@ -172,34 +147,27 @@ class ClientLoop:
             )
         if packet.kind in ("closing", "result"):
             return _read_closing(current.plan, packet, current.like)
-        with self._leaving_on_failure(packet), current.consent.recording_refusals():
+        with self._leaving_on_failure(packet):
             try:
                 self._answer(current, packet)
             except SitOutError:
-                current.side = None
+                current.sits_out = True
                 self._decline(packet, "it sat this round out")
         return None
 
     def _answer(self, current: _Round, packet: Packet) -> None:
-        if current.side is None:
+        if current.sits_out:
             raise SitOutError
-        request = packets.to_request(packet)
+        with current.consent.recording_refusals():
+            request = packets.to_request(packet)
         try:
-            reply = current.side.answer(request)
+            reply = current.answer(request)
         except SitOutError:
             raise
         except Exception as error:
             if packet.kind == "step" and self._skip(current, packet, error):
                 return
             raise
-        warn_of_input(self._own.name, reply.wiped)
-        if not current.claimed and (reply.message or len(reply.clear)):
-            # On disk before anything leaves, so that not even a crash lets it be answered twice.
-            if not self._record.claim(current.plan.round_id):
-                raise ProtocolError("another process has answered this round with this key")
-            current.claimed = True
-        if len(reply.clear):
-            current.consent.uploading()
         self._dialer.reply(packet, packets.of_reply(reply))
 
     def _skip(self, current: _Round, request: Packet, error: Exception) -> bool:
@@ -207,7 +175,7 @@ class ClientLoop:
         if _blames_server(error) or self._skips == self._max_skips:
             return False
         self._skips += 1
-        current.side = None
+        current.sits_out = True
         log.warning(
             "round %d: sitting out (skip %d of %d) after %s: %s",
             *(current.plan.round, self._skips, self._max_skips),

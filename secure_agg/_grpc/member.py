@@ -13,6 +13,8 @@ from secure_agg_crypto.files import StrPath
 
 
 class Member:
+    """`Client` and `Aggregator` explain the arguments."""
+
     _placement: str
 
     def __init__(
@@ -26,19 +28,6 @@ class Member:
         passphrase: str | None = None,
         stay: bool = False,
     ) -> None:
-        """
-        Args:
-            roster: The roster file. Its floors are this member's own.
-            key: This member's key file.
-            connect: The server's HOST:PORT.
-            state: The folder of this member's round record. By default the key file's path with
-                `.state` added.
-            timeout: Seconds to wait for the server. By default without end for one that is not up
-                yet, and 15 for one that was lost.
-            passphrase: For a key file that has one.
-            stay: Wait without end for the next server when one closes, fails or is lost. `timeout`
-                then holds only for the first.
-        """
         own = self._credentials = Credentials.load(self._placement, roster, key, passphrase)
         timeout = None if timeout is None else check_positive("timeout", timeout)
         stay = check_flag("stay", stay)

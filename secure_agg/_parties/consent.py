@@ -39,6 +39,8 @@ from secure_agg_crypto.terms.terms import Terms, describe_terms
 _REMEDY = (
     "agree on the terms and give Policy(terms=[...]) or --terms, or give Policy(min_bound=...)"
 )
+TermsPreview = Callable[[Terms, bool], bool]
+"""Sees the terms of each round, and whether they clip with no policy. True allows that."""
 log = logging.getLogger("secure_agg")
 
 
@@ -52,9 +54,8 @@ class MemberConsent:
     strict: bool = False
     """Whether clipping that no policy allows is refused outright."""
     allow_repeats: bool = False
-    budget: BoundSets = field(default_factory=BoundSets)
-    preview: Callable[[Terms, bool], bool] | None = None
-    """Sees the terms of each round, and whether they clip with no policy. True allows that."""
+    bound_sets: BoundSets = field(default_factory=BoundSets)
+    preview: TermsPreview | None = None
     warned: bool = False
 
     def __post_init__(self) -> None:
@@ -90,7 +91,7 @@ class RoundConsent(Consent):
         self._input_hash: str | None = None
         self._same_input: Entry | None = None
 
-    def open(self, computation: bytes = b"") -> None:
+    def open(self, computation: bytes) -> None:
         """Checks the opening, before any callback runs."""
         work, consent, plan = self._work, self._consent, self._plan
         if self.entries:
@@ -154,12 +155,11 @@ class RoundConsent(Consent):
             )
 
     def uploading(self) -> None:
-        repeating = self._work is not None and self._work.blank  # The record has the real answer.
-        if self.entries and self.entry is not None and not repeating:
+        if self.entries and self.entry is not None:
             name = self._single_use_name
             spending = self._costs, self._check_spent
             _refuse_repeat(self.entries.note_upload(self.entry, self._input_hash, name, *spending))
-        elif self._costs and self._consent.policy.epsilon is not None and not repeating:
+        elif self._costs and self._consent.policy.epsilon is not None:
             raise InputError("this round is not in the record, so its cost cannot be counted")
 
     def close(self, outcome: str, contributors: Sequence[str] | None = None) -> None:
@@ -201,7 +201,7 @@ class RoundConsent(Consent):
 
     def _spend(self, secure: SumSpec) -> None:
         if not self._approved:
-            self._consent.budget.spend(secure)
+            self._consent.bound_sets.spend(secure)
 
     def _check_unchanged(self, entries: Entries, inputs: Sequence[np.ndarray]) -> None:
         """Inputs that stay the same cancel in the difference of two sums, and hide no other."""

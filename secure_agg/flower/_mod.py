@@ -7,7 +7,7 @@ from typing import Any, cast
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
-from secure_agg._parties.client_round import ClientRound
+from secure_agg._parties.client_round import ClientRound, bound_sets_of
 from secure_agg._parties.credentials import Credentials
 from secure_agg.flower import _dtypes, _instructions, _terms, _uploads
 from secure_agg.flower._instructions import RECORD, REVISION, SECURED, VERSION
@@ -18,6 +18,8 @@ from secure_agg_crypto.terms.terms import Terms
 
 Handler = Callable[[Message, Context], Message]
 _SETTINGS = ("roster", "key", "state", "passphrase")
+_BOUND_SETS = f"{RECORD}-bound-sets"
+"""Apart from the snapshot in the node's state, since the count outlasts a round and a failure."""
 log = logging.getLogger("flwr")
 
 
@@ -131,11 +133,23 @@ class SecureMod:
             saved=None if kept is None or asked.get("opens") else kept["saved"],
             **settings,
         )
-        letter = client.answer(asked["letter"])
+        answer = _counting_bounds(client, asked["letter"], context)
         if kept is None or client.terms is not None:  # Else the folder has repeated an opening.
             kept = ConfigRecord({"saved": client.save(with_reply=False)})
         context.state[RECORD] = kept
-        fields["letter"] = letter
+        fields["letter"] = answer
+
+
+def _counting_bounds(client: ClientRound, request: Any, context: Context) -> bytes:
+    """Answers within the limit on sets of bounds, over all the rounds of this run."""
+    tried = bound_sets_of(client)
+    if kept := context.state.config_records.get(_BOUND_SETS):
+        tried.restore(cast(list[str], kept["tried"]))
+    try:
+        return client.answer(request)
+    finally:
+        if digests := tried.save():
+            context.state[_BOUND_SETS] = ConfigRecord({"tried": digests})
 
 
 def _request_in(message: Message) -> ConfigRecord:

@@ -233,19 +233,21 @@ def test_odd_fields_in_an_announcement_give_a_protocol_error(field, keys):
     request = dict(parties.server().requests())["ann"]
     for odd in [*ODD, '["pairwise", 1, []]', "[[], 1, {}]", ["ann", "ann"], ["bob", "cat", "dan"]]:
 
-        def change(letter, odd=odd):
-            letter.parts[0] = json.dumps(json.loads(bytes(letter.parts[0])) | {field: odd}).encode()
+        def change(message, odd=odd):
+            message.parts[0] = json.dumps(
+                json.loads(bytes(message.parts[0])) | {field: odd}
+            ).encode()
 
         with pytest.raises(sa.ProtocolError):
             parties.client("ann").answer(parties.forged("ann", request, change))
 
 
 def proposing(protocol=None, **settings):
-    def change(letter):
-        announced = json.loads(bytes(letter.parts[0]))
+    def change(message):
+        announced = json.loads(bytes(message.parts[0]))
         name, version, own = json.loads(protocol.description if protocol else announced["protocol"])
         announced["protocol"] = json.dumps([name, version, own | settings])
-        letter.parts[0] = json.dumps(announced).encode()
+        message.parts[0] = json.dumps(announced).encode()
 
     return change
 

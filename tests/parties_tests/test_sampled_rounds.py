@@ -107,12 +107,12 @@ def test_a_large_sample_that_is_mostly_corrupt_gets_settings_that_members_accept
 def lie(cohort=None, **settings):
     """Edits the announcement, or the aggregator's context."""
 
-    def change(letter):
-        about = json.loads(bytes(letter.parts[0]))
+    def change(message):
+        about = json.loads(bytes(message.parts[0]))
         name, version, honest = json.loads(about["protocol"])
         about["protocol"] = json.dumps([name, version, honest | settings])
         about["cohort"] = cohort or about["cohort"]
-        letter.parts[0] = json.dumps(about).encode()
+        message.parts[0] = json.dumps(about).encode()
 
     return change
 

@@ -223,7 +223,7 @@ def test_without_a_folder_an_old_snapshot_answers_a_second_survivor_list(keys):
 def test_with_a_folder_it_refuses_a_second_survivor_list(kind, header, words, keys, tmp_path):
     parties = with_folder(kind, keys, tmp_path)
     snapshot, second = two_survivor_lists(parties)
-    second = parties.forged("ann", second, lambda letter: letter.header.update(header))
+    second = parties.forged("ann", second, lambda message: message.header.update(header))
     with pytest.raises(sa.ProtocolError, match=words):
         parties.client("ann", saved=snapshot).answer(second)
 
@@ -262,7 +262,7 @@ def test_an_input_is_not_taken_before_the_upload(keys, tmp_path):
     """Otherwise an old snapshot would hold zeros in its place, and upload those."""
     parties = with_folder("no roster", keys, tmp_path)
     request = dict(parties.reach(1).requests())["ann"]
-    early = parties.forged("ann", request, lambda letter: letter.header.update(computes=True))
+    early = parties.forged("ann", request, lambda message: message.header.update(computes=True))
     for _ in range(2):
         with pytest.raises(sa.ProtocolError, match="between the parts of an exchange"):
             parties.client("ann", saved=parties.saved["ann"][-1]).answer(early)
@@ -288,3 +288,28 @@ def test_a_client_that_lost_its_saved_bytes_is_told_so(keys):
     fresh = parties.client("ann", saved=parties.client("ann").save())
     with pytest.raises(sa.ProtocolError, match="give it the saved="):
         fresh.answer(request)
+
+
+def header_of(saved):
+    return json.loads(saved[9 : 9 + int.from_bytes(saved[5:9])])
+
+
+def open_with(bound, saved, **options):
+    server = sa.ServerRound(sa.Terms(0, max_input=bound), NAMES)
+    client = sa.ClientRound("ann", lambda _: 0, saved=saved, **options)
+    client.answer(dict(server.requests())["ann"])
+    return client.save()
+
+
+def test_the_limit_on_sets_of_bounds_survives_saving():
+    saved = None
+    for bound in [*range(1, 17), 1, 16]:
+        saved = open_with(bound, saved)
+    with pytest.raises(sa.ProtocolError, match="more than 16 sets of bounds"):
+        open_with(17, saved)
+
+
+def test_only_bounds_that_count_are_saved():
+    approved = sa.Policy(terms=[sa.Terms(0, max_input=5)])
+    assert "bound_sets" not in header_of(open_with(5, None, policy=approved))
+    assert len(header_of(open_with(5, None))["bound_sets"]) == 1

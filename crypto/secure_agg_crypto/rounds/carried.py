@@ -1,6 +1,6 @@
 """Requests, replies and saved state as bytes, for transports that know nothing of rounds.
 
-A letter is five bytes that name its kind and version, then a body: the length of a JSON header in
+A message is five bytes that name its kind and version, then a body: the length of a JSON header in
 four bytes, the header, and the parts whose `sizes` it lists. With a roster the body is boxed
 between the server and the member. Otherwise its SHA-256 follows, which catches damage only.
 """
@@ -58,16 +58,16 @@ class CarriedMessage:
 
 
 class MessageBox:
-    """Protects the letters between the server and one member."""
+    """Protects the messages between the server and one member."""
 
     def __init__(self, box: Box | None = None, roster: Roster | None = None) -> None:
         self._box = box
         self._context = roster.digest if roster else b""
 
-    def close(self, letter: CarriedMessage) -> bytes:
+    def close(self, message: CarriedMessage) -> bytes:
         if self._box is None:
-            return _checked(_CHECKED, letter)
-        body = b"".join(letter.body())
+            return _checked(_CHECKED, message)
+        body = b"".join(message.body())
         return _BOXED + _VERSION + self._box.seal(Label.LETTER, self._context, body)
 
     def open(self, data: Buffer) -> CarriedMessage:
@@ -85,8 +85,8 @@ class MessageBox:
             )
 
 
-def write_saved(letter: CarriedMessage) -> bytes:
-    return _checked(_SAVED, letter)
+def write_saved(message: CarriedMessage) -> bytes:
+    return _checked(_SAVED, message)
 
 
 def read_saved(data: Buffer) -> CarriedMessage:
@@ -96,7 +96,7 @@ def read_saved(data: Buffer) -> CarriedMessage:
 def write_request(request: Request, address: dict[str, Any]) -> CarriedMessage:
     """`address` names the recipient, the round, and how many replies the recipient has sent."""
     opening, preview, values = request.opening, request.preview, request.values
-    message = request.message or Message(b"")
+    inner = request.message or Message(b"")
     header = {
         **address,
         "opens": opening and [opening.task.hex(), opening.round],
@@ -105,38 +105,38 @@ def write_request(request: Request, address: dict[str, Any]) -> CarriedMessage:
     }
     about = describe_run(request.run) if request.run else opening.announcement if opening else b""
     broadcast = values.broadcast if values else b""
-    return CarriedMessage(header, [about, broadcast, message.header, message.payload])
+    return CarriedMessage(header, [about, broadcast, inner.header, inner.payload])
 
 
-def read_opening(letter: CarriedMessage) -> Opening | None:
-    if letter.header["opens"] is None:
+def read_opening(message: CarriedMessage) -> Opening | None:
+    if message.header["opens"] is None:
         return None
-    task, number = letter.header["opens"]
+    task, number = message.header["opens"]
     number = check_integer("the round", number, least=0, most=2**64 - 1)
     return Opening(
-        _read_id(task), number, _read_id(letter.header["attempt"]), bytes(letter.parts[0])
+        _read_id(task), number, _read_id(message.header["attempt"]), bytes(message.parts[0])
     )
 
 
-def read_request(letter: CarriedMessage, secure: SumSpec) -> Request:
+def read_request(message: CarriedMessage, secure: SumSpec) -> Request:
     """A client's request in a round of arrays, which has one step."""
-    _, broadcast, header, payload = letter.parts
-    announced = letter.header["broadcast_hash"]
+    _, broadcast, header, payload = message.parts
+    announced = message.header["broadcast_hash"]
     return Request(
         preview=None if announced is None else Preview(0, secure, bytes.fromhex(announced)),
-        values=StepValues(0, broadcast, b"") if letter.header["computes"] else None,
+        values=StepValues(0, broadcast, b"") if message.header["computes"] else None,
         message=Message(bytes(header), payload),
     )
 
 
-def read_consultation(letter: CarriedMessage, roster: Roster) -> Request:
+def read_consultation(message: CarriedMessage, roster: Roster) -> Request:
     """The aggregator's request."""
-    about, _, header, payload = letter.parts
+    about, _, header, payload = message.parts
     return Request(message=Message(bytes(header), payload), run=read_run(about, roster))
 
 
-def address_of(letter: CarriedMessage) -> dict[str, Any]:
-    header = letter.header
+def address_of(message: CarriedMessage) -> dict[str, Any]:
+    header = message.header
     return {
         "member": checked_name(header["member"]),
         "attempt": _read_id(header["attempt"]).hex(),
@@ -145,12 +145,12 @@ def address_of(letter: CarriedMessage) -> dict[str, Any]:
 
 
 def write_reply(reply: Reply, address: dict[str, Any]) -> CarriedMessage:
-    message = reply.message or Message(b"")
-    return CarriedMessage(address, [message.header, message.payload])
+    inner = reply.message or Message(b"")
+    return CarriedMessage(address, [inner.header, inner.payload])
 
 
-def read_reply(letter: CarriedMessage) -> Reply:
-    header, payload = letter.parts
+def read_reply(message: CarriedMessage) -> Reply:
+    header, payload = message.parts
     return Reply(Message(bytes(header), payload))
 
 
@@ -160,8 +160,8 @@ def _read_id(text: str) -> bytes:
     return bytes.fromhex(text)
 
 
-def _checked(kind: bytes, letter: CarriedMessage) -> bytes:
-    body = letter.body()
+def _checked(kind: bytes, message: CarriedMessage) -> bytes:
+    body = message.body()
     return b"".join([kind, _VERSION, *body, hash_of(body)])
 
 

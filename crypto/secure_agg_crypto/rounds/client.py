@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from secure_agg_crypto.checks import reading
+from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, SecureAggError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives.keys import Secret
@@ -22,7 +23,7 @@ from secure_agg_crypto.rounds.plan import MAX_JSON_BYTES, RoundPlan, chain, hash
 from secure_agg_crypto.rounds.revisions import Needs, take_needs, unmet, with_needs
 from secure_agg_crypto.rounds.steps import Contribution, SumSpec, Workload
 from secure_agg_crypto.vectors.draws import Randomness
-from secure_agg_crypto.vectors.rings import Vector
+from secure_agg_crypto.vectors.rings import Vector, zeros
 
 W = TypeVar("W", bound=Workload)
 Accept = Callable[[Cohort, Any, Opening], W]
@@ -87,15 +88,30 @@ class ClientSide(Secret):
         self._preview: Preview | None = None
         """Set from a preview until its step's values arrive."""
         self._role: Responder | None = None
-        self._vector: list[Vector] = []
+        self._vector: list[tuple[Vector, Consent]] = []
+        """The vector until it is uploaded, and who is told of that."""
 
     def answer(self, request: Request) -> Reply:
+        return self._advance(request, self._workload, self._consent)
+
+    def retrace(self, request: Request, secure: SumSpec) -> Reply:
+        """Reaches the state that answering `request` once led to, without asking for the input.
+
+        The protocol masks zeros in its place. That is no upload: consent is not told of it, and
+        the reply is empty. Any other reply is the one that `answer` gives.
+        """
+        reply = self._advance(request, _Zeros(secure), Consent())
+        return reply if request.values is None else Reply()
+
+    def _advance(self, request: Request, work: Workload, consent: Consent) -> Reply:
         try:
             if request.preview is not None:
                 self._preview = request.preview
                 self._begin(request.preview.step, request.preview.broadcast_hash)
                 self._start(request.preview.secure)
-            reply = Reply() if request.values is None else self._compute(request.values)
+            reply = (
+                Reply() if request.values is None else self._compute(request.values, work, consent)
+            )
             if request.message is None:
                 return reply
             if self._role is None:
@@ -147,12 +163,10 @@ class ClientSide(Secret):
             )
         self._consent.check_sum(secure)
         context = self._context(secure)
-        self._role = self.plan.protocol.client(
-            context, self._keys, _taking(self._vector, self._consent)
-        )
+        self._role = self.plan.protocol.client(context, self._keys, _taking(self._vector))
         return self._role
 
-    def _compute(self, values: StepValues) -> Reply:
+    def _compute(self, values: StepValues, work: Workload, consent: Consent) -> Reply:
         preview, self._preview = self._preview, None
         broadcast_hash = hash_of([values.broadcast])
         if preview is None:
@@ -162,7 +176,7 @@ class ClientSide(Secret):
         if values.coarse:
             self._workload.fall_back()
         me = self._keys.party
-        contribution = self._workload.step(
+        contribution = work.step(
             me, values.step, values.broadcast, values.personal, self._randomness
         )
         secure = contribution.secure
@@ -171,18 +185,27 @@ class ClientSide(Secret):
         if secure is not None:
             if preview is None:
                 self._start(secure)
-            self._consent.check_input(contribution)
-            self._vector.append(contribution.vector)
+            consent.check_input(contribution)
+            self._vector.append((contribution.vector, consent))
         return Reply(clear=contribution.clear, wiped=contribution.vector.wiped)
 
 
-def _taking(held: list[Vector], consent: Consent) -> Callable[[], Vector]:
+class _Zeros(Workload):
+    def __init__(self, secure: SumSpec) -> None:
+        self._secure = secure
+
+    def step(self, *_: object, **__: object) -> Contribution:
+        return Contribution(b"", self._secure, Encoded(zeros(self._secure.layout)))
+
+
+def _taking(held: list[tuple[Vector, Consent]]) -> Callable[[], Vector]:
     """Gives the vector once. It refers to no client, so that a finished one is freed at once."""
 
     def take() -> Vector:
         if not held:
             raise ProtocolError("the server asked for an upload out of turn")
+        vector, consent = held.pop()
         consent.uploading()
-        return held.pop()
+        return vector
 
     return take

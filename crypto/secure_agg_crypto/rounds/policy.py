@@ -1,11 +1,15 @@
 """What a client agrees to give. Nothing here looks at a private value."""
 
 import dataclasses
+import functools
+import json
 from collections.abc import Iterable, Sequence
 
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive, quoted
+from secure_agg_crypto.encoding.codec import RefusalBounds
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.privacy.accounting import check_delta
+from secure_agg_crypto.rounds.plan import hash_of
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.terms.terms import Terms, approves, first_difference
 
@@ -32,6 +36,19 @@ class Policy:
             sees that, so it does not go with privacy. Warning: if the others send theirs again,
             the difference of the two sums is this member's input. So all must give it, or the
             roster's `min_clients` must be all of them.
+
+    Raises:
+        InputError: An argument is out of range, or two do not go together.
+
+    Example:
+        >>> policy = sa.Policy(terms=[sa.Terms(0, max_input=100, name="visits")])
+        >>> server = sa.ServerRound(sa.Terms(0, max_input=1), ["north", "south", "west"])
+        >>> north = sa.ClientRound("north", lambda _: 7, policy=policy)
+        >>> try:
+        ...     north.answer(dict(server.requests())["north"])
+        ... except sa.ProtocolError as error:
+        ...     print(error)
+        the server's terms are not approved by this member: ...
     """
 
     terms: Sequence[Terms] | None = None
@@ -88,20 +105,42 @@ def allows_clipping(policy: Policy, bound: float, *, approved: bool) -> bool:
 class BoundSets:
     """Whether a client's value fits a bound is one bit about it, which the server learns.
 
-    The first misfit ends the client, so `k` sets of bounds tell apart at most `k + 2` cases.
+    If the first misfit ends the client, `k` sets of bounds tell apart at most `k + 2` cases.
     """
 
     def __init__(self, sets: int = DEFAULT_BOUND_SETS) -> None:
         self._sets = check_integer("max_bound_sets", sets, least=1, most=2**63)
-        self._seen: set[object] = set()
+        self._seen: set[str] = set()
 
     def spend(self, spec: SumSpec) -> None:
         """Bounds that are refused here do not count, as no value is tried against them."""
-        if not any(spec.refusal_bounds) or spec.refusal_bounds in self._seen:
+        if not any(spec.refusal_bounds):
             return
-        if len(self._seen) == self._sets:
+        if (bounds := _digest_of(spec.refusal_bounds)) in self._seen:
+            return
+        if len(self._seen) >= self._sets:
             raise ProtocolError(
                 f"the server has tried more than {self._sets} sets of bounds, which could be a "
                 "search for this client's value; agree on the terms, and give Policy(terms=[...])"
             )
-        self._seen.add(spec.refusal_bounds)
+        self._seen.add(bounds)
+
+    def save(self) -> list[str]:
+        """A digest of each set that has been tried."""
+        return sorted(self._seen)
+
+    def restore(self, saved: Iterable[str]) -> None:
+        """Counts the sets that `save` gave, too."""
+        self._seen.update(bytes.fromhex(digest).hex() for digest in saved)
+
+
+@functools.lru_cache(maxsize=2)
+def _digest_of(bounds: tuple[RefusalBounds, ...]) -> str:
+    """Saved clients hold these, so a change here would count their bounds a second time."""
+    listed = [sorted((name, _exact(limit)) for name, limit in part) for part in bounds]
+    return hash_of([json.dumps(listed).encode()]).hex()
+
+
+def _exact(limit: float) -> str:
+    """The same text for 8 and 8.0."""
+    return hex(int(limit)) if limit % 1 == 0 else float(limit).hex()

@@ -68,7 +68,7 @@ class Client(Member):
         ...     with sa.Server("roster.toml", "hub.key", "127.0.0.1:0") as server:
         ...         names, addresses = ["north", "south", "west"], [server.address] * 3
         ...         runs = pool.map(take_part, names, [3, 4, 5], addresses)
-        ...         result = server.sum(0, max_input=100, protocol="pairwise")
+        ...         result = server.aggregate(terms)
         >>> int(result.value), [outcome.included for (outcome,) in runs]
         (12, [True, True, True])
     """

@@ -10,7 +10,6 @@ from typing import Any
 
 from secure_agg_crypto.checks import quoted, reading
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.encoding.updates import StartingModel
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
 from secure_agg_crypto.privacy.accounting import least_survivors
@@ -51,7 +50,6 @@ from secure_agg_crypto.terms.terms import (
     schemes_of,
 )
 from secure_agg_crypto.vectors.packing import Buffer
-from secure_agg_crypto.vectors.rings import zeros
 
 _MOST_KEPT_BYTES = 2**20
 _NOTES_SHOWN = 10
@@ -156,8 +154,6 @@ class ArrayWork(Workload):
 
     steps = 1
     starting_model: StartingModel | None = None
-    blank = False
-    """Gives zeros without asking for a value, for an upload that will be thrown away."""
 
     def __init__(self, terms: Terms, encoding: ArrayEncoding, cohort: Cohort) -> None:
         self.terms = terms
@@ -186,8 +182,6 @@ class ArrayWork(Workload):
     ) -> Contribution:
         if len(personal):
             raise ProtocolError("a round of arrays takes no further values")
-        if self.blank:
-            return Contribution(b"", self.secure, Encoded(zeros(self.secure.layout)))
         who, value = Party(self._names[client]), self.value(client, broadcast)
         weighted = schemes_of(self.terms).weighting.max_weight is not None
         if weighted and not isinstance(value, Weighted):

@@ -3,33 +3,26 @@
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.protocols.interface import Protocol, resolve
-from secure_agg_crypto.protocols.pairwise.parameters import Allowance
-from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.cohort import Cohort
 
 
 def describe_absences(roster: Roster) -> list[str]:
-    """A line for each built-in protocol that the roster allows, with its default settings."""
-    usable = ["pairwise", *(["two-server", "paillier"] if roster.aggregator else [])]
-    return [
-        f"{name}: {_in_words(roster, name)}" for name in usable if name in roster.floors.protocols
-    ]
+    """A line for each installed protocol that the roster allows, with its default settings."""
+    lines = []
+    for name in roster.floors.protocols:
+        try:
+            protocol = resolve(name)
+        except InputError:
+            continue
+        if roster.aggregator or not protocol.uses_aggregator:
+            lines.append(f"{name}: {_in_words(roster, protocol)}")
+    return lines
 
 
-def _in_words(roster: Roster, protocol: str) -> str:
+def _in_words(roster: Roster, protocol: Protocol) -> str:
     clients = len(roster.clients)
     try:
-        spare = clients - _needed(Cohort.of_roster(roster).settle(resolve(protocol)), clients)
+        spare = clients - Cohort.of_roster(roster).settle(protocol).clients_needed(clients)
     except InputError as error:
         return f"no round can run: {error}"
     return f"{f'up to {spare}' if spare else 'none'} of the {clients} clients may be absent"
-
-
-def _needed(settled: Protocol, clients: int) -> int:
-    if not isinstance(settled, Pairwise):
-        return settled.min_clients
-    least = max(settled.min_clients, settled.threshold or 0)
-    if settled.neighbours == clients - 1:
-        return least
-    allowance = Allowance.of(clients, settled.max_corrupt, settled.max_dropout)
-    return max(least, clients - allowance.dropped, allowance.corrupt + 2)

@@ -88,8 +88,8 @@ class SecureGrid(Grid):
             own = Credentials.load("server", roster, key, passphrase)
             self._members = {client.name for client in own.roster.clients}
         chosen = resolve(protocol or Pairwise(active=self._members is not None))
-        if not isinstance(chosen, Pairwise):
-            raise InputError("Flower has no second server, so the protocol must be pairwise")
+        if chosen.uses_aggregator:
+            raise InputError(f"Flower has no second server, which the {chosen.name} protocol needs")
         self._round_options: dict[str, Any] = {"protocol": chosen, "roster": roster, "key": key}
         self._round_options |= {"passphrase": passphrase, "state": state}
         self._round_options["require_all"] = check_flag("require_all", require_all)

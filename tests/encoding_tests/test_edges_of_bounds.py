@@ -47,7 +47,7 @@ def test_a_client_that_changes_nothing_sends_zeros(agreed, sent, held):
         (np.ones(1, int), {"max_input": 1}, "value"),
         (np.ones(1, np.float32), {"float_bound": 1}, "value"),
         (np.full(1, 2**60), {"max_input": 2**60}, "value"),
-        (np.ones(512) / 23, {"l2_bound": 1, "bits": 16}, "the floats under l2_bound"),
+        (np.ones(512) / 23, {"l2_bound": 1, "bits": 16}, "the floats with a bound"),
     ],
 )
 def test_a_total_that_the_bounds_rule_out_is_flagged(value, options, named, monkeypatch):

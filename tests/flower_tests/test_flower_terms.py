@@ -161,7 +161,7 @@ def test_approved_terms_are_the_only_ones_answered(listed, saved, tmp_path):
         ({"float_bound": 1}, "max_weight"),
         (LIMITS | {"bound": 1}, "no option 'bound'"),
         (LIMITS | {"mean": False}, "mean cannot be False"),
-        (LIMITS | {"protocol": "two-server"}, "must be pairwise"),
+        (LIMITS | {"protocol": "two-server"}, "no second server"),
         ({"max_weight": 9}, "floats need float_bound"),
     ],
 )

@@ -17,7 +17,7 @@ from secure_agg_crypto.encoding.codec import Decoded, Encoded, RefusalBounds
 from secure_agg_crypto.encoding.fixed_point import cast_error
 from secure_agg_crypto.encoding.parts import Setting
 from secure_agg_crypto.encoding.quantising import MAX_REACH, round_randomly
-from secure_agg_crypto.errors import InputError, Party
+from secure_agg_crypto.errors import InputError, Option, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.privacy import calibration, skellam
 from secure_agg_crypto.structure.nodes import Leaf
@@ -127,7 +127,7 @@ class RotatedFloats:
             clipping_errors=[0.0] * len(paths),
         )
         if math.sqrt(np.einsum("i,i", vector, vector)) > self._longest(count) * step:
-            decoded.impossible.append("the floats under l2_bound")
+            decoded.impossible.append("the floats with a bound on their norm")
         return decoded
 
     def _longest(self, count: int) -> float:
@@ -158,4 +158,4 @@ class RotatedFloats:
             round_randomly(vector, scale, randomness.key(), MAX_REACH, rounded)
             if not self.noise or int(rounded @ rounded) <= Fraction(self.noise.l2) ** 2:
                 return rounded
-        raise InputError("rounding could not keep this value within l2_bound")
+        raise InputError("rounding could not keep this value within ", Option("l2_bound"))

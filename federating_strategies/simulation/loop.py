@@ -134,8 +134,7 @@ class _Loop:
             self._consult()
 
     def _consult(self) -> None:
-        while AGGREGATOR in self._side.waiting:
-            request = self._side.request(AGGREGATOR)
+        for request in self._side.consultations():
             with self._reporting.timing(self._side.stage, AGGREGATOR):
                 reply = self._aggregator.answer(request)
             self._side.receive(AGGREGATOR, reply)

@@ -13,7 +13,8 @@ from federating_strategies.staged.intrinsics import CLIENT_RESULT, ZIP
 from federating_strategies.staged.labelled_inputs import LabelledInput
 from federating_strategies.staged.nodes import Kind, Node, postorder
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
-from federating_strategies.staged.sums import SecureSum, StepEncoding
+from federating_strategies.staged.sums import EncodingOf, SecureSum, StepEncoding
+from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.errors import InputError, Party, ProtocolError
 from secure_agg_crypto.parties import ClientId
@@ -63,12 +64,9 @@ class ClientProgram(Workload):
             set().union(*(script.reads for script in self._scripts[index + 1 :]))
             for index in range(len(self._scripts))
         ]
-        self._coarse = False
+        self.encoding_of: EncodingOf = ArrayEncoding
         self._kept: dict[int, dict[int, Any]] = {}
         self._encodings: dict[int, StepEncoding] = {}
-
-    def fall_back(self) -> None:
-        self._coarse = True
 
     def shard(self, clients: Sequence[int]) -> Self:
         program = copy.copy(self)
@@ -123,7 +121,7 @@ class ClientProgram(Workload):
         if index not in self._encodings:
             clients = len(self._members)
             self._encodings[index] = StepEncoding(
-                [s.encoding(x, clients, self._coarse) for s, x in sums]
+                [s.encoding(x, clients, self.encoding_of) for s, x in sums]
             )
         return self._encodings[index]
 

@@ -6,9 +6,10 @@ from typing import Any
 from federating_strategies import serialization
 from federating_strategies.staged.nodes import Kind, Node, RejectedError, postorder
 from federating_strategies.staged.plan import Plan, PlannedStep, joint_type
-from federating_strategies.staged.sums import StepEncoding
+from federating_strategies.staged.sums import EncodingOf, StepEncoding
+from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Decoded
-from secure_agg_crypto.rounds.steps import Finished, Reject, Step, Summed, SumSpec
+from secure_agg_crypto.rounds.steps import Finished, Reject, Step, Summed
 from secure_agg_crypto.vectors.packing import Buffer
 
 
@@ -16,6 +17,7 @@ class ServerProgram:
     """A round's program. Its value is the list of the plan's outputs."""
 
     def __init__(self, plan: Plan, clients: int) -> None:
+        self.encoding_of: EncodingOf = ArrayEncoding
         self._plan = plan
         self._clients = clients
         self._values: dict[Node, Any] = {}
@@ -50,12 +52,7 @@ class ServerProgram:
         shared, personal = step.of(Kind.BROADCAST), step.of(Kind.SCATTER)
         entries, personal_type = self._sources(personal), joint_type(personal)
         clear_type, received = joint_type(step.clear), {}
-        encoding = self._encoding(step, coarse=False)
-
-        def fall_back() -> SumSpec:
-            nonlocal encoding
-            encoding = self._encoding(step, coarse=True)
-            return encoding.spec
+        encoding = self._encoding(step)
 
         def scatter(client: int) -> bytes:
             return serialization.to_bytes(tuple(entry[client] for entry in entries), personal_type)
@@ -72,7 +69,6 @@ class ServerProgram:
             broadcast,
             scatter if personal else None,
             take if step.clear else None,
-            fall_back if encoding.fine else None,
         )
         for position, node in enumerate(step.clear):
             self._values[node] = {client: received[client][position] for client in included}
@@ -82,9 +78,9 @@ class ServerProgram:
         self._values.update(zip(step.secure, sums, strict=True))
         self._decoded += parts
 
-    def _encoding(self, step: PlannedStep, *, coarse: bool) -> StepEncoding:
+    def _encoding(self, step: PlannedStep) -> StepEncoding:
         sums = []
         for node in step.secure:
             shapes = self._sources(node.dependencies[1:]) or [None]
-            sums.append(node.operation.encoding(shapes[0], self._clients, coarse))
+            sums.append(node.operation.encoding(shapes[0], self._clients, self.encoding_of))
         return StepEncoding(sums)

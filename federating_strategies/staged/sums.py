@@ -14,7 +14,6 @@ from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Encoding
 from secure_agg_crypto.encoding.integers import integer_rule
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.privacy.accounting import Privacy
-from secure_agg_crypto.rounds import arrays as rounds
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.structure.containers import map_members
 from secure_agg_crypto.structure.nodes import Branch, Leaf, Node, child_path
@@ -25,12 +24,13 @@ from secure_agg_crypto.terms.terms import DEFAULT_PRECISION, Terms
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Vector
 
-Encoder = Callable[[Any, Structure, int, bool], Encoding]
-"""From an intrinsic's public argument, its operand's structure, the cohort's size, and whether
-float64 is as coarse as in release 0.1."""
+EncodingOf = Callable[[Terms, int], ArrayEncoding]
+"""Makes the encoding of a mean's terms, for a cohort of some size."""
+Encoder = Callable[[Any, Structure, int], Codec | Terms]
+"""From an intrinsic's public argument, its operand's structure and the cohort's size."""
 
 
-def _integers(option: str, numbers: Any, operand: Structure, clients: int, coarse: bool) -> Codec:
+def _integers(option: str, numbers: Any, operand: Structure, clients: int) -> Codec:
     rules = []
     for leaf, number in zip(operand.leaves, spread(operand, option, _plain(numbers)), strict=True):
         if not suits(option, leaf):
@@ -45,17 +45,12 @@ def _mean(
     setting: Any,
     operand: Structure,
     clients: int,
-    coarse: bool,
-) -> ArrayEncoding:
+) -> Terms:
     options = read(setting)
     if "max_weight" in options and isinstance(operand.root, Branch):
         options["whole_weights"] = operand.leaves[-1].dtype.kind in "iu"
         operand = Structure(operand.root.children[0])
-    terms = Terms(operand, mean=True, **options)
-    fine = rounds.is_fine(terms)
-    encoding = ArrayEncoding(rounds.coarse(terms) if fine and coarse else terms, clients)
-    vars(encoding)["fine"] = fine and not coarse
-    return encoding
+    return Terms(operand, mean=True, **options)
 
 
 def _fixed_point_options(setting: Any) -> dict[str, Any]:
@@ -129,12 +124,13 @@ class SecureSum:
         return _quantised_options(self.setting).get("privacy") if self.is_quantised else None
 
     def encoding(
-        self, shapes: Sequence[Array] | None, clients: int, coarse: bool
+        self, shapes: Sequence[Array] | None, clients: int, encoding_of: EncodingOf
     ) -> tuple[Encoding, int]:
         """Returns the encoding and its number of tensors. `shapes` fills in unknown sizes."""
         known = None if shapes is None else iter(shapes)
         operand = Structure(_structure(self.operand, f"{self.uri}'s value", known))
-        return self.encoder(self.setting, operand, clients, coarse), len(operand.leaves)
+        read = self.encoder(self.setting, operand, clients)
+        return encoding_of(read, clients) if isinstance(read, Terms) else read, len(operand.leaves)
 
 
 class StepEncoding:
@@ -146,7 +142,6 @@ class StepEncoding:
         merged = Codec([x for c in codecs for x in c.leaves], [r for c in codecs for r in c.rules])
         self._parts: list[tuple[Encoding, int]] = [(merged, len(merged.leaves))]
         self._parts += [pair for pair in sums if not isinstance(pair[0], Codec)]
-        self.fine = any(vars(part).get("fine") for part, _ in sums)
         self.spec = SumSpec.of(*(part for part, _ in self._parts))
 
     def encode(self, operands: Sequence[Any], who: Party, randomness: Randomness) -> Encoded:

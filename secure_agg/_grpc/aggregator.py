@@ -13,7 +13,35 @@ log = logging.getLogger("secure_agg")
 
 
 class Aggregator(Member):
-    """The second operator, who must not collude with the server."""
+    """The second operator of rounds between machines, who must not collude with the server.
+
+    Args:
+        roster: The roster file. Its floors are the aggregator's own.
+        key: The aggregator's key file.
+        connect: The server's HOST:PORT.
+        state: The folder of its round record. By default the key file's path with `.state` added.
+        timeout: Seconds to wait for the server. By default without end for one that is not up
+            yet, and 15 for one that was lost.
+        passphrase: For a key file that has one.
+        stay: Wait without end for the next server when one closes, fails or is lost. `timeout`
+            then holds only for the first.
+
+    Raises:
+        InputError: A file is unusable, or the key is not that of the roster's aggregator.
+
+    Example:
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> server = sa.Server("roster.toml", "hub.key", "127.0.0.1:0", protocol="two-server")
+        >>> aggregator = sa.Aggregator("roster.toml", "auditor.key", server.address)
+        >>> def member(name):
+        ...     with sa.Client("roster.toml", f"{name}.key", server.address) as client:
+        ...         client.run(lambda _: np.array([1, 2]), rounds=1)
+        >>> with ThreadPoolExecutor(4) as pool, aggregator, server:
+        ...     serving = pool.submit(aggregator.run)
+        ...     runs = pool.map(member, ["north", "south", "west"])
+        ...     server.sum(like=np.zeros(2, int), max_input=10).value.tolist()
+        [3, 6]
+    """
 
     _placement = "aggregator"
 

@@ -80,9 +80,7 @@ def of_request(request: Request) -> Packet:
             opening.announcement, opening.computation, [*opening.public], opening=names
         )
     if values := request.values:
-        return Packet.of(
-            values.broadcast, values.personal, step=values.step, fine=not values.coarse
-        )
+        return Packet.of(values.broadcast, values.personal, step=values.step, fine=True)
     message = request.message or Message(b"")
     if request.run:
         return Packet.of(describe_run(request.run), message.header, message.payload, consult={})
@@ -98,7 +96,7 @@ def to_request(packet: Packet) -> Request:
     """A client's request within a round."""
     if packet.kind == "step":
         frame, (broadcast, personal) = packet.frame, packet.buffers
-        return Request(values=StepValues(frame.step, broadcast, personal, coarse=not frame.fine))
+        return Request(values=StepValues(frame.step, broadcast, personal))
     if packet.kind != "request":
         raise ProtocolError(f"the server sent a {packet.kind!r} packet out of turn")
     return Request(message=_message(packet))

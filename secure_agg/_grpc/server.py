@@ -6,8 +6,7 @@ import functools
 import logging
 import os
 import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 import federated_language as fl
@@ -16,11 +15,13 @@ from federating_strategies import compiled
 from federating_strategies.staged.plan import Plan
 from federating_strategies.staged.server_side import ServerProgram
 from secure_agg._grpc.hub import Hub
+from secure_agg._grpc.old_releases import warn_of_unchecked_settings
 from secure_agg._grpc.sampling import Clients, cohort_or_size, draw_cohort
-from secure_agg._grpc.server_loop import RoundOptions, ServerLoop, failure_of
+from secure_agg._grpc.server_loop import RoundOptions, ServerLoop
 from secure_agg._grpc.threads import in_thread
 from secure_agg._parties.computation_rounds import ServerStrategy
 from secure_agg._parties.credentials import Credentials
+from secure_agg._parties.opened_round import OpenedRound, RoundContent, RoundName, plan_round
 from secure_agg._records.server_record import ServerRecord
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.errors import InputError
@@ -28,16 +29,10 @@ from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.rounds.arrays import ArrayProgram
-from secure_agg_crypto.rounds.client import announce
 from secure_agg_crypto.rounds.cohort import Cohort
-from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.plan import RoundPlan, hash_of
-from secure_agg_crypto.rounds.report import Report, ReportBuilder, Result, describe_partial
+from secure_agg_crypto.rounds.report import Report, Result
 from secure_agg_crypto.rounds.revisions import Needs
-from secure_agg_crypto.rounds.server import ServerSide
-from secure_agg_crypto.rounds.steps import Program
 from secure_agg_crypto.terms.terms import Terms
-from secure_agg_crypto.vectors.packing import Buffer
 
 log = logging.getLogger("secure_agg")
 
@@ -56,6 +51,21 @@ class Server:
         passphrase: For a key file that has one.
         state: The folder of the server's round record. By default the key file's path with
             `.state` added.
+
+    Raises:
+        InputError: A file or a setting is unusable, or the address cannot be listened on.
+
+    Example:
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> def member(name, address):  # Each on its own machine.
+        ...     with sa.Client("roster.toml", f"{name}.key", address) as client:
+        ...         client.run(lambda _: np.array([1, 2]), rounds=1)
+        >>> server = sa.Server("roster.toml", "hub.key", "127.0.0.1:0")
+        >>> with ThreadPoolExecutor() as pool, server:
+        ...     runs = [pool.submit(member, x, server.address) for x in ("north", "south", "west")]
+        ...     result = server.sum(like=np.zeros(2, int), max_input=10)
+        >>> result.value.tolist()
+        [3, 6]
     """
 
     def __init__(
@@ -72,7 +82,7 @@ class Server:
     ) -> None:
         own = self._own = Credentials.load("server", roster, key, passphrase)
         self._protocol = resolve(protocol)
-        self._usual_protocol = Cohort.of_roster(own.roster).settle(self._protocol)
+        Cohort.of_roster(own.roster).settle(self._protocol)  # An unfit one fails before listening.
         self._record = ServerRecord(state, own.default_state)
         self._timeout = None if timeout is None else check_positive("timeout", timeout)
         self._gather_timeout = self._timeout
@@ -87,6 +97,7 @@ class Server:
 
     @property
     def address(self) -> str:
+        """The HOST:PORT at which the server listens."""
         return self._hub.address
 
     def aggregate(
@@ -106,27 +117,20 @@ class Server:
             clients: The cohort: names, or a number to draw from those connected. By default, all.
             require_all: Unmask nothing unless the whole cohort is in the sum.
             share_result: Send the result to the clients that are in it.
+
+        Returns:
+            The sum or mean, with its report. If it lacks a client, a warning is logged.
+
+        Raises:
+            InputError: An argument is unusable, or the server is closed.
+            TooFewClientsError: Too few clients stayed in the round. Nothing was unmasked.
+            ProtocolError: The aggregator failed, or the round's messages do not fit together.
         """
         round_options = self._round_options(require_all=require_all, share_result=share_result)
         size, choose = self._cohort(clients)
-        program = ArrayProgram(terms, size, broadcast)
-        round_options = dataclasses.replace(round_options, needs=program.needs)
-        described = program.describe(), b"", program.public
-        result = self._round(
-            choose(round_options.needs),
-            round_options,
-            program,
-            *described,
-            least=program.least_clients,
-            max_corrupt=program.max_corrupt,
-        )
-        checked = map(str, result.report.included if terms.model_settings else ())
-        if old := [name for name in checked if self._hub.revision(self._hub.party_of(name)) < 2]:
-            log.warning(
-                "the model's settings were not checked at %s, where secure-agg is too old; compare "
-                "them by hand, or upgrade it",
-                ", ".join(old),
-            )
+        content = RoundContent.of_arrays(ArrayProgram(terms, size, broadcast))
+        result = self._round(content, choose(content.needs), round_options)
+        warn_of_unchecked_settings(self._hub, terms, result.report.included)
         return result
 
     def sum(
@@ -144,8 +148,24 @@ class Server:
     ) -> Result:
         """Sends `broadcast` to each client's callback, and sums what they return.
 
-        `like` gives the structure, shapes and dtypes to expect; by default, those of `broadcast`.
-        The other arguments are those of `Terms` and of `aggregate`.
+        Args:
+            broadcast: Arrays, text, bytes or None, in any containers.
+            like: The structure, shapes and dtypes to expect. By default, those of `broadcast`.
+            max_input: Integers lie from 0 to this.
+            bitwidth: Integers lie from 0 to `2**bitwidth - 1`.
+            modulus: Integers are summed modulo this.
+            float_bound: The largest magnitude of a float.
+            clip: Clip floats to their bound, where they would be refused.
+            precision_bits: How finely floats are rounded. By default it follows their dtype.
+            **options: Any other keyword of `Terms` or of `aggregate`.
+
+        Returns:
+            The sum, with its report.
+
+        Raises:
+            InputError: An argument is unusable, or the server is closed.
+            TooFewClientsError: Too few clients stayed in the round. Nothing was unmasked.
+            ProtocolError: The aggregator failed, or the round's messages do not fit together.
         """
         options |= {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
         options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
@@ -162,7 +182,25 @@ class Server:
         precision_bits: int | None = None,
         **options: Any,
     ) -> Result:
-        """Like `sum`, but averages. With `max_weight`, each callback returns a `Weighted`."""
+        """Sends `broadcast` to each client's callback, and averages what they return.
+
+        Args:
+            broadcast: Arrays, text, bytes or None, in any containers.
+            like: The structure, shapes and dtypes to expect. By default, those of `broadcast`.
+            max_weight: The largest weight. With it, each callback returns a `Weighted`.
+            float_bound: The largest magnitude of a float.
+            clip: Clip floats to their bound, where they would be refused.
+            precision_bits: How finely floats are rounded. By default it follows their dtype.
+            **options: Any other keyword of `Terms` or of `aggregate`.
+
+        Returns:
+            The mean, with its report.
+
+        Raises:
+            InputError: An argument is unusable, or the server is closed.
+            TooFewClientsError: Too few clients stayed in the round. Nothing was unmasked.
+            ProtocolError: The aggregator failed, or the round's messages do not fit together.
+        """
         options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
         return self._shorthand(broadcast, like, mean=True, max_weight=max_weight, **options)
 
@@ -174,9 +212,22 @@ class Server:
         require_all: bool = False,
         allow_unsafe_ops: bool = False,
     ) -> Result:
-        """Runs a federated computation. Pass None for each argument that the clients supply.
+        """Runs a federated computation with the clients.
 
-        `clients` and `require_all` are those of `aggregate`.
+        Args:
+            computation: A federated computation that the clients have approved.
+            *arguments: Its arguments, with None for each that the clients supply.
+            clients: The cohort: names, or a number to draw from those connected. By default, all.
+            require_all: Unmask nothing unless the whole cohort is in the sum.
+            allow_unsafe_ops: Allow TensorFlow operations that are not known to be safe.
+
+        Returns:
+            The computation's value, with its report.
+
+        Raises:
+            InputError: An argument is unusable, or the server is closed.
+            TooFewClientsError: Too few clients stayed in the round. Nothing was unmasked.
+            ProtocolError: The aggregator failed, or the round's messages do not fit together.
         """
         allow_unsafe_ops = check_flag("allow_unsafe_ops", allow_unsafe_ops)
         parsed = compiled.parse(computation)
@@ -189,18 +240,17 @@ class Server:
         size, choose = self._cohort(clients)
 
         def run_plan(plan: Plan, public: bytes, derived: bytes) -> tuple[list[Any], Report]:
-            program, needs = ServerProgram(plan, size), plan.needs(size)
-            described = None, compiled.canonical_bytes(computation), [public]
-            result = self._round(
-                choose(needs),
-                dataclasses.replace(round_options, needs=needs),
-                program,
-                *described,
-                least=plan.least_clients(size),
-                max_corrupt=plan.max_corrupt,
+            content = RoundContent(
+                ServerProgram(plan, size),
+                plan.needs(size),
+                [public],
+                plan.least_clients(size),
+                plan.max_corrupt,
+                computation=compiled.canonical_bytes(computation),
                 derived=derived,
-                counts=bool(plan.steps),
             )
+            cohort = choose(content.needs)
+            result = self._round(content, cohort, round_options, counts=bool(plan.steps))
             return result.value, result.report
 
         strategy = ServerStrategy(size, run_plan, allow_unsafe_ops)
@@ -208,16 +258,53 @@ class Server:
         return Result(*strategy.invoke(parsed, signature, argument))
 
     async def aggregate_async(self, terms: Terms, broadcast: Any = None, **options: Any) -> Result:
+        """`aggregate` for asyncio, with the same errors. Cancelling it ends the round.
+
+        Args:
+            terms: What is summed.
+            broadcast: What each client's callback is given.
+            **options: The keywords of `aggregate`.
+
+        Returns:
+            The value, with its report.
+        """
         return await self._in_thread(functools.partial(self.aggregate, terms, broadcast, **options))
 
     async def sum_async(self, broadcast: Any = None, **options: Any) -> Result:
-        """`sum` for asyncio. Cancelling it ends the round."""
+        """`sum` for asyncio, with the same errors. Cancelling it ends the round.
+
+        Args:
+            broadcast: What each client's callback is given.
+            **options: The keywords of `sum`.
+
+        Returns:
+            The value, with its report.
+        """
         return await self._in_thread(functools.partial(self.sum, broadcast, **options))
 
     async def mean_async(self, broadcast: Any = None, **options: Any) -> Result:
+        """`mean` for asyncio, with the same errors. Cancelling it ends the round.
+
+        Args:
+            broadcast: What each client's callback is given.
+            **options: The keywords of `mean`.
+
+        Returns:
+            The value, with its report.
+        """
         return await self._in_thread(functools.partial(self.mean, broadcast, **options))
 
     async def run_async(self, computation: Any, *arguments: Any, **options: Any) -> Result:
+        """`run` for asyncio, with the same errors. Cancelling it ends the round.
+
+        Args:
+            computation: A federated computation that the clients have approved.
+            *arguments: Its arguments, with None for each that the clients supply.
+            **options: The keywords of `run`.
+
+        Returns:
+            The value, with its report.
+        """
         return await self._in_thread(
             functools.partial(self.run, computation, *arguments, **options)
         )
@@ -302,50 +389,27 @@ class Server:
             raise InputError("this server is closed")
 
     def _round(
-        self,
-        cohort: Cohort,
-        round_options: RoundOptions,
-        program: Program,
-        arrays: Any,
-        computation: bytes,
-        public: Sequence[Buffer],
-        *,
-        least: int,
-        max_corrupt: float,
-        derived: bytes = b"",
-        counts: bool = True,
+        self, content: RoundContent, cohort: Cohort, options: RoundOptions, *, counts: bool = True
     ) -> Result:
-        """`least` and `max_corrupt` are what its noise asks of the protocol.
-
-        A computation in which clients have no part `counts` as no round.
-        """
-        protocol = self._usual_protocol
-        least = len(cohort) if round_options.require_all else least
-        if cohort.is_sample or least:
-            protocol = cohort.settle(self._protocol, least, max_corrupt)
-        sample = {"cohort": cohort.names} if cohort.is_sample else {}
-        announcement = announce(protocol, arrays, round_options.needs, **sample)
+        """A computation in which clients have no part `counts` as no round, and is not recorded."""
+        options = dataclasses.replace(options, needs=content.needs)
         with self._turn():
-            self._rounds += counts
-            names = self._hub.task, self._rounds, os.urandom(16)
-            opening = Opening(*names, announcement, computation, public)
-            plan = RoundPlan.opened(cohort, protocol, opening, derived)
+            plan, opening = plan_round(
+                content,
+                cohort,
+                self._protocol,
+                RoundName(self._hub.task, self._rounds + counts, os.urandom(16)),
+                require_all=options.require_all,
+                list_cohort=cohort.is_sample,
+            )
+            self._rounds = plan.round
             keys = cohort.keyring(SERVER, self._own.identity)
-            reporting = ReportBuilder(cohort.names, time.perf_counter, on_drop=_log_drop)
-            side = ServerSide(plan, keys, program, reporting, opening=opening, compute_first=True)
-            loop = ServerLoop(self._hub, side, round_options)
-            if not counts:
-                return loop.run()
-            self._record.begin(plan, arrays or {"computation": hash_of([computation]).hex()})
-            try:
-                result = loop.run()
-            except BaseException as failure:
-                self._record.failed(failure_of(failure))
-                raise
-            self._record.succeeded(result.report)
-        if result.report.dropped:
-            log.warning("round %d: %s", plan.round, describe_partial(result.report))
-        return result
+            record = self._record if counts else ServerRecord(None, None)
+            opened = OpenedRound(
+                content, plan, opening, keys, record, compute_first=True, on_drop=_log_drop
+            )
+            with opened.recording():
+                return ServerLoop(self._hub, opened.side, options).run()
 
 
 def _log_drop(name: object, reason: str) -> None:

@@ -9,15 +9,17 @@ from dataclasses import dataclass, field
 from secure_agg._grpc import packets
 from secure_agg._grpc.hub import Hub
 from secure_agg._grpc.member_link import StageLimits
+from secure_agg._grpc.old_releases import PrecisionFallback
 from secure_agg._grpc.packets import Packet
 from secure_agg._grpc.sampling import SAMPLING
-from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
+from secure_agg._parties.opened_round import failure_of
+from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.parties import AGGREGATOR, SERVER, ClientSet
 from secure_agg_crypto.rounds.broadcasts import shared_result
+from secure_agg_crypto.rounds.messages import Request
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.rounds.server import ServerSide
-from secure_agg_crypto.terms.terms import DEFAULT_PRECISION
 
 log = logging.getLogger("secure_agg")
 
@@ -40,6 +42,7 @@ class ServerLoop:
         self._hub = hub
         self._side = side
         self._round_options = round_options
+        self._fallback = PrecisionFallback(hub, side)
         self._earlier: dict[int, list[Packet]] = {}
         """What a client that restarts must be sent again. It can until it has sent a key."""
         self._members = dict(enumerate(map(hub.party_of, side.plan.cohort.names)))
@@ -53,7 +56,9 @@ class ServerLoop:
         try:
             side.advance()
             while side.result is None:
-                self._exchange(sorted(side.waiting))
+                self._consult()
+                if side.waiting:
+                    self._exchange(sorted(side.waiting))
                 side.advance()
         except BaseException as failure:
             self._close(None, failure_of(failure))
@@ -61,31 +66,32 @@ class ServerLoop:
         self._close(side.result, "the round went on without it")
         return side.result
 
-    def _exchange(self, parties: list[int]) -> None:
+    def _exchange(self, clients: list[int]) -> None:
         side, stage = self._side, self._side.stage
-        if stage == "compute" and side.outdated and side.step.fall_back:
-            log.warning(
-                "round %d: float64 gets only %d bits, as secure-agg is too old at %s; upgrade it "
-                "there, or give precision_bits",
-                side.plan.round,
-                DEFAULT_PRECISION,
-                ", ".join(str(side.reporting.name(client)) for client in sorted(side.outdated)),
-            )
-        requests = {self._members[p]: packets.of_request(side.request(p)) for p in parties}
-        if stage in ("join", "compute"):
-            side.reporting.charge(stage, SERVER, sent=sum(x.size for x in requests.values()))
-        label = f"round {side.plan.round}, {stage}"
-        replies = self._hub.ask(
-            label, requests, self._earlier, self._limits(parties), self._round_options.cancelled
-        )
-        with contextlib.closing(replies):  # A failure withdraws the requests that are still open.
-            self._receive(stage, replies)
+        requests = self._ask((client, side.request(client)) for client in clients)
         if stage == "join":
+            self._fallback.choose_program()
             self._earlier = {member: [packet] for member, packet in requests.items()}
         elif stage == "compute" and self._earlier and not side.step.take:
             self._earlier = {m: [*self._earlier[m], packet] for m, packet in requests.items()}
-        elif AGGREGATOR not in parties:
+        else:
             self._earlier = {}
+
+    def _consult(self) -> None:
+        for request in self._side.consultations():
+            self._ask([(AGGREGATOR, request)])
+
+    def _ask(self, requests: Iterable[tuple[int, Request]]) -> dict[int, Packet]:
+        """Sends each party its request and takes the replies. Returns what each member was sent."""
+        side, stage = self._side, self._side.stage
+        sent = {self._members[p]: self._fallback.mark(packets.of_request(x)) for p, x in requests}
+        if stage in ("join", "compute"):
+            side.reporting.charge(stage, SERVER, sent=sum(x.size for x in sent.values()))
+        label, limits = f"round {side.plan.round}, {stage}", self._limits(AGGREGATOR in sent)
+        replies = self._hub.ask(label, sent, self._earlier, limits, self._round_options.cancelled)
+        with contextlib.closing(replies):  # A failure withdraws the requests that are still open.
+            self._receive(stage, replies)
+        return sent
 
     def _receive(self, stage: str, replies: Iterable[tuple[int, Packet | str]]) -> None:
         side, start = self._side, time.perf_counter()
@@ -95,24 +101,24 @@ class ServerLoop:
             side.reporting.charge(stage, party, time.perf_counter() - start)
             if not isinstance(reply, str):
                 side.receive(party, packets.to_reply(reply, clear=stage == "compute"))
-                if stage == "join" and not self._hub.revision(member):
-                    side.outdated.add(party)
+                if stage == "join":
+                    self._fallback.joined(party, member)
             elif party == AGGREGATOR:
                 raise ProtocolError(f"the aggregator failed in the {stage} stage: {reply}")
             else:
                 side.drop(party, f"{reply} ({stage} stage)")
             del reply
-            if party != AGGREGATOR and AGGREGATOR in side.waiting:
-                self._exchange([AGGREGATOR])
+            if party != AGGREGATOR:
+                self._consult()
             start = time.perf_counter()
 
-    def _limits(self, parties: list[int]) -> StageLimits:
+    def _limits(self, of_aggregator: bool) -> StageLimits:
         side, round_options = self._side, self._round_options
         needs = dict(SAMPLING) if side.plan.cohort.is_sample else {}
         if side.stage == "join":
             needs |= round_options.needs
         joining = side.stage in ("join", "open")
-        everyone = round_options.require_all and AGGREGATOR not in parties
+        everyone = round_options.require_all and not of_aggregator
         timeout = round_options.gather_timeout if joining else round_options.timeout
         return StageLimits(side.max_payload, timeout, joining, needs, everyone)
 
@@ -137,9 +143,3 @@ class ServerLoop:
                 elif shared:
                     log.warning("the secure-agg of %s is too old to be sent the result", name)
             self._hub.notify(member, notice)
-
-
-def failure_of(error: BaseException) -> str:
-    """What members may know of why a round failed."""
-    shareable = isinstance(error, ProtocolError | TooFewClientsError)
-    return f"the round failed: {error}" if shareable else "the round failed at the server"

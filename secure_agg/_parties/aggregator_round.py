@@ -25,6 +25,23 @@ class AggregatorRound(Secret):
         key: The aggregator's key file.
         state: The folder of its round record. By default the key file's path with `.state` added.
         passphrase: For a key file that has one.
+
+    Raises:
+        InputError: A file is unusable, or the key is not that of the roster's aggregator.
+
+    Example:
+        >>> def files(name):
+        ...     return {"roster": "roster.toml", "key": f"{name}.key"}
+        >>> names, terms = ["north", "south", "west"], sa.Terms(np.zeros(2, int), max_input=10)
+        >>> parties = {x: sa.ClientRound(x, lambda _: np.array([1, 2]), **files(x)) for x in names}
+        >>> parties["auditor"] = sa.AggregatorRound(**files("auditor"))
+        >>> server = sa.ServerRound(terms, names, protocol="two-server", **files("hub"))
+        >>> while server.result is None:
+        ...     for name, request in server.requests():
+        ...         server.receive(name, parties[name].answer(request))
+        ...     server.advance()
+        >>> server.result.value.tolist()
+        [3, 6]
     """
 
     def __init__(
@@ -40,26 +57,34 @@ class AggregatorRound(Secret):
         weakref.finalize(self, record.close)
         own.warn_if_forgetful(record)
         self._roster = own.roster
-        self._seal = carried.MessageBox(own.keyring().box(SERVER), own.roster)
+        self._box = carried.MessageBox(own.keyring().box(SERVER), own.roster)
         self._side = RecordingAggregator(own, record)
         self._last = b"", b""
         self._turns: cachetools.LRUCache[str, int] = cachetools.LRUCache(_REMEMBERED_ROUNDS)
         """By attempt, the last turn that was answered."""
 
     def answer(self, request: bytes) -> bytes:
-        """Returns the reply, or raises `ProtocolError`. A repeated request gets the same reply.
+        """Answers one request of the server. A repeated request gets the same reply.
 
-        A damaged request, or a late copy of an earlier one, is refused and changes nothing.
+        Args:
+            request: What `ServerRound.requests` gave for the aggregator.
+
+        Returns:
+            The reply, for `ServerRound.receive`.
+
+        Raises:
+            ProtocolError: The request fails a check. A damaged one, or a late copy of an earlier
+                one, changes nothing.
         """
-        letter = self._seal.open(request)
+        message = self._box.open(request)
         with reading("the request"):
-            asked, address = letter.digest(), carried.address_of(letter)
+            asked, address = message.digest(), carried.address_of(message)
         if asked != self._last[0]:
             if address["turn"] <= self._turns.get(address["attempt"], -1):
                 raise ProtocolError("the request is out of turn: the aggregator is past it")
             with reading("the request"):
-                consultation = carried.read_consultation(letter, self._roster)
+                consultation = carried.read_consultation(message, self._roster)
             reply = carried.write_reply(self._side.answer(consultation), address)
-            self._last = asked, self._seal.close(reply)
+            self._last = asked, self._box.close(reply)
             self._turns[address["attempt"]] = address["turn"]
         return self._last[1]

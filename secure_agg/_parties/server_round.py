@@ -2,14 +2,14 @@
 
 import collections
 import os
-import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from secure_agg._parties.credentials import Credentials
+from secure_agg._parties.opened_round import OpenedRound, RoundContent, RoundName, plan_round
 from secure_agg._records.server_record import ServerRecord
 from secure_agg_crypto.checks import check_flag, reading
-from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
+from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import checked_name
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
@@ -17,12 +17,9 @@ from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.rounds import carried
 from secure_agg_crypto.rounds.arrays import ArrayProgram
-from secure_agg_crypto.rounds.client import announce
 from secure_agg_crypto.rounds.cohort import Cohort
-from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.plan import RoundPlan
-from secure_agg_crypto.rounds.report import ReportBuilder, Result
-from secure_agg_crypto.rounds.server import ServerSide
+from secure_agg_crypto.rounds.messages import Request
+from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.terms.terms import Terms
 
 
@@ -41,6 +38,20 @@ class ServerRound(Secret):
         require_all: Unmask nothing unless every client is in the sum.
         state: The folder of the server's round record. With a key it is by default the key file's
             path with `.state` added.
+
+    Raises:
+        InputError: A file or a setting is unusable, or there are too few names.
+
+    Example:
+        >>> names = ["north", "south", "west"]
+        >>> clients = {x: sa.ClientRound(x, lambda _: np.array([1, 2])) for x in names}
+        >>> server = sa.ServerRound(sa.Terms(np.zeros(2, int), max_input=10), names)
+        >>> while server.result is None:
+        ...     for name, request in server.requests():
+        ...         server.receive(name, clients[name].answer(request))
+        ...     server.advance()
+        >>> server.result.value.tolist()
+        [3, 6]
     """
 
     def __init__(
@@ -65,30 +76,34 @@ class ServerRound(Secret):
             else Cohort.of_names(names)
         )
         self._roster = own.roster if own else None
-        self._letter_keys = own.keyring() if own else None
-        """Letters number the parties as the roster does, since they come before the cohort."""
+        self._roster_keys = own.keyring() if own else None
+        """Numbered as in the roster, since a member opens a message before it knows the cohort."""
         everyone = own.roster.members if own else {}
         self._in_roster = {member.name: party for party, member in everyone.items()}
         self._names = {party: str(name) for party, name in enumerate(cohort.names)}
         if self._roster and self._roster.aggregator:
             self._names[AGGREGATOR] = self._roster.aggregator.name
         self._parties = {name: party for party, name in self._names.items()}
-        program = ArrayProgram(terms, len(cohort), broadcast, with_step=True)
-        least = len(cohort) if check_flag("require_all", require_all) else program.least_clients
-        settled = cohort.settle(resolve(protocol), least, program.max_corrupt)
-        described = program.describe()
-        announcement = announce(settled, described, program.needs, cohort=cohort.names)
-        opening = Opening(os.urandom(16), 1, os.urandom(16), announcement)
-        plan = RoundPlan.opened(cohort, settled, opening, b"")
-        reporting = ReportBuilder(cohort.names, time.perf_counter)
+        content = RoundContent.of_arrays(
+            ArrayProgram(terms, len(cohort), broadcast, with_step=True)
+        )
+        plan, opening = plan_round(
+            content,
+            cohort,
+            resolve(protocol),
+            RoundName(os.urandom(16), 1, os.urandom(16)),
+            require_all=check_flag("require_all", require_all),
+            list_cohort=True,
+        )
         keys = cohort.keyring(SERVER, own.identity if own else None)
-        self._side = ServerSide(plan, keys, program, reporting, opening=opening)
-        self._seals: dict[int, carried.MessageBox] = {}
+        record = ServerRecord(state, own.default_state if own else None)
+        self._round = OpenedRound(content, plan, opening, keys, record)
+        self._side = self._round.side
+        self._boxes: dict[int, carried.MessageBox] = {}
         self._turns: collections.Counter[int] = collections.Counter()
         self._asked_aggregator = False
-        self._record = ServerRecord(state, (own.default_state if own else None))
-        self._record.begin(plan, described)
-        self._side.advance()
+        with self._round.recording():
+            self._side.advance()
 
     @property
     def result(self) -> Result | None:
@@ -100,70 +115,79 @@ class ServerRound(Secret):
         yield from self._consultations()
         for client in sorted(self._side.waiting - {AGGREGATOR}):
             if client in self._side.waiting:
-                yield self._request(client)
+                yield self._addressed(client, self._side.request(client))
                 if not self._asked_aggregator:
                     yield from self._consultations()
 
     def receive(self, name: str, reply: bytes) -> None:
-        """Takes a party's answer. A late or repeated one is ignored; a bad one drops its client."""
+        """Takes a party's answer. A late or repeated one is ignored; a bad one drops its client.
+
+        Args:
+            name: The party that answers.
+            reply: What its `answer` returned.
+
+        Raises:
+            InputError: No party of this round has the name.
+            ProtocolError: The aggregator's reply is bad.
+        """
         if (party := self._parties.get(checked_name(name))) is None:
             raise InputError(f"{name!r} is not in this round")
         if party not in self._side.waiting:
             return
         try:
-            letter = self._seal(party).open(reply)
+            message = self._box(party).open(reply)
             with reading("the message"):
-                address, answer = carried.address_of(letter), carried.read_reply(letter)
+                address, answer = carried.address_of(message), carried.read_reply(message)
             if address["member"] != self._names[party]:
                 raise ProtocolError("the message is another party's")
         except ProtocolError as error:
             if party == AGGREGATOR:
                 raise ProtocolError(f"the aggregator sent a bad message: {error}") from None
-            if self._letter_keys:
-                error.named(self._letter_keys.name_of)
+            if self._roster_keys:
+                error.named(self._roster_keys.name_of)
             self._side.drop(party, f"it sent a bad message: {error}")
             return
         if address == self._address(party):
             self._turns[party] += 1
             self._asked_aggregator &= party != AGGREGATOR
-            if letter.header.get("sits_out") and party != AGGREGATOR:
+            if message.header.get("sits_out") and party != AGGREGATOR:
                 self._side.drop(party, "it sat this round out")
             else:
-                self._side.receive(party, answer)
+                with self._round.recording():
+                    self._side.receive(party, answer)
 
     def advance(self) -> None:
-        """Moves on. Whoever has not answered is a dropout."""
+        """Closes the stage. Whoever has not answered is a dropout, and a partial result is logged.
+
+        Raises:
+            TooFewClientsError: Too few clients remain. The round has ended with nothing unmasked.
+            ProtocolError: The aggregator did not answer, or the round has failed.
+        """
         side = self._side
         if AGGREGATOR in side.waiting and not self._asked_aggregator:
             # Replies have come in that the aggregator has yet to see, one request at a time.
             for client in sorted(side.waiting - {AGGREGATOR}):
                 side.drop(client, f"it did not answer ({side.stage} stage)")
         elif side.result is None:
-            try:
+            with self._round.recording():
                 side.advance()
-            except SecureAggError as failure:
-                self._record.failed(f"the round failed: {failure}")
-                raise
-            if (result := self.result) is not None:
-                self._record.succeeded(result.report)
 
     def _consultations(self) -> Iterator[tuple[str, bytes]]:
-        turn = None
-        while AGGREGATOR in self._side.waiting and turn != self._turns[AGGREGATOR]:
-            turn, self._asked_aggregator = self._turns[AGGREGATOR], True
-            yield self._request(AGGREGATOR)
+        for request in self._side.consultations():
+            self._asked_aggregator = True
+            yield self._addressed(AGGREGATOR, request)
 
-    def _request(self, party: int) -> tuple[str, bytes]:
-        letter = carried.write_request(self._side.request(party), self._address(party))
-        return self._names[party], self._seal(party).close(letter)
+    def _addressed(self, party: int, request: Request) -> tuple[str, bytes]:
+        message = carried.write_request(request, self._address(party))
+        return self._names[party], self._box(party).close(message)
 
     def _address(self, party: int) -> dict[str, Any]:
         attempt = self._side.plan.attempt.hex()
         return {"member": self._names[party], "attempt": attempt, "turn": self._turns[party]}
 
-    def _seal(self, party: int) -> carried.MessageBox:
-        if party not in self._seals:
-            keys = self._letter_keys
+    def _box(self, party: int) -> carried.MessageBox:
+        if party not in self._boxes:
+            keys = self._roster_keys
             box = keys.box(self._in_roster[self._names[party]]) if keys else None
-            self._seals[party] = carried.MessageBox(box, self._roster)
-        return self._seals[party]
+            self._boxes[party] = carried.MessageBox(box, self._roster)
+        return self._boxes[party]

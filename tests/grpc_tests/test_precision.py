@@ -1,6 +1,5 @@
 """Between machines float64 is fine if everyone knows how, and as in release a7cbe47 if not."""
 
-import dataclasses
 import runpy
 
 import federated_language as fl
@@ -10,7 +9,8 @@ import pytest
 import released
 import secure_agg as sa
 from deployment import CLIENTS
-from secure_agg._grpc import packets
+from secure_agg._grpc import old_releases
+from secure_agg._grpc.packets import Packet
 
 release, release_02 = released.release, released.release_02
 MONEY = np.array([8888908.89, 360.0])
@@ -107,14 +107,12 @@ def test_new_clients_fall_back_under_a_released_server(release, deployment):
 
 @pytest.mark.parametrize("protocol", ["pairwise", "two-server"])
 def test_a_disagreement_is_an_error_and_never_a_sum(protocol, deployment, monkeypatch):
-    read = packets.to_request
+    follow = old_releases.follow_precision
 
-    def misread(packet):
-        request = read(packet)
-        values = request.values and dataclasses.replace(request.values, coarse=True)
-        return dataclasses.replace(request, values=values)
+    def misread(packet, *rest):
+        follow(Packet.of(step=0) if packet.kind == "step" else packet, *rest)
 
-    monkeypatch.setattr(packets, "to_request", misread)
+    monkeypatch.setattr(old_releases, "follow_precision", misread)
     server = deployment.server(protocol=protocol, timeout=60)
     deployment.aggregator()
     runs = [deployment.join(name, MONEY) for name in CLIENTS]

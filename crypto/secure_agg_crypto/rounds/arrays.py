@@ -40,7 +40,6 @@ from secure_agg_crypto.structure.nodes import Reading
 from secure_agg_crypto.structure.sizes import check_memory
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, as_array
-from secure_agg_crypto.terms.schemes import FixedPoint
 from secure_agg_crypto.terms.terms import (
     DEFAULT_PRECISION,
     Terms,
@@ -58,7 +57,18 @@ log = logging.getLogger("secure_agg")
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Weighted:
-    """What a client's callback returns in a round with weights. The weight is hidden too."""
+    """What a client's callback returns in a round with weights. The weight is hidden too.
+
+    Args:
+        value: The client's value.
+        weight: How much it counts in the mean, from 0 to the terms' `max_weight`.
+
+    Example:
+        >>> def train(model):
+        ...     return sa.Weighted(model + 1, weight=120)  # It trained on 120 examples.
+        >>> train(np.zeros(2)).weight
+        120
+    """
 
     value: Any
     weight: float
@@ -106,11 +116,7 @@ class ArrayProgram:
         return {**describe_terms(self.terms), "broadcast": broadcast}
 
     def __call__(self, reject: Reject) -> Generator[Step, Summed, Finished]:
-        fall_back = self._fall_back if is_fine(self.terms) else None
-        secure = SumSpec.of(self.encoding)
-        total, included, context = yield Step(
-            True, secure, self._step_broadcast, fall_back=fall_back
-        )
+        total, included, context = yield Step(True, SumSpec.of(self.encoding), self._step_broadcast)
         decoded = self.encoding.decode(total, len(included), context)
         if self.starting_model:
             decoded = self.starting_model.add(decoded, self.encoding.float_limits)
@@ -118,23 +124,6 @@ class ArrayProgram:
         value = like.unflatten(decoded.arrays)
         labelled = Labelled.of(like, value, decoded.arrays) if like.has_labels else None
         return Finished(value, [decoded], labelled)
-
-    def _fall_back(self) -> SumSpec:
-        self.encoding = ArrayEncoding(coarse(self.terms), self._clients)
-        return SumSpec.of(self.encoding)
-
-
-def is_fine(terms: Terms) -> bool:
-    """Whether float64 has more precision than release 0.1 knows."""
-    pairs = zip(terms.like.leaves, schemes_of(terms).tensors, strict=True)
-    return any(
-        leaf.dtype.name == "float64" and isinstance(x, FixedPoint) and x.precision_bits is None
-        for leaf, x in pairs
-    )
-
-
-def coarse(terms: Terms) -> Terms:
-    return dataclasses.replace(terms, precision_bits=DEFAULT_PRECISION)
 
 
 def read_value(terms: Terms, value: Any, who: Party | str) -> list[Array]:
@@ -157,9 +146,8 @@ class ArrayWork(Workload):
 
     def __init__(self, terms: Terms, encoding: ArrayEncoding, cohort: Cohort) -> None:
         self.terms = terms
-        self.secure = SumSpec.of(encoding)
+        self.use_encoding(encoding)
         self.least_clip = encoding.least_clip
-        self._encoding = encoding
         self._names = cohort.names
         self.needs = needs_of_noise(terms.privacy, len(cohort))
 
@@ -167,10 +155,9 @@ class ArrayWork(Workload):
     def value(self, client: int, broadcast: Buffer) -> Any:
         """A client's value, or in a round with weights its `Weighted`."""
 
-    def fall_back(self) -> None:
-        if is_fine(self.terms):
-            self._encoding = ArrayEncoding(coarse(self.terms), len(self._names))
-            self.secure = SumSpec.of(self._encoding)
+    def use_encoding(self, encoding: ArrayEncoding) -> None:
+        self._encoding = encoding
+        self.secure = SumSpec.of(encoding)
 
     def step(
         self,

@@ -82,8 +82,7 @@ def shared_result(result: Result) -> Callable[[int], list[Buffer]]:
 
     They are copies, since the caller may change the result while it is still being sent.
     """
-    labelled = vars(result).get("_make_labelled")
-    columns = labelled.columns if labelled else {}
+    columns = result._labels.columns if result._labels else {}
     write = functools.cache(lambda exact: _write_result(result.value, columns if exact else {}))
     return lambda revision: write(bool(columns) and revision >= 2)
 

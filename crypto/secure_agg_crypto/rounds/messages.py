@@ -4,7 +4,7 @@ Large parts are buffers that are passed on as they are, so nothing here copies a
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
@@ -49,8 +49,6 @@ class StepValues:
     step: int
     broadcast: Buffer
     personal: Buffer
-    coarse: bool = field(default=False, kw_only=True)
-    """Whether float64 has only the precision that release 0.1 knows."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,12 +1,11 @@
 """What a round tells its caller: the result at the end, and each message as it passes."""
 
 import contextlib
-import functools
 import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
 from typing import Any
 
 from secure_agg_crypto.checks import check_integer
@@ -15,6 +14,7 @@ from secure_agg_crypto.parties import SERVER, ClientId, placement_of
 from secure_agg_crypto.privacy.accounting import Noise, epsilon_of
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.rounds import accuracy
+from secure_agg_crypto.structure.labelling import HasLabels, Labelled
 from secure_agg_crypto.vectors import packing
 from secure_agg_crypto.vectors.rings import Layout
 
@@ -31,39 +31,59 @@ class Phase:
 
 @dataclass(frozen=True)
 class Report:
-    """Who is in a round's result, how exact it is, and what it cost."""
+    """Who is in a round's result, how exact it is, and what it cost.
+
+    Attributes:
+        included: The clients that are in every aggregate of the result.
+        dropped: All the others.
+        reasons: Why a client was dropped, where that is known.
+        stages: The clients in each aggregation that depends on an earlier one.
+        protocol_runs: How many secure sums were run.
+        upload_bytes: The most that any one client sent.
+        seconds: How long the round took.
+        error_bound: No float that a secure sum or mean gave is further than this from the exact
+            one, which is of the clipped values. With `l2_bound` the bound fails in about one round
+            of 2**30. Under privacy it is infinite, since noise has no bound.
+        clipped: How many floats were clipped, where the round counts them.
+        phases: The seconds and bytes that each role spent on each phase.
+        error_bounds: Each tensor's own error bound, by its path.
+        noise_std: The standard deviation of the noise in each number of the result, under privacy.
+        total_weight: The included clients' weights together, in a round with one weighted mean.
+
+    Example:
+        >>> report = sa.secure_sum([1, 2, 3, 4], max_input=10, dropouts={3: "before_upload"}).report
+        >>> report.included, report.dropped
+        ((0, 1, 2), (3,))
+    """
 
     included: tuple[ClientId, ...]
-    """The clients that are in every aggregate of the result."""
     dropped: tuple[ClientId, ...]
-    """All the others."""
     reasons: Mapping[ClientId, str]
-    """Why a client was dropped, where that is known."""
     stages: tuple[tuple[ClientId, ...], ...]
-    """The clients in each aggregation that depends on an earlier one."""
     protocol_runs: int
     upload_bytes: int
-    """The most that any one client sent."""
     seconds: float
     error_bound: float
-    """No float that a secure sum or mean gave is further than this from the exact one.
-
-    The exact one is of the clipped values. With `l2_bound` the bound fails in about one round of
-    2**30. Under privacy it is infinite, since noise has no bound.
-    """
     clipped: int
     phases: tuple[Phase, ...]
     error_bounds: Mapping[str, float] = field(default_factory=dict)
-    """Each tensor's own error bound, by its path."""
     noise_std: float = 0.0
-    """The standard deviation of the noise in each number of the result, under privacy."""
     total_weight: float | None = None
-    """The included clients' weights together, in a round with one weighted mean."""
     _noises: tuple[Noise, ...] = field(default=(), repr=False)
     """What `epsilon_after` accounts for. Empty if anything was released without noise."""
 
     def epsilon_after(self, rounds: int) -> float:
-        """The privacy loss of so many rounds like this one, at the terms' delta."""
+        """The privacy loss of so many rounds like this one, at the terms' delta.
+
+        Args:
+            rounds: How many rounds.
+
+        Returns:
+            Their epsilon together. It is infinite if anything was released without noise.
+
+        Raises:
+            InputError: `rounds` is not a whole number, or is negative.
+        """
         rounds = check_integer("rounds", rounds, least=0, most=2**63)
         if not self._noises:
             return math.inf
@@ -81,18 +101,22 @@ def describe_partial(report: Report) -> str:
 
 
 @dataclass(frozen=True)
-class Result:
-    """A round's value, with its report."""
+class Result(HasLabels):
+    """A round's value, with its report. `labelled` is the value with its pandas labels.
+
+    Attributes:
+        value: The sum or mean, in the structure and shapes of one client's value.
+        report: Who is in it, how exact it is, and what it cost.
+
+    Example:
+        >>> result = sa.secure_sum([np.array([1, 2])] * 3, max_input=10)
+        >>> result.value.tolist(), result.report.included
+        ([3, 6], (0, 1, 2))
+    """
 
     value: Any
-    """The sum or mean, in the structure and shapes of one client's value."""
     report: Report
-
-    @functools.cached_property
-    def labelled(self) -> Any:
-        """The value, with a Series or DataFrame wherever the input had one."""
-        make = vars(self).get("_make_labelled")  # No field, so that `asdict` stays as it was.
-        return make() if make else self.value
+    _labels: InitVar[Labelled | None] = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """The server's side of a round. Its caller owns the loop, the transport and the clock.
 
 The caller calls `advance`, sends `request(party)` to each party in `waiting`, hands the replies to
-`receive`, and repeats until there is a `result`. After a client's reply the aggregator may be in
-`waiting` again. A client that has not answered when the caller advances has dropped, for good.
+`receive`, and repeats until there is a `result`. The aggregator's requests come from
+`consultations`, at the start of a stage and after each client's reply. A client that has not
+answered when the caller advances has dropped, for good.
 
 A round runs on one of two schedules:
 
@@ -13,9 +14,8 @@ A round runs on one of two schedules:
 """  # noqa: E501
 
 import collections
-import dataclasses
 import itertools
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.identity.key_store import Keyring
@@ -33,7 +33,7 @@ from secure_agg_crypto.rounds.messages import (
 )
 from secure_agg_crypto.rounds.plan import RoundPlan, chain, hash_of
 from secure_agg_crypto.rounds.report import ReportBuilder, Result
-from secure_agg_crypto.rounds.steps import Program, Reject, Step, Summed, SumSpec
+from secure_agg_crypto.rounds.steps import Finished, Program, Reject, Step, Summed, SumSpec
 
 _MAX_CLEAR_BYTES = 2**31
 _REASONS_SHOWN = 5
@@ -59,13 +59,13 @@ class ServerSide:
         reject: Reject | None = None,
     ) -> None:
         self.plan = plan
+        self.program = program
+        """The caller may put another in its place until the join stage closes."""
         self.reporting = reporting
         self.stage = ""
         self.waiting: set[int] = set()
         self.step = Step(False, None)
         self.result: Result | None = None
-        self.outdated: set[int] = set()
-        """The clients of release 0.1 that have joined. The caller fills it in."""
         self._wiped: dict[str, None] = {}
         self._keys = keys
         self._opening = opening
@@ -79,7 +79,8 @@ class ServerSide:
         self._follow_up: Message | None = None
         self._queued: collections.deque[tuple[int, Message]] = collections.deque()
         """Replies that wait while the aggregator deals with an earlier one."""
-        self._stages = self._run(program, reject or self.drop)
+        self._aggregator_replies = 0
+        self._stages = self._run(reject or self.drop)
         self._ended = False
 
     @property
@@ -121,11 +122,20 @@ class ServerSide:
         values = None
         if self._sends_values:
             personal = self.step.personal(party) if self.step.personal else b""
-            coarse = bool(self.outdated)
-            values = StepValues(self._index, self.step.broadcast, personal, coarse=coarse)
+            values = StepValues(self._index, self.step.broadcast, personal)
         starting = message is not None and not self._compute_first and party not in self._previewed
         opening = None if party in self._joined else self._opening
         return Request(opening, self._preview if starting else None, values, message)
+
+    def consultations(self) -> Iterator[Request]:
+        """Yields the aggregator's requests, the next once `receive` has the reply to the last.
+
+        It stops when the aggregator owes nothing, or when a request is left unanswered.
+        """
+        asked_after = None
+        while AGGREGATOR in self.waiting and asked_after != self._aggregator_replies:
+            asked_after = self._aggregator_replies
+            yield self.request(AGGREGATOR)
 
     def receive(self, party: int, reply: Reply) -> None:
         """A client's wrong reply drops that client. The aggregator's ends the round."""
@@ -133,7 +143,9 @@ class ServerSide:
         if party not in self.waiting:
             return
         self.waiting.remove(party)
-        if party != AGGREGATOR:
+        if party == AGGREGATOR:
+            self._aggregator_replies += 1
+        else:
             self._joined.add(party)
             self._previewed.add(party)
             self._wiped |= dict.fromkeys(reply.wiped)
@@ -188,25 +200,20 @@ class ServerSide:
         if self._follow_up is not None:
             self.waiting.add(AGGREGATOR)
 
-    def _run(self, program: Program, reject: Reject) -> Generator[None, None, None]:
+    def _run(self, reject: Reject) -> Generator[None, None, None]:
         """Pauses whenever a stage is open."""
+        program = self.program
         steps = program(reject)
-        summed: Summed | None = None
-        while True:
-            try:
-                step = steps.send(summed) if summed else next(steps)
-            except StopIteration as end:
-                value, decoded, labelled = end.value
-                self.result = Result(value, self.reporting.report(decoded))
-                vars(self.result)["_make_labelled"] = labelled
-                accuracy.warn_of_result(decoded, list(self._wiped))
-                return
-            summed = None  # The next step may need the memory.
-            if self._compute_first and self._index < 0:
-                yield from self._ask_everyone("join", "to join")
-            if self.outdated and step.fall_back:
-                step = dataclasses.replace(step, secure=step.fall_back())
-            summed = yield from self._run_step(step)
+        step = _next_step(steps, None)  # A program that cannot start, or has no step, asks nobody.
+        if self._compute_first and isinstance(step, Step):
+            yield from self._ask_everyone("join", "to join")
+            if self.program is not program:
+                steps = self.program(reject)
+                step = _next_step(steps, None)
+        while isinstance(step, Step):
+            step = _next_step(steps, (yield from self._run_step(step)))
+        self.result = Result(step.value, self.reporting.report(step.decoded), _labels=step.labels)
+        accuracy.warn_of_result(step.decoded, list(self._wiped))
 
     def _run_step(self, step: Step) -> Generator[None, None, Summed]:
         self.step, self._index = step, self._index + 1
@@ -257,3 +264,11 @@ class ServerSide:
         self.stage = stage
         self.waiting = {party for party in parties if party in self._present or party == AGGREGATOR}
         self.reporting.asked = len(self.waiting)
+
+
+def _next_step(steps: Generator[Step, Summed, Finished], summed: Summed | None) -> Step | Finished:
+    try:
+        return steps.send(summed) if summed else next(steps)
+    except StopIteration as end:
+        finished: Finished = end.value
+        return finished

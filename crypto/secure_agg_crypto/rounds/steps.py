@@ -14,6 +14,7 @@ from secure_agg_crypto.encoding.codec import Decoded, Encoded, Encoding, Refusal
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.rounds.revisions import Needs
+from secure_agg_crypto.structure.labelling import Labelled
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.packing import Buffer
@@ -56,8 +57,6 @@ class Step:
     personal: Callable[[int], bytes] | None = None
     take: Callable[[int, Buffer], None] | None = None
     """Receives a client's bytes in the clear. `InputError` drops that client."""
-    fall_back: Callable[[], SumSpec] | None = None
-    """Changes to the sum that release 0.1 knows, if that is not `secure`."""
 
 
 class Summed(NamedTuple):
@@ -71,7 +70,7 @@ class Finished(NamedTuple):
     value: Any
     decoded: Sequence[Decoded]
     """Each secure sum, for the report."""
-    labelled: Callable[[], Any] | None = None
+    labels: Labelled | None = None
     """Makes the value with its pandas labels, if it has any."""
 
 
@@ -123,9 +122,6 @@ class Workload(abc.ABC):
         randomness: RandomnessFor,
     ) -> Contribution:
         """Does a client's part in one step. Different clients may be in it at the same time."""
-
-    def fall_back(self) -> None:  # noqa: B027
-        """Changes to the encoding that release 0.1 knows."""
 
     def shard(self, clients: Sequence[int]) -> Self:
         """The same workload without other clients' data, to send to another process."""

@@ -1,6 +1,7 @@
 """The labels of a whole structure: what peers are told of them, and results that carry them."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -149,3 +150,24 @@ class Labelled:
             pairs = zip(node.children, np.asarray(part).T, strict=True)
             return node.build((self.columns.get(x.path, column) for x, column in pairs), True)
         return node.build(iter([part]), True) if isinstance(node, Column) else part
+
+
+class HasLabels:
+    """Gives `labelled` to a frozen dataclass with a `value`.
+
+    The dataclass declares `_labels` as an `InitVar` with a default. `dataclasses.replace` then
+    passes it on, while `asdict`, `repr` and comparisons do not see it.
+    """
+
+    value: Any
+    _labels: Labelled | None
+
+    def __post_init__(self, _labels: Labelled | None) -> None:
+        if _labels and _labels.value is not self.value:  # The columns are the replaced value's.
+            _labels = Labelled(_labels.like, self.value, {})
+        object.__setattr__(self, "_labels", _labels)
+
+    @functools.cached_property
+    def labelled(self) -> Any:
+        """The value, with a Series or DataFrame wherever the terms have one."""
+        return self._labels() if self._labels else self.value

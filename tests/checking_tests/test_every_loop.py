@@ -1,6 +1,7 @@
 """A plugin gives the same sum in a simulation, over a user's transport and over gRPC."""
 
-import types
+from importlib import metadata
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,17 +12,24 @@ from plugins import OpaqueToy, Toy, TwiceToy, released_plugin
 from secure_agg_crypto.protocols import interface
 
 
+def allow(protocol, folder):
+    roster = folder / "roster.toml"
+    roster.write_text(roster.read_text().replace('"paillier"', f'"{protocol.name}"'))
+
+
 def simulated(protocol, folder):
     return sa.secure_sum(list(VALUES.values()), terms=TERMS, protocol=protocol)
 
 
 def carried(protocol, folder):
-    parties = Parties("two-server", make_keys(folder))
+    allow(protocol, make_keys(folder))
+    parties = Parties("two-server", folder)
     return parties.finish(parties.server(protocol=protocol))
 
 
 def over_grpc(protocol, folder):
     with Deployment(folder, NAMES) as deployment:
+        allow(protocol, folder)
         server = deployment.server(protocol=protocol, timeout=60)
         deployment.aggregator()
         for name in NAMES:
@@ -31,14 +39,12 @@ def over_grpc(protocol, folder):
 
 @pytest.fixture(params=[Toy, OpaqueToy, TwiceToy, released_plugin])
 def plugin(request, monkeypatch):
-    """It is the one installed protocol, so that members find it by its name."""
+    """Members find it by its name, as if it were installed."""
     protocol = request.param()
-    point = types.SimpleNamespace(value=protocol.name, load=lambda: type(protocol))
-    points = types.SimpleNamespace(select=lambda name: [point])
-    monkeypatch.setattr(
-        interface, "metadata", types.SimpleNamespace(entry_points=lambda **_: points)
-    )
-    interface.protocol_class.cache_clear()
+    point = metadata.EntryPoint(protocol.name, f"{__name__}:INSTALLED", interface.ENTRY_POINT_GROUP)
+    points = metadata.EntryPoints([*metadata.entry_points(group=point.group), point])
+    monkeypatch.setitem(globals(), "INSTALLED", type(protocol))
+    monkeypatch.setattr(interface, "metadata", SimpleNamespace(entry_points=lambda group: points))
     yield protocol
     interface.protocol_class.cache_clear()
 

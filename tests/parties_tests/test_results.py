@@ -15,7 +15,7 @@ COUNTS = pd.Series({"flu": 1, "cold": 2})
 
 @pytest.mark.parametrize(
     "copied",
-    [dataclasses.replace, copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))],
+    [dataclasses.replace, copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))],  # noqa: S301
 )
 def test_a_copy_keeps_its_labels(copied):
     result = copied(sa.secure_sum([COUNTS] * 3, max_input=9))

@@ -186,7 +186,7 @@ def _conclude(outcome: "Outcome", own: _Contribution, client: "PreviewingClient"
         )
     if mismatch := first_mismatch(outcome.value, own.like):
         raise sa.ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
-    own.output.labels = getattr(vars(outcome).get("_make_labelled"), "like", None)
+    own.output.labels = outcome._labels.like if outcome._labels else None
     own.output.deliver(outcome.value, client.state_folder)
     display.show_written(own.out, len(included), len(absent))
 

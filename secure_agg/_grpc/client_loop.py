@@ -2,12 +2,11 @@
 
 import contextlib
 import dataclasses
-import functools
 import logging
 from collections.abc import Iterator
 from typing import Any
 
-from secure_agg._grpc import packets
+from secure_agg._grpc import old_releases, packets
 from secure_agg._grpc.dialer import Dialer, ServerFailedError, ServerGone
 from secure_agg._grpc.packets import Packet
 from secure_agg._parties.client_driver import ClientDriver, ClientSetup
@@ -21,6 +20,7 @@ from secure_agg_crypto.rounds.client import Accept
 from secure_agg_crypto.rounds.messages import Reply
 from secure_agg_crypto.rounds.plan import RoundPlan, read_json
 from secure_agg_crypto.rounds.steps import SitOutError, Workload
+from secure_agg_crypto.structure.labelling import HasLabels, Labelled
 from secure_agg_crypto.structure.structure import Structure
 
 _MAX_REPLAYS = 3
@@ -29,7 +29,7 @@ log = logging.getLogger("secure_agg")
 
 
 @dataclasses.dataclass(frozen=True)
-class Outcome:
+class Outcome(HasLabels):
     """The server's word on one round that a client was invited to."""
 
     round: int
@@ -42,12 +42,7 @@ class Outcome:
     """The result, if the server shares it."""
     clipped: int = dataclasses.field(default=0, compare=False)
     """How many of this client's own floats were clipped."""
-
-    @functools.cached_property
-    def labelled(self) -> Any:
-        """The value, with a Series or DataFrame wherever the terms have one."""
-        make = vars(self).get("_make_labelled")  # No field, so that `asdict` stays as it was.
-        return make() if make else self.value
+    _labels: dataclasses.InitVar[Labelled | None] = dataclasses.field(default=None, kw_only=True)
 
 
 class _Round(ClientDriver[Workload]):
@@ -100,8 +95,7 @@ class ClientLoop:
         log.info("round %d: %s", outcome.round, outcome.reason or "included")
         self._round, self.last_cohort = None, list(map(str, current.plan.cohort.names))
         current.close(_summary(outcome), outcome.contributors)
-        vars(outcome)["clipped"] = current.consent.clipped  # A copy would lose its labels.
-        return outcome
+        return dataclasses.replace(outcome, clipped=current.consent.clipped)
 
     def _reopen(self, current: _Round, packet: Packet, accept: Accept[Workload]) -> None:
         """A round can start over until something has left, or the client has sat it out."""
@@ -160,6 +154,7 @@ class ClientLoop:
             raise SitOutError
         with current.consent.recording_refusals():
             request = packets.to_request(packet)
+            old_releases.follow_precision(packet, current.workload, len(current.plan.cohort))
         try:
             reply = current.answer(request)
         except SitOutError:
@@ -235,9 +230,8 @@ def _read_closing(plan: RoundPlan, packet: Packet, like: Structure | None) -> Ou
     if packet.kind == "result":
         with reading("the server's result"):
             value, labelled = read_result(read_json(packet.buffers[0]), packet.buffers[1], like)
-    outcome = Outcome(plan.round, closing.included, quoted(closing.reason), contributors, value)
-    vars(outcome)["_make_labelled"] = labelled
-    return outcome
+    reason = quoted(closing.reason)
+    return Outcome(plan.round, closing.included, reason, contributors, value, _labels=labelled)
 
 
 def _summary(outcome: Outcome) -> str:

@@ -13,6 +13,7 @@ from federating_strategies.staged.plan import Plan
 from federating_strategies.staged.sums import MEAN, WEIGHTED_MEAN
 from secure_agg._parties.computation_rounds import ClientStrategy
 from secure_agg_crypto.checks import check_flag, reading
+from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
@@ -70,5 +71,5 @@ def _least_clip(plan: Plan, clients: int) -> float | None:
     for secure in (node.operation for step in plan.steps for node in step.secure):
         if secure.uri in (MEAN, WEIGHTED_MEAN) or secure.is_quantised:
             shapes = [np.zeros(0, np.int64) for _ in values.leaves(None, secure.operand)]
-            bounds.append(secure.encoding(shapes, clients, True)[0].least_clip)
+            bounds.append(secure.encoding(shapes, clients, ArrayEncoding)[0].least_clip)
     return min((bound for bound in bounds if bound is not None), default=None)

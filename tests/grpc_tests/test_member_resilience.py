@@ -107,7 +107,8 @@ def test_a_staying_member_refuses_weak_floors_and_leaves_for_a_misfit(deployment
     clients = [deployment.client(name, stay=True) for name in CLIENTS]
     runs = [deployment.threads.submit(client.run, lambda _: 2) for client in clients]
     with monkeypatch.context() as patch, pytest.raises(sa.TooFewClientsError):
-        patch.setattr(server, "_usual_protocol", sa.Pairwise(min_clients=2, threshold=2).settle(4))
+        weak = sa.Pairwise(min_clients=2, threshold=2).settle(4)
+        patch.setattr("secure_agg_crypto.rounds.cohort.Cohort.settle", lambda *_: weak)
         server.aggregate(COUNT)
     assert sum("staying for" in x and "floor" in x for x in deployment.log.lines) == 4
     assert server.aggregate(COUNT).value == 8

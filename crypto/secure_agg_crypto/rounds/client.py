@@ -173,8 +173,6 @@ class ClientSide(Secret):
             self._begin(values.step, broadcast_hash)
         elif (values.step, broadcast_hash) != (preview.step, preview.broadcast_hash):
             raise ProtocolError("the broadcast is not the one that the server announced")
-        if values.coarse:
-            self._workload.fall_back()
         me = self._keys.party
         contribution = work.step(
             me, values.step, values.broadcast, values.personal, self._randomness

@@ -64,8 +64,7 @@ def holding_warnings() -> Iterator[list[str]]:
     held: list[str] = []
 
     def passes(record: logging.LogRecord) -> bool:
-        warns = record.levelno >= logging.WARNING
-        if about_result := warns and "the result is partial" in record.getMessage():
+        if about_result := hasattr(record, "about_result"):
             held.append(record.getMessage())
         return not about_result
 

@@ -114,7 +114,8 @@ class OpenedRound:
             self._ended = True
             self._record.succeeded(result.report)
             if result.report.dropped:
-                log.warning("round %d: %s", self.side.plan.round, describe_partial(result.report))
+                about = self.side.plan.round, describe_partial(result.report)
+                log.warning("round %d: %s", *about, extra={"about_result": True})
 
 
 def failure_of(error: BaseException) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from secure_agg_crypto.checks import quoted, reading
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.updates import StartingModel
-from secure_agg_crypto.errors import InputError, Party, ProtocolError, concerning
+from secure_agg_crypto.errors import InputError, Option, Party, ProtocolError, concerning
 from secure_agg_crypto.privacy.accounting import least_survivors
 from secure_agg_crypto.rounds.broadcasts import (
     broadcast_needs,
@@ -174,7 +174,9 @@ class ArrayWork(Workload):
         if weighted and not isinstance(value, Weighted):
             raise InputError(who, ": this round needs a weight")
         if isinstance(value, Weighted) and not weighted:
-            raise InputError(who, ": this round takes no weight; the server must give max_weight")
+            raise InputError(
+                who, ": this round takes no weight; the server must give ", Option("max_weight")
+            )
         with concerning(who):
             arrays = read_value(self.terms, value.value if weighted else value, who)
             if weighted:

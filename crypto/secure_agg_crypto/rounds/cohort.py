@@ -108,8 +108,8 @@ class Cohort:
         protocol = kind(**settings)
         if self.floors is None and protocol.needs_roster:
             raise ProtocolError(
-                f"these settings of the {name} protocol need a roster; without one there is only "
-                "pairwise masking, and no active mode"
+                f"these settings of the {name} protocol need a roster; with no roster there is "
+                "only pairwise masking, and no active mode"
             )
         if self.floors:
             protocol.check_floors(len(self), self.floors)

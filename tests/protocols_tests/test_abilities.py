@@ -67,7 +67,26 @@ def test_a_budget_trusts_a_plugin_only_with_a_floor_that_it_declares(tmp_path, m
             run(Undeclared)
 
 
-def test_a_plugin_needs_a_roster_unless_it_says_otherwise(monkeypatch):
+def test_a_protocol_needs_a_roster_unless_it_says_otherwise(monkeypatch):
     monkeypatch.setattr(cohort, "protocol_class", lambda _: Undeclared)
     with pytest.raises(sa.InputError, match="need a roster"):
         sa.ServerRound(sa.Terms(0), NAMES, protocol=Undeclared())
+
+
+@dataclasses.dataclass(frozen=True)
+class Derived(sa.Pairwise):
+    """It inherits the claim to need no roster."""
+
+    name = "derived"
+
+
+def test_with_no_roster_a_server_cannot_make_a_member_load_a_plugin(monkeypatch):
+    with monkeypatch.context() as lying:
+        lying.setattr(cohort.Cohort, "accept", lambda *_: Derived().settle(len(NAMES)))
+        server = sa.ServerRound(sa.Terms(0), NAMES, protocol=Derived())
+    loaded = []
+    monkeypatch.setattr(cohort, "protocol_class", lambda name: loaded.append(name) or Derived)
+    name, request = next(iter(server.requests()))
+    with pytest.raises(sa.ProtocolError, match="with no roster there is only pairwise"):
+        sa.ClientRound(name, lambda _: 1).answer(request)
+    assert not loaded

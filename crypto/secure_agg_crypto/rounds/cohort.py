@@ -18,6 +18,8 @@ from secure_agg_crypto.primitives.randomness import Random
 from secure_agg_crypto.protocols.interface import Protocol, at_least, protocol_class
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
+_WITHOUT_ROSTER = "with no roster there is only pairwise masking, and no active mode"
+
 
 @dataclasses.dataclass(frozen=True)
 class Cohort:
@@ -100,6 +102,11 @@ class Cohort:
     def accept(self, description: str) -> Protocol:
         """Builds the protocol that the server proposes, if a member's own floors allow it."""
         name, version, settings = json.loads(description)
+        if self.floors is None and name not in Floors().protocols:
+            # Only a roster can allow a plugin, so the server's word must not even import one.
+            raise ProtocolError(
+                f"the protocol {quoted(str(name))} needs a roster; {_WITHOUT_ROSTER}"
+            )
         if self.floors and name not in self.floors.protocols:
             raise ProtocolError(f"the roster does not allow the protocol {quoted(str(name))}")
         kind = protocol_class(name)
@@ -108,8 +115,7 @@ class Cohort:
         protocol = kind(**settings)
         if self.floors is None and protocol.needs_roster:
             raise ProtocolError(
-                f"these settings of the {name} protocol need a roster; with no roster there is "
-                "only pairwise masking, and no active mode"
+                f"these settings of the {name} protocol need a roster; {_WITHOUT_ROSTER}"
             )
         if self.floors:
             protocol.check_floors(len(self), self.floors)

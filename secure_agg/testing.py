@@ -1,6 +1,6 @@
 """The test suite for a protocol. See `docs/protocol-plugins.md`."""
 
-from secure_agg._checking import dropouts, server_view, strays, sums
+from secure_agg._checking import abilities, dropouts, server_view, strays, sums
 from secure_agg._checking.run import Violation
 from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
@@ -13,6 +13,7 @@ _PROPERTIES = {
     "dropouts": dropouts.check,
     "every message in every state": strays.check,
     "uniform view": server_view.check,
+    "declared abilities": abilities.check,
 }
 _USUAL_CLIENTS = 6
 
@@ -29,7 +30,7 @@ def check_protocol(protocol: Protocol | str, *, clients: int | None = None) -> N
 
     Raises:
         AssertionError: Its message starts with the property that fails: "exact sums",
-            "dropouts", "every message in every state" or "uniform view".
+            "dropouts", "every message in every state", "uniform view" or "declared abilities".
         InputError: The protocol's settings do not suit this many clients.
     """
     protocol = resolve(protocol)

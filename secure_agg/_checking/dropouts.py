@@ -9,7 +9,7 @@ from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
 
 
-class _RunWithDropouts(HonestRun):
+class RunWithDropouts(HonestRun):
     def __init__(self, case: Case, leaving: Mapping[int, int]) -> None:
         super().__init__(case)
         self._leaving = leaving
@@ -29,7 +29,7 @@ def check(protocol: Protocol, clients: int) -> None:
     for leaving in _departures(list(honest.requests), clients):
         told = ", ".join(f"{describe(p)} at {stages[step]!r}" for p, step in leaving.items())
         with trial(f"losing {told}"):
-            run = _RunWithDropouts(case.retried(), leaving)
+            run = RunWithDropouts(case.retried(), leaving)
             if run.play():
                 run.check_sum()
 

@@ -91,7 +91,7 @@ def _read_weights(text: str | None, settings: TermsOptions) -> list[float] | Non
     if text is None:
         return None
     if settings.max_weight is None:
-        raise InputError("--weights needs --mean, and --max-weight as a public limit on each")
+        raise InputError("--weights needs --max-weight, a public limit on each, with --mean")
     try:
         return [int(x) if x.strip().isdecimal() else float(x) for x in text.split(",")]
     except ValueError:

@@ -9,6 +9,7 @@ import secure_agg as sa
 from deployment import Deployment
 from private_rounds import NAMES, carry
 from secure_agg.protocols import Protocol
+from secure_agg.testing import check_protocol
 from secure_agg_crypto.rounds import cohort
 
 
@@ -90,3 +91,17 @@ def test_with_no_roster_a_server_cannot_make_a_member_load_a_plugin(monkeypatch)
     with pytest.raises(sa.ProtocolError, match="with no roster there is only pairwise"):
         sa.ClientRound(name, lambda _: 1).answer(request)
     assert not loaded
+
+
+@pytest.mark.parametrize(
+    ("declared", "fault"),
+    [
+        ({"floor_enforcer": "client"}, "floor_enforcer must be"),
+        ({"floor_enforcer": "aggregator"}, "floor_enforcer must be"),
+        ({"speaks_once": True}, "asked more than once"),
+        ({"clients_needed": lambda self, clients: 2}, "there is no sum"),
+    ],
+)
+def test_check_protocol_finds_a_false_declaration(declared, fault):
+    with pytest.raises(AssertionError, match=f"declared abilities.*{fault}"):
+        check_protocol(type("Boasting", (sa.Pairwise,), declared)(), clients=3)

@@ -72,7 +72,8 @@ def check_floor(plan: RoundPlan, secure: SumSpec) -> None:
 def check_enforceable(plan: RoundPlan, costs: Sequence[Noise]) -> None:
     """The protocol must hold against a server that lies, and against those who side with it."""
     floors, protocol = plan.cohort.floors, plan.protocol
-    if floors and floors.active is not False and protocol.floor_enforcer == "server":
+    enforced = protocol.floor_enforcer in ("clients", "aggregator")
+    if floors and floors.active is not False and not enforced:
         raise ProtocolError(
             f"here the {protocol.name} protocol leaves the floor of survivors to the server, and "
             "this member's privacy budget rests on that floor. Under pairwise masking only the "

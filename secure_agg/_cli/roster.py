@@ -20,6 +20,8 @@ from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
 Source = tuple[str, PublicIdentity]
 """A member, and the file that it came from."""
+_PROTOCOLS = (*Floors.protocols, "all-or-nothing")
+"""What a new roster allows. The default list is in the digests of old rosters, and so stays."""
 
 
 def roster(
@@ -60,7 +62,7 @@ def roster(
 
     replaced = _roster_at(out) if out and out.exists() else None
     known = old or replaced
-    floors = known.floors if known else Floors()
+    floors = known.floors if known else Floors(protocols=_PROTOCOLS)
     changes = {"min_clients": min_clients, "threshold": threshold, "max_corrupt": max_corrupt}
     given_floors: dict[str, Any] = {k: v for k, v in changes.items() if v is not None}
     floors = dataclasses.replace(floors, **given_floors)

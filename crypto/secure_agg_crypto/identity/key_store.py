@@ -8,6 +8,7 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity.identities import Identity, PublicIdentity
 from secure_agg_crypto.parties import ClientId, describe
 from secure_agg_crypto.primitives.boxes import Box
+from secure_agg_crypto.primitives.derivation import derive
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.primitives.randomness import Random, system_random
 
@@ -73,6 +74,21 @@ class Keyring(Secret):
             InputError: The roster lacks the peer, or this party's secret key is not held here.
         """
         return Box(self.party, self._own().box_key, peer, self.public(peer).box_key, self.random)
+
+    def shared_key(self, peer: int, kind: bytes, context: bytes) -> bytes:
+        """Returns a 256-bit key that only this party and a peer can derive, with no message.
+
+        Args:
+            peer: The other party's number.
+            kind: What the key is for.
+            context: The run's `context.digest`. The same context gives the same key.
+
+        Raises:
+            InputError: The roster lacks the peer, or this party's secret key is not held here.
+        """
+        pair = sorted([self.party, peer])
+        secret = self._own().box_key.agree(self.public(peer).box_key)
+        return derive(secret, kind, context, *pair, *(self.public(x).box_key.raw for x in pair))
 
 
 class KeyStore(Secret):

@@ -36,9 +36,13 @@ class Label(bytes, enum.Enum):
     SUBMISSION = b"secure-agg/1/aggregated/submission"
     SUBMISSIONS = b"secure-agg/1/aggregated/submissions"
     SERVER_MASK = b"secure-agg/1/two-server/mask"
+    FIXED_PAIR_MASK = b"secure-agg/1/all-or-nothing/pair-mask"
+    COLLECTION = b"secure-agg/1/collection"
+    SEALED = b"secure-agg/1/collection/sealed"
+    EVIDENCE = b"secure-agg/1/collection/evidence"
 
 
-def encode(label: Label, *fields: Field) -> bytes:
+def encode(label: bytes, *fields: Field) -> bytes:
     """Joins a label and fields so that no other label and fields give the same bytes."""
     parts: list[bytes] = []
     for field in (label, *fields):
@@ -68,6 +72,6 @@ def hkdf(secret: bytes, info: bytes, *, salt: bytes | None = None, length: int =
     return HKDF(_SHA256, length, salt, info).derive(secret)
 
 
-def derive(secret: bytes, label: Label, *fields: Field) -> bytes:
+def derive(secret: bytes, label: bytes, *fields: Field) -> bytes:
     """A 256-bit key for one purpose."""
     return hkdf(secret, encode(label, *fields))

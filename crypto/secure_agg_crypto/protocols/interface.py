@@ -14,6 +14,7 @@ from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.roles import Responder, ServerRole
 from secure_agg_crypto.vectors import packing
 from secure_agg_crypto.vectors.rings import Vector
@@ -66,6 +67,8 @@ class Protocol(abc.ABC):
     """Whether an upload's payload starts with a packed vector, which observers may decode."""
     speaks_once: ClassVar[bool] = False
     """Whether a client sends one message, and needs nothing from the server to make it."""
+    allows_replacement: ClassVar[bool] = False
+    """Whether two uploads from one client in one context tell no more than one."""
     if typing.TYPE_CHECKING:  # Each subclass declares this field, at the position that suits it.
 
         @property
@@ -184,6 +187,17 @@ class Protocol(abc.ABC):
             context: The run.
         """
         return packing.packed_size(context.layout)
+
+    def expected_reply(self, context: Context, request: Message) -> Message | None:
+        """Returns what an aggregator that accepts everything would answer, if that is no secret.
+
+        A collection then sends it all of its requests in one visit.
+
+        Args:
+            context: The run.
+            request: The server's message to the aggregator.
+        """
+        return None
 
     @abc.abstractmethod
     def client(self, context: Context, keys: Keyring, load: Load) -> Responder:

@@ -108,7 +108,10 @@ class Cohort:
                 f"the protocol {quoted(str(name))} needs a roster; {_WITHOUT_ROSTER}"
             )
         if self.floors and name not in self.floors.protocols:
-            raise ProtocolError(f"the roster does not allow the protocol {quoted(str(name))}")
+            raise ProtocolError(
+                f"the roster does not allow the protocol {quoted(str(name))}; to allow it, all "
+                "parties add it to the protocols under [floors]"
+            )
         kind = protocol_class(name)
         if version != kind.version:
             raise ProtocolError(f"the server runs another version of the {name} protocol")

@@ -7,7 +7,9 @@ from typing import ClassVar, Literal
 
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives.randomness import Random
+from secure_agg_crypto.protocols import envelopes
 from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Ledger, Load, Protocol
 from secure_agg_crypto.protocols.with_aggregator.aggregator import AggregatorRole
 from secure_agg_crypto.protocols.with_aggregator.client import SubmittingClient
@@ -29,6 +31,12 @@ class AggregatedProtocol(Protocol):
     @abc.abstractmethod
     def _sharing(self, context: Context, random: Random, public_key: bytes | None) -> Sharing:
         """The sharing for the key that the server sent, or for None the server's own."""
+
+    def expected_reply(self, context: Context, request: Message) -> Message | None:
+        envelope = envelopes.read(context, request, "open", "forward", "release")
+        if envelope.HasField("forward"):
+            return envelopes.write(context, verdict={"client": envelope.forward.client})
+        return envelopes.write(context, opened={}) if envelope.HasField("open") else None
 
     def client(self, context: Context, keys: Keyring, load: Load) -> SubmittingClient:
         sharing = functools.partial(self._sharing, context, keys.random)

@@ -35,6 +35,7 @@ class TwoServer(AggregatedProtocol):
 
     name: ClassVar[str] = "two-server"
     speaks_once: ClassVar[bool] = True
+    allows_replacement: ClassVar[bool] = True
     min_clients: int = 3
 
     @property

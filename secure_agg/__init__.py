@@ -31,10 +31,14 @@ from secure_agg._inspection import computation_digest
 from secure_agg._intrinsics import federated_secure_mean, federated_secure_modular_sum
 from secure_agg._parties.aggregator_round import AggregatorRound
 from secure_agg._parties.client_round import ClientRound
+from secure_agg._parties.collected.collection import Collection
+from secure_agg._parties.collected.releasing import release
+from secure_agg._parties.collected.submitting import submit
 from secure_agg._parties.server_round import ServerRound
 from secure_agg._ray.backend import Ray
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.protocols.all_or_nothing.protocol import AllOrNothing
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.protocols.with_aggregator.paillier import Paillier
 from secure_agg_crypto.protocols.with_aggregator.two_server import TwoServer
@@ -52,11 +56,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Aggregator",
     "AggregatorRound",
+    "AllOrNothing",
     "BoxChannel",
     "Channel",
     "ChannelGrid",
     "Client",
     "ClientRound",
+    "Collection",
     "FederatingExecutor",
     "FederatingStrategy",
     "InputError",
@@ -88,11 +94,13 @@ __all__ = [
     "federated_secure_modular_sum",
     "jax_computation",
     "load_computation",
+    "release",
     "save_computation",
     "secure_mean",
     "secure_sum",
     "serialize_value",
     "set_default_context",
+    "submit",
     "tf_computation",
 ]
 

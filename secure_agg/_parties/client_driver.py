@@ -60,7 +60,7 @@ class ClientDriver(Generic[W]):
         self.consent = RoundConsent(setup.consent, self.plan, self.workload, entries)
         self.side = ClientSide(self.plan, keys, self.workload, self.consent)
         self.claimed = False
-        self._name, self._record = setup.name, record
+        self.name, self._record = setup.name, record
         self._computation = hash_of([opening.computation])
         self._agreed = False
 
@@ -90,7 +90,7 @@ class ClientDriver(Generic[W]):
         """Returns a reply that may leave. Raises `SitOutError` if the client gives nothing."""
         with self._answering():
             reply = self.side.answer(request)
-            warn_of_input(self._name, reply.wiped)
+            warn_of_input(self.name, reply.wiped)
             if (reply.message or len(reply.clear)) and not self.claim():
                 raise ProtocolError("another process has answered this round with this key")
             if len(reply.clear):

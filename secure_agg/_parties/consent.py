@@ -88,7 +88,7 @@ class RoundConsent(Consent):
         """Whether the preview allowed this round's clipping."""
         self._unvouched = False
         """Whether the sum clips at a bound that only the server chose."""
-        self._input_hash: str | None = None
+        self.input_hash: str | None = None
         self._same_input: Entry | None = None
 
     def open(self, computation: bytes) -> None:
@@ -148,8 +148,8 @@ class RoundConsent(Consent):
             )
         if clipped:
             log.warning(
-                "round %d: %d of this member's %d floats are clipped",
-                self._plan.round,
+                "%s: %d of this member's %d floats are clipped",
+                self._plan.title,
                 clipped,
                 floats,
             )
@@ -158,7 +158,7 @@ class RoundConsent(Consent):
         if self.entries and self.entry is not None:
             name = self._single_use_name
             spending = self._costs, self._check_spent
-            _refuse_repeat(self.entries.note_upload(self.entry, self._input_hash, name, *spending))
+            _refuse_repeat(self.entries.note_upload(self.entry, self.input_hash, name, *spending))
         elif self._costs and self._consent.policy.epsilon is not None:
             raise InputError("this round is not in the record, so its cost cannot be counted")
 
@@ -205,11 +205,11 @@ class RoundConsent(Consent):
 
     def _check_unchanged(self, entries: Entries, inputs: Sequence[np.ndarray]) -> None:
         """Inputs that stay the same cancel in the difference of two sums, and hide no other."""
-        plan, self._input_hash = self._plan, _keyed_hash(self._consent.input_key(), inputs)
-        earlier = entries.last_upload(plan.round_id, input_hash=self._input_hash)
+        plan, self.input_hash = self._plan, keyed_hash(self._consent.input_key(), inputs)
+        earlier = entries.last_upload(plan.round_id, input_hash=self.input_hash)
         if earlier is None:
             return
-        found = f"round {plan.round}: this input is unchanged since its upload at {earlier.time}"
+        found = f"{plan.title}: this input is unchanged since its upload at {earlier.time}"
         if self._consent.policy.skip_unchanged:
             log.warning("%s, so this member sits out", found)
             raise SitOutError
@@ -228,9 +228,9 @@ class RoundConsent(Consent):
         if earlier and before and (changed := sorted(set(before) ^ set(map(str, clients)))):
             self._same_input = None
             log.warning(
-                "round %d: this unchanged input went to another cohort at %s (%d clients then, %d "
+                "%s: this unchanged input went to another cohort at %s (%d clients then, %d "
                 "%s). The difference of the two sums can reveal the data of %s",
-                *(self._plan.round, earlier.time, len(before), len(clients), tense),
+                *(self._plan.title, earlier.time, len(before), len(clients), tense),
                 ", ".join(changed[:8]) + (" and more" if len(changed) > 8 else ""),
             )
 
@@ -260,7 +260,7 @@ def _refuse_repeat(earlier: Entry | None) -> None:
         )
 
 
-def _keyed_hash(key: bytes, arrays: Sequence[np.ndarray]) -> str:
+def keyed_hash(key: bytes, arrays: Sequence[np.ndarray]) -> str:
     hashed = hmac.new(key, digestmod=hashlib.sha256)
     for array in arrays:
         hashed.update(f"{array.dtype.name}{array.shape}".encode())

@@ -47,6 +47,8 @@ class RoundContent:
     """The description of the terms."""
     computation: bytes = b""
     derived: bytes = b""
+    agreed: bytes | None = None
+    """See `Opening.agreed`."""
 
     @classmethod
     def of_arrays(cls, program: ArrayProgram) -> Self:
@@ -71,7 +73,7 @@ def plan_round(
     settled = cohort.settle(protocol, least, content.max_corrupt)
     listed = {"cohort": cohort.names} if list_cohort else {}
     announcement = announce(settled, content.arrays, content.needs, **listed)
-    opening = Opening(*name, announcement, content.computation, content.public)
+    opening = Opening(*name, announcement, content.computation, content.public, content.agreed)
     return RoundPlan.opened(cohort, settled, opening, content.derived), opening
 
 
@@ -114,8 +116,8 @@ class OpenedRound:
             self._ended = True
             self._record.succeeded(result.report)
             if result.report.dropped:
-                about = self.side.plan.round, describe_partial(result.report)
-                log.warning("round %d: %s", *about, extra={"about_result": True})
+                about = self.side.plan.title, describe_partial(result.report)
+                log.warning("%s: %s", *about, extra={"about_result": True})
 
 
 def failure_of(error: BaseException) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 from secure_agg._parties.credentials import Credentials
 from secure_agg._records.entries import Entries
@@ -12,12 +13,15 @@ from secure_agg_crypto.parties import AGGREGATOR
 from secure_agg_crypto.rounds.aggregator import AggregatorSide
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import ProtocolRun
+from secure_agg_crypto.rounds.plan import COLLECTED
 from secure_agg_crypto.vectors.packing import Buffer
 
 
 class RecordingAggregator(AggregatorSide):
-    def __init__(self, credentials: Credentials, record: RoundRecord) -> None:
+    def __init__(self, credentials: Credentials, record: RoundRecord, terms: Any = None) -> None:
+        """`terms` describes a collection's. In a live round the aggregator is not told them."""
         super().__init__(self._begin, self)
+        self._terms = terms
         self._own = credentials
         self._record = record
         self._entries = Entries(record)
@@ -32,9 +36,12 @@ class RecordingAggregator(AggregatorSide):
         return released
 
     def _begin(self, run: ProtocolRun) -> Keyring:
-        logging.getLogger("secure_agg").info("round %d: %s", run.context.round, run.protocol.name)
+        if run.context.round != COLLECTED:
+            logging.getLogger("secure_agg").info(
+                "round %d: %s", run.context.round, run.protocol.name
+            )
         cohort = run.cohort or Cohort.of_roster(self._own.roster)
-        about = {"tensors": run.context.tensors.hex()}  # It is told no more of the terms.
+        about = self._terms or {"tensors": run.context.tensors.hex()}
         self._entry = self._entries.begin(
             "aggregator", run.context.round_id, run.protocol, cohort, about
         )

@@ -3,28 +3,20 @@
 With a folder it is SQLite on disk, and each entry is synced before its reply leaves.
 """
 
-import contextlib
-import itertools
 import sqlite3
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg._records.database import Database
+from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.vectors.packing import Buffer
 
-VERSION = 3
+VERSION = 4
 FILE_NAME = "rounds.sqlite"
 KEPT_ANSWER_BYTES = 2**30
 """Older answers are discarded past this total. Their rounds stay on record, and are refused."""
 _PART_BYTES = 2**24
-_DAMAGE = (
-    sqlite3.SQLITE_CORRUPT,
-    sqlite3.SQLITE_NOTADB,
-    sqlite3.SQLITE_ERROR,
-    sqlite3.SQLITE_CONSTRAINT,
-)
 _VERSION_1 = (
     "CREATE TABLE answered (round TEXT PRIMARY KEY)",
     "CREATE TABLE released (id INTEGER PRIMARY KEY, round TEXT UNIQUE, request BLOB, size INTEGER)",
@@ -62,29 +54,16 @@ _VERSION_3 = (
         for change in ("update", "delete")
     ),
 )
-_MIGRATIONS = (_VERSION_1, _VERSION_2, _VERSION_3)
-"""A record of version `n` lacks those from `n` on. They run in one transaction, and lose no row."""
+_VERSION_4 = ("CREATE TABLE evidence (round TEXT, text BLOB, UNIQUE (round, text))",)
 
 
-class RoundRecord:
+class RoundRecord(Database):
+    _what = "round record"
+    _if_damaged = "restore it, since a new record would not refuse a repeated round"
+    _migrations = _VERSION_1, _VERSION_2, _VERSION_3, _VERSION_4
+
     def __init__(self, folder: StrPath | None = None) -> None:
-        self._path = ":memory:" if folder is None else str(Path(folder, FILE_NAME))
-        self._lock = threading.Lock()
-        with self._faults():
-            if folder is not None:
-                Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._db = sqlite3.connect(
-                self._path, timeout=60, isolation_level=None, check_same_thread=False
-            )
-        try:
-            self._prepare()
-        except InputError:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        super().__init__(None if folder is None else Path(folder, FILE_NAME))
 
     def has_answered(self, round_id: str) -> bool:
         with self.transaction() as db:
@@ -100,6 +79,25 @@ class RoundRecord:
         with self.transaction():
             query = "SELECT 1 FROM released WHERE round = ?"
             return bool(self._db.execute(query, [_turn_id(round_id, turn)]).fetchone())
+
+    def requests_answered(self, round_id: str) -> list[bytes]:
+        """What `keep_answer` was given as the request, in each turn so far."""
+        requests: list[bytes] = []
+        with self.transaction() as db:
+            query = "SELECT CAST(request AS BLOB) FROM released WHERE round = ?"
+            while row := db.execute(query, [_turn_id(round_id, len(requests))]).fetchone():
+                requests.append(row[0] or b"")
+        return requests
+
+    def keep_evidence(self, round_id: str, text: bytes) -> None:
+        with self.transaction() as db:
+            db.execute("INSERT OR IGNORE INTO evidence VALUES (?, ?)", [round_id, text])
+
+    def evidence(self) -> list[tuple[str, bytes]]:
+        """Each kept receipt or signed result with its round, oldest first."""
+        with self.transaction() as db:
+            query = "SELECT CAST(round AS TEXT), CAST(text AS BLOB) FROM evidence ORDER BY rowid"
+            return [(round_id or "", text or b"") for round_id, text in db.execute(query)]
 
     def answer_to(self, round_id: str, turn: int, request: bytes) -> bytes | None:
         """What a client answered in a turn, if it has. Another request than then is refused."""
@@ -150,41 +148,6 @@ class RoundRecord:
         if len(answer) != size:
             raise ProtocolError("this round was released too long ago for its answer to be kept")
         return answer
-
-    def _prepare(self) -> None:
-        with self._faults():
-            self._db.execute("PRAGMA synchronous = EXTRA")
-            self._db.execute("PRAGMA fullfsync = ON")  # On macOS, fsync stops short of the disk.
-        with self.transaction():
-            (version,) = self._db.execute("PRAGMA user_version").fetchone()
-            if not 0 <= version <= VERSION:
-                raise InputError(f"{self._path} is of format version {version}; upgrade secure-agg")
-            for statement in itertools.chain(*_MIGRATIONS[version:]):
-                self._db.execute(statement)
-            if version < VERSION:
-                self._db.execute(f"PRAGMA user_version = {VERSION}")
-
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._lock, self._faults(), self._db:
-            self._db.execute("BEGIN IMMEDIATE")
-            yield self._db
-
-    @contextlib.contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
-            raise InputError(f"cannot use the round record {self._path}: {_why(error)}") from None
-
-
-def _why(error: Exception) -> str:
-    """SQLite's own words can quote a damaged file, so they are given only for other faults."""
-    code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
-    closed = isinstance(error, sqlite3.ProgrammingError)
-    if isinstance(error, OSError) or closed or code not in _DAMAGE:
-        return f"{error}; give a writable state folder"
-    return "it is damaged; restore it, since a new record would not refuse a repeated round"
 
 
 def _turn_id(round_id: str, turn: int) -> str:

@@ -38,15 +38,16 @@ _FLOATS_TO_JUDGE = 100
 class ArrayEncoding:
     """Turns a client's arrays into ring vectors, and their sum back into arrays.
 
-    If the terms have weights, a client's last array is its weight.
+    If the terms have weights, a client's last array is its weight. With `by_key`, equal terms give
+    the same vector whatever the order of their keys, for parties that each use their own copy.
     """
 
-    def __init__(self, terms: Terms, clients: int) -> None:
+    def __init__(self, terms: Terms, clients: int, *, by_key: bool = False) -> None:
         read, like = schemes_of(terms), terms.like
         leaves = list(map(difference_leaf, like.leaves)) if read.updates else like.leaves
         weights = self._weights = Weights(read.weighting)
         setting = Setting(clients, weights, sum(math.prod(leaf.shape) for leaf in leaves))
-        self._parts = _parts(read.tensors, leaves, like, setting)
+        self._parts = _parts(read.tensors, leaves, like, setting, by_key)
         parts = [part for part, _ in self._parts]
         self._order = np.argsort([index for _, held in self._parts for index in held]).tolist()
         self._counts_clipping = read.counts_clipping
@@ -133,13 +134,22 @@ class ArrayEncoding:
 
 
 def _parts(
-    tensors: Sequence[Scheme], leaves: Sequence[Leaf], like: Structure, setting: Setting
+    tensors: Sequence[Scheme],
+    leaves: Sequence[Leaf],
+    like: Structure,
+    setting: Setting,
+    by_key: bool,
 ) -> list[tuple[Part, list[int]]]:
     """Each part with the places of its tensors. The first has all that are encoded on their own."""
+    order: Sequence[int] = range(len(leaves))
+    if by_key:
+        like, places = like.by_key(), {leaf.path: index for index, leaf in enumerate(leaves)}
+        order = [places[leaf.path] for leaf in like.leaves]
     alone: list[int] = []
     joined: dict[Scheme, list[int]] = {}
     rules: dict[Any, Rule] = {}
-    for index, (scheme, leaf) in enumerate(zip(tensors, leaves, strict=True)):
+    for index in order:
+        scheme, leaf = tensors[index], leaves[index]
         (joined.setdefault(scheme, []) if scheme.joins else alone).append(index)
         if not scheme.joins and (scheme, leaf.dtype) not in rules:
             rules[scheme, leaf.dtype] = _ENCODINGS[type(scheme)](scheme, leaf, setting)

@@ -34,6 +34,9 @@ class StartingModel:
                     f"{leaves[index].shape}"
                 )
 
+    def by_path(self) -> dict[str, Array]:
+        return {self._leaves[index].path: np.asarray(x) for index, x in self._arrays.items()}
+
     def subtract(self, arrays: Sequence[Array]) -> list[Array]:
         """A client starts from the broadcast as its own dtype holds it, so that is taken off.
 

@@ -138,6 +138,22 @@ def read_value(terms: Terms, value: Any, who: Party | str) -> list[Array]:
     return arrays
 
 
+def read_input(terms: Terms, value: Any, who: Party) -> list[Array]:
+    """A client's arrays, and after them its weight if the terms have weights."""
+    weighted = schemes_of(terms).weighting.max_weight is not None
+    if weighted and not isinstance(value, Weighted):
+        raise InputError(who, ": this round needs a weight")
+    if isinstance(value, Weighted) and not weighted:
+        raise InputError(
+            who, ": this round takes no weight; the server must give ", Option("max_weight")
+        )
+    with concerning(who):
+        arrays = read_value(terms, value.value if weighted else value, who)
+        if weighted:
+            arrays.append(as_array(value.weight, "its weight"))
+    return arrays
+
+
 class ArrayWork(Workload):
     """The clients' part. A subclass says where their values come from."""
 
@@ -170,17 +186,7 @@ class ArrayWork(Workload):
         if len(personal):
             raise ProtocolError("a round of arrays takes no further values")
         who, value = Party(self._names[client]), self.value(client, broadcast)
-        weighted = schemes_of(self.terms).weighting.max_weight is not None
-        if weighted and not isinstance(value, Weighted):
-            raise InputError(who, ": this round needs a weight")
-        if isinstance(value, Weighted) and not weighted:
-            raise InputError(
-                who, ": this round takes no weight; the server must give ", Option("max_weight")
-            )
-        with concerning(who):
-            arrays = read_value(self.terms, value.value if weighted else value, who)
-            if weighted:
-                arrays.append(as_array(value.weight, "its weight"))
+        arrays = read_input(self.terms, value, who)
         sent = self.starting_model.subtract(arrays) if self.starting_model else arrays
         vector = self._encoding.encode(sent, who, randomness(self.secure))
         return Contribution(b"", self.secure, vector, arrays)

@@ -26,6 +26,8 @@ class Opening:
     computation: Buffer = b""
     public: Sequence[Buffer] = ()
     """The broadcast arrays, or a computation's unplaced arguments."""
+    agreed: bytes | None = None
+    """In a collection, whose parties each write their own opening: what stands for its hash."""
 
     @property
     def round_id(self) -> str:

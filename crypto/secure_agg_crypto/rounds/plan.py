@@ -21,6 +21,8 @@ from secure_agg_crypto.vectors.rings import Ring, Segment
 
 MAX_JSON_BYTES = 2**26
 MAX_VECTOR_BYTES = 2**36
+COLLECTED = -1
+"""The number of a collection's round. No server can open a live round with it."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,17 @@ class RoundPlan:
     @classmethod
     def opened(cls, cohort: Cohort, protocol: Protocol, opening: Opening, derived: bytes) -> Self:
         parts = [opening.announcement], [opening.computation], opening.public
-        content = digest(Label.CONTENT, derived, *map(hash_of, parts))
+        content = opening.agreed or digest(Label.CONTENT, derived, *map(hash_of, parts))
         return cls(cohort, protocol, opening.task, opening.round, opening.attempt, content)
 
     @property
     def round_id(self) -> str:
         return Opening(self.task, self.round, self.attempt, b"").round_id
+
+    @property
+    def title(self) -> str:
+        """For a log."""
+        return "the collection" if self.round == COLLECTED else f"round {self.round}"
 
     def context(self, step: int, secure: SumSpec, broadcasts: bytes) -> Context:
         """`broadcasts` is the `chain` of all that was broadcast up to this step."""

@@ -99,6 +99,21 @@ class Structure:
 
         return Structure(unfold(self.root)) if self.has_lists else self
 
+    def by_key(self) -> "Structure":
+        """The same tensors with each container's keys sorted. It is for laying them out alone."""
+
+        def ordered(node: Node) -> Node:
+            if not isinstance(node, Branch):
+                return node
+            items = list(node.items())
+            if node.keys is not None and not all(type(key) is int for key in node.keys):
+                items.sort(key=lambda item: item[1].path)
+            else:
+                items.sort(key=lambda item: item[0])
+            return Branch(node.path, list, None, tuple(ordered(child) for _, child in items))
+
+        return Structure(ordered(self.root))
+
     def tensors(self) -> Tensors:
         paths: list[str] = []
         shapes: list[tuple[int, ...]] = []

@@ -1,0 +1,1 @@
+"""Collections: each member acts once, whenever it likes, and the server can restart."""

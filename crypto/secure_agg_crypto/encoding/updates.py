@@ -37,6 +37,10 @@ class StartingModel:
     def by_path(self) -> dict[str, Array]:
         return {self._leaves[index].path: np.asarray(x) for index, x in self._arrays.items()}
 
+    def copy(self) -> "StartingModel":
+        """One that later changes to the caller's arrays do not reach."""
+        return StartingModel(self._leaves, {path: x.copy() for path, x in self.by_path().items()})
+
     def subtract(self, arrays: Sequence[Array]) -> list[Array]:
         """A client starts from the broadcast as its own dtype holds it, so that is taken off.
 

@@ -11,6 +11,7 @@ from secure_agg._parties.credentials import Credentials
 from secure_agg._parties.opened_round import RoundContent, RoundName, plan_round
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.errors import InputError, Option
+from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.privacy.accounting import least_survivors
 from secure_agg_crypto.protocols.context import Context
@@ -77,6 +78,8 @@ class CollectedRound:
         program = ArrayProgram(terms, len(cohort), broadcast)
         program.encoding = agreement.encoding()
         start = program.starting_model
+        if start and agreement.own.party == SERVER:  # Its caller may train on until the close.
+            start = program.starting_model = start.copy()
         self.starting_model = digest_of_tensors(start.by_path()) if start else ""
         self.content = dataclasses.replace(
             RoundContent.of_arrays(program), agreed=agreement.agreed(self.starting_model)

@@ -143,8 +143,7 @@ def _parts(
     """Each part with the places of its tensors. The first has all that are encoded on their own."""
     order: Sequence[int] = range(len(leaves))
     if by_key:
-        like, places = like.by_key(), {leaf.path: index for index, leaf in enumerate(leaves)}
-        order = [places[leaf.path] for leaf in like.leaves]
+        like, order = like.by_key(), like.places_by_key()
     alone: list[int] = []
     joined: dict[Scheme, list[int]] = {}
     rules: dict[Any, Rule] = {}

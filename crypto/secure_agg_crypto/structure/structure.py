@@ -114,6 +114,11 @@ class Structure:
 
         return Structure(ordered(self.root))
 
+    def places_by_key(self) -> list[int]:
+        """Where each leaf of `by_key` stands among these."""
+        places = {leaf.path: index for index, leaf in enumerate(self.leaves)}
+        return [places[leaf.path] for leaf in self.by_key().leaves]
+
     def tensors(self) -> Tensors:
         paths: list[str] = []
         shapes: list[tuple[int, ...]] = []

@@ -7,6 +7,7 @@ a second upload under the same masks.
 
 import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from secure_agg._parties.client_driver import ClientDriver, ClientSetup
@@ -26,7 +27,8 @@ from secure_agg_crypto.rounds.arrays import CallbackWork, read_input
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening, Request, StepValues
 from secure_agg_crypto.rounds.policy import Policy
-from secure_agg_crypto.rounds.steps import SitOutError
+from secure_agg_crypto.rounds.steps import Contribution, SitOutError
+from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms.terms import Terms
 
 
@@ -99,19 +101,39 @@ def submit(
                 "roster, protocol or starting model; two sums can reveal their difference, so "
                 "collect under a new name"
             )
+        driver = _driver(agreement, collected, consent, value, record)
+        work = driver.workload
         if earlier and not replace:
-            input_hash = keyed_hash(own.input_key(), read_input(terms, value, Party(own.name)))
-            if earlier[-1] != context + input_hash.encode():
+            inputs = read_input(work.terms, value, Party(own.name))
+            if earlier[-1] != context + work.hash_of(inputs, own.input_key()):
                 raise _changed(terms.name, collected.protocol)
             return record.answer_to(round_id, len(earlier) - 1, earlier[-1]) or b""
-        driver = _driver(agreement, collected, consent, value, record)
         upload = _upload(driver, collected)
         message = sealed.bundle(collected.described() | {"counter": len(earlier)}, [upload])
         submission = agreement.sealer.seal(sealed.Kind.SUBMISSION, SERVER, message)
-        about = context + (driver.consent.input_hash or keyed_hash(own.input_key(), [])).encode()
-        kept = record.keep_answer(round_id, len(earlier), about, submission)
+        about = context + work.hash_of(work.inputs, own.input_key())
+        try:
+            kept = record.keep_answer(round_id, len(earlier), about, submission)
+        except ProtocolError:
+            driver.close("not submitted: another process was first")
+            raise _changed(terms.name, collected.protocol) from None
         driver.close("submitted")
         return kept
+
+
+class _Work(CallbackWork):
+    inputs: Sequence[Array] = ()
+    """What went into the upload."""
+
+    def step(self, *arguments: Any, **named: Any) -> Contribution:
+        contribution = super().step(*arguments, **named)
+        self.inputs = contribution.inputs
+        return contribution
+
+    def hash_of(self, inputs: Sequence[Array], key: bytes) -> bytes:
+        """The same under equal terms, whatever the order of their keys. A weight stays last."""
+        places = self.terms.like.places_by_key()
+        return keyed_hash(key, [*(inputs[i] for i in places), *inputs[len(places) :]]).encode()
 
 
 def _driver(
@@ -120,9 +142,9 @@ def _driver(
     consent: MemberConsent,
     value: Any,
     record: RoundRecord,
-) -> ClientDriver[CallbackWork]:
-    def accept(cohort: Cohort, described: Any, opening: Opening) -> CallbackWork:
-        work = CallbackWork(lambda _: value, cohort, described, opening)
+) -> ClientDriver[_Work]:
+    def accept(cohort: Cohort, described: Any, opening: Opening) -> _Work:
+        work = _Work(lambda _: value, cohort, described, opening)
         work.use_encoding(ArrayEncoding(work.terms, len(cohort), by_key=True))
         return work
 
@@ -134,7 +156,7 @@ def _driver(
     return driver
 
 
-def _upload(driver: ClientDriver[CallbackWork], collected: CollectedRound) -> Message:
+def _upload(driver: ClientDriver[_Work], collected: CollectedRound) -> Message:
     driver.agree()
     client = driver.plan.cohort.number_of(driver.name)
     invitation = stored.upload_stage(collected.protocol, collected.context).request(client)

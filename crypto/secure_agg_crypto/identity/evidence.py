@@ -49,7 +49,7 @@ class Evidence:
         with reading("the receipt or signed result"):
             if len(text) > MAX_BYTES:
                 raise InputError(f"it is over the limit of {MAX_BYTES} bytes")
-            stated = json.loads(text)
+            stated = json.loads(text, object_pairs_hook=_each_once)
             kind = _FORMATS[stated["format"]]
             if stated["version"] != VERSION:
                 raise InputError("it is of a newer format; upgrade secure-agg")
@@ -62,6 +62,13 @@ class Evidence:
         if server is not None and signer.verify_key != server.verify_key:
             raise ProtocolError(f"the {kind} is not signed by the roster's server")
         return cls(kind, stated, signer, text)
+
+
+def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """The signature would cover only the last of two, and a person would read the first."""
+    if len(fields := dict(pairs)) != len(pairs):
+        raise InputError("a field comes twice, so it has been changed")
+    return fields
 
 
 def _signed_bytes(stated: dict[str, Any]) -> bytes:

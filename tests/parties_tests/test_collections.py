@@ -9,6 +9,9 @@ import pytest
 import secure_agg as sa
 from collected import PROTOCOLS, TERMS, VALUES, Parties
 from deployment import CLIENTS
+from secure_agg._parties.collected import submitting
+from secure_agg_crypto.identity.evidence import Evidence
+from secure_agg_crypto.rounds import stored
 
 
 @pytest.fixture(params=PROTOCOLS)
@@ -190,3 +193,66 @@ def test_a_submission_of_several_chunks(either, size):
     assert np.array_equal(
         either.collect(dict.fromkeys(CLIENTS, value)).value, 4 * value.astype(int)
     )
+
+
+def test_the_server_keeps_the_starting_model_that_it_opened_with(deployment):
+    model = np.array([1.0, 2.0])
+    terms = sa.Terms(model, name="May", mean=True, updates=True, float_bound=2)
+    parties = Parties(deployment, terms, protocol="all-or-nothing", broadcast=model)
+    collection = parties.open()
+    for name in CLIENTS:
+        collection.add(parties.submit(name, model + 1))
+    model += 50
+    collection.close()
+    assert np.allclose(collection.result.value, [2, 3])
+
+
+def test_a_repeat_is_known_by_its_keys_under_any_copy_of_the_terms(either, tmp_path):
+    value = {"a": 1, "b": 2, "c": [1, 2.5] * 150}
+    forward = sa.Terms(value, name="May", float_bound=9)
+    backward = sa.Terms({key: value[key] for key in "bac"}, name="May", float_bound=9)
+    forward.save(tmp_path / "t.toml")
+    first = either.submit("ann", value, terms=forward)
+    with pytest.raises(sa.InputError, match="another value"):
+        either.submit("ann", value | {"a": 2, "b": 1}, terms=backward)
+    for terms in (backward, sa.Terms.load(tmp_path / "t.toml")):
+        assert either.submit("ann", value, terms=terms) == first
+
+
+def test_of_two_submissions_at_once_only_one_leaves(either, monkeypatch):
+    upload, left = submitting._upload, []
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(submitting, "_upload", upload)
+        left.append(either.submit("ann"))
+        return upload(*arguments)
+
+    monkeypatch.setattr(submitting, "_upload", overtaken)
+    with pytest.raises(sa.InputError, match="already submitted another value"):
+        either.submit("ann", VALUES["bob"])
+    assert left == [either.submit("ann")]
+
+
+def test_one_request_cannot_hold_the_releases_of_two_sets(two, tmp_path, monkeypatch):
+    run_server, sent = stored.run_server, []
+
+    def with_earlier(*arguments):
+        sent.append(run_server(*arguments))
+        return [*sent[0][:-1], *(requests[-1] for requests in sent)]
+
+    monkeypatch.setattr(stored, "run_server", with_earlier)
+    for state, names in (("all", CLIENTS), ("fewer", CLIENTS[:3])):
+        collection = two.open(state=tmp_path / state)
+        for name in names:
+            collection.add(two.submit(name))
+        collection.close()
+        request = collection.request()
+    with pytest.raises(sa.ProtocolError, match="already released"):
+        two.release(request)
+
+
+def test_a_receipt_with_a_field_put_before_the_signed_one_is_refused(two):
+    receipt = two.open().add(two.submit("ann"))
+    assert Evidence.read(receipt).fields["member"] == "ann"
+    with pytest.raises(sa.ProtocolError, match="comes twice"):
+        Evidence.read(receipt.replace(b"{", b'{\n "member": "bob",', 1))

@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 PYTEST := pytest --numprocesses 3 --dist loadfile --ignore tests/torch_tests --ignore tests/flower_tests
 KERNEL := hatch_build.py $(wildcard crypto/secure_agg_crypto/vectors/kernel_source/*)
 
-.PHONY: demo test test-torch test-flower test-lowest sanitize lint soak crowd protos
+.PHONY: demo test test-torch test-flower test-lowest sanitize lint soak soak-collections crowd protos
 .PHONY: benchmark benchmark-flower check-flower check-tff
 
 demo: $(VENV)/core.stamp
@@ -73,9 +73,13 @@ ROUNDS ?= 2000
 SEED ?= 1
 WORLDS ?= 4
 CLIENTS ?= 1000
+KILLS ?= 1000
 
 soak: $(VENV)/core.stamp
 	$(BIN)/python -m soak --rounds $(ROUNDS) --seed $(SEED) --worlds $(WORLDS)
+
+soak-collections: $(VENV)/core.stamp
+	$(BIN)/python -m soak.kills --kills $(KILLS) --seed $(SEED)
 
 crowd: $(VENV)/core.stamp
 	$(BIN)/python -m soak.crowd --clients $(CLIENTS)

@@ -179,6 +179,18 @@ def large_model(found):
     )
 
 
+def collection(found):
+    def cells(row):
+        return *(f"{x:.1f} s" for x in row["seconds"].values()), f"{row['mb'] / 1.048576:.0f} MiB"
+
+    header = ["Starting", "Taking in", "Closing", "Server's CPU in all", "Server's peak"]
+    return by_case([found], header, cells) + (
+        f"\n\nThe aggregator took {found['aggregator']:.1f} s of CPU. One member's `submit` took "
+        f"{found['member']:.2f} s, and reading the roster alone {found['roster']:.2f} s. "
+        f"The machine's load average was {found['load']:.1f}."
+    )
+
+
 def machine():
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     packages = (f"{name} {metadata.version(name)}" for name in ("numpy", "cryptography", "gmpy2"))
@@ -200,6 +212,7 @@ FIGURES = {
         paillier,
         training,
         large_model,
+        collection,
     )
 }
 

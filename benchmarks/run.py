@@ -8,7 +8,7 @@ from benchmarks.measure import isolated
 
 SECTIONS = [
     *("rounds", "secretflow", "processes", "overheads", "scaling", "ray"),
-    *("paillier", "training", "large_model"),
+    *("paillier", "training", "large_model", "collection"),
 ]
 
 

@@ -39,6 +39,7 @@ class Trial:
         self._aggregator = Forked(
             lambda: functools.partial(sa.release, self._terms, **self._files(AGGREGATOR)),
             folder / f"{AGGREGATOR}.key.state",
+            writes=14,
         )
         self._made: list[Submission] = []
         self._receipted: dict[str, Submission] = {}
@@ -142,8 +143,8 @@ class Trial:
 
     def _fork_server(self, name: str) -> Forked:
         state = self._folder / name
-        options = self._files(SERVER) | {"state": state, "protocol": self._protocol}
-        return Forked(lambda: sa.Collection(self._terms, **options), state)
+        options: dict[str, Any] = self._files(SERVER) | {"state": state, "protocol": self._protocol}
+        return Forked(lambda: sa.Collection(self._terms, **options), state, writes=3)
 
     def _files(self, name: str) -> dict[str, Any]:
         return {"roster": self._folder / ROSTER, "key": self._folder / f"{name}.key"}

@@ -28,8 +28,9 @@ class Answer(NamedTuple):
 class Forked:
     """Each call is a function of `start()`, which a new process runs after each kill."""
 
-    def __init__(self, start: Callable[[], object], state: Path) -> None:
-        self._start, self._state = start, state
+    def __init__(self, start: Callable[[], object], state: Path, writes: int) -> None:
+        """A kill follows one of a call's first `writes` writes, or its answer if it has fewer."""
+        self._start, self._state, self._writes = start, state, writes
         self._child: tuple[BaseProcess, Connection] | None = None
 
     def call(self, step: Step, *arguments: object) -> Answer:
@@ -42,7 +43,7 @@ class Forked:
         self, dice: random.Random, counts: collections.Counter[str], step: Step, *arguments: object
     ) -> Answer | None:
         """Kills soon after one of the call's SQL writes. Returns any answer that got out."""
-        writes, delay = 1 + int(dice.expovariate(0.7)), 10 ** dice.uniform(-5, -2.3)
+        writes, delay = dice.randint(1, self._writes), 10 ** dice.uniform(-5, -2.3)
         self.call(id)  # The start's own writes are over.
         before, pipe, answer = self._journals(), self._send(step, arguments), None
         while writes and (answer := _hear(pipe)) is None:

@@ -31,7 +31,7 @@ from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.rounds.arrays import ArrayProgram
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.report import Report, Result
-from secure_agg_crypto.rounds.revisions import Needs
+from secure_agg_crypto.rounds.revisions import Needs, needs_of_protocol
 from secure_agg_crypto.terms.terms import Terms
 
 log = logging.getLogger("secure_agg")
@@ -129,7 +129,7 @@ class Server:
         round_options = self._round_options(require_all=require_all, share_result=share_result)
         size, choose = self._cohort(clients)
         content = RoundContent.of_arrays(ArrayProgram(terms, size, broadcast))
-        result = self._round(content, choose(content.needs), round_options)
+        result = self._round(content, choose(self._needs(content)), round_options)
         warn_of_unchecked_settings(self._hub, terms, result.report.included)
         return result
 
@@ -249,7 +249,7 @@ class Server:
                 computation=compiled.canonical_bytes(computation),
                 derived=derived,
             )
-            cohort = choose(content.needs)
+            cohort = choose(self._needs(content))
             result = self._round(content, cohort, round_options, counts=bool(plan.steps))
             return result.value, result.report
 
@@ -354,6 +354,9 @@ class Server:
         checked: dict[str, Any] = {name: check_flag(name, given) for name, given in flags.items()}
         return RoundOptions(self._timeout, self._gather_timeout, self._cancelled, **checked)
 
+    def _needs(self, content: RoundContent) -> Needs:
+        return {**needs_of_protocol(self._protocol.name), **content.needs}
+
     def _cohort(self, clients: Clients) -> tuple[int, Callable[[Needs], Cohort]]:
         """The cohort's size, and its choice once it is known what a round of that size needs."""
         self._check_open()
@@ -392,7 +395,7 @@ class Server:
         self, content: RoundContent, cohort: Cohort, options: RoundOptions, *, counts: bool = True
     ) -> Result:
         """A computation in which clients have no part `counts` as no round, and is not recorded."""
-        options = dataclasses.replace(options, needs=content.needs)
+        options = dataclasses.replace(options, needs=self._needs(content))
         with self._turn():
             plan, opening = plan_round(
                 content,

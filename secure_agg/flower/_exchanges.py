@@ -67,6 +67,7 @@ class Exchanges:
                 letter = fields.get("letter")
                 server.receive(names[node], letter if isinstance(letter, bytes) else b"")
             server.advance()
+        self.unmasking = True  # Under all-or-nothing, the uploads alone give the sum.
         return server.result
 
     def _exchange(self, requests: Mapping[int, dict[str, Any]]) -> dict[int, ConfigRecord]:

@@ -28,6 +28,7 @@ from secure_agg_crypto.privacy.accounting import check_privacy
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.report import Report
+from secure_agg_crypto.rounds.revisions import RELEASE_0_2, needs_of_protocol, unmet
 from secure_agg_crypto.structure.tensors import is_float
 from secure_agg_crypto.terms.terms import Terms
 
@@ -43,8 +44,9 @@ class SecureGrid(Grid):
     Args:
         grid: Flower's grid.
         like: The arrays that nodes return, if they are not those that the strategy sends.
-        protocol: A `Pairwise`, to set its neighbours, threshold or allowances.
-        roster: The roster file. With it, rounds run in the active mode.
+        protocol: A `Pairwise`, to set its neighbours, threshold or allowances. With a roster, also
+            "all-or-nothing".
+        roster: The roster file. With it, pairwise rounds run in the active mode.
         key: The server's key file, with a roster.
         passphrase: For a key file that has one.
         state: The folder of the server's round record.
@@ -56,8 +58,8 @@ class SecureGrid(Grid):
         last_report: Of the last round of training that gave a result.
 
     Raises:
-        InputError: An option is missing or wrong, the protocol is not pairwise, or the roster or
-            key cannot be used.
+        InputError: An option is missing or wrong, the protocol needs an aggregator or a missing
+            roster, or the roster or key cannot be used.
 
     Example:
         A `ServerApp`'s main function calls this with its grid. Each node needs a `SecureMod`.
@@ -90,6 +92,11 @@ class SecureGrid(Grid):
         chosen = resolve(protocol or Pairwise(active=self._members is not None))
         if chosen.uses_aggregator:
             raise InputError(f"Flower has no second server, which the {chosen.name} protocol needs")
+        if chosen.needs_roster and self._members is None:
+            raise InputError(
+                f"these settings of the {chosen.name} protocol need a roster and a key"
+            )
+        self._beyond_0_2 = unmet(needs_of_protocol(chosen.name), RELEASE_0_2)
         self._round_options: dict[str, Any] = {"protocol": chosen, "roster": roster, "key": key}
         self._round_options |= {"passphrase": passphrase, "state": state}
         self._round_options["require_all"] = check_flag("require_all", require_all)
@@ -230,6 +237,8 @@ class SecureGrid(Grid):
         cohort = self._cohort(nodes, exchanges)
         terms = self._terms(model, list(cohort.values()), equal=equal)
         try:
+            if self._round_options["require_all"] and self._too_old(nodes):
+                raise TooFewClientsError(len(cohort), len(nodes), len(nodes), "recent enough")
             server = ServerRound(terms, cohort, broadcast=broadcast, **self._round_options)
             result = exchanges.carry(server, cohort, metrics=_terms.contents_of(terms)[1])
             if exchanges.layout is None:
@@ -284,7 +293,9 @@ class SecureGrid(Grid):
         return _terms.for_training(_terms.with_equal_weights(model), metrics=not old)
 
     def _introduce(self, nodes: Sequence[int], exchanges: Exchanges) -> None:
-        """A node is asked once, before its first round."""
+        """A node is asked before its first round, and again for as long as it is too old."""
+        for node in self._too_old(nodes):
+            del self._introduced[node]
         if unknown := [node for node in nodes if node not in self._introduced]:
             for node, fields in exchanges.introduce(unknown).items():
                 if self._members is None or str(fields.get("name")) in self._members:
@@ -292,13 +303,23 @@ class SecureGrid(Grid):
                 else:
                     exchanges.reasons[node] = "its config has no key that is in the roster"
 
+    def _too_old(self, nodes: Sequence[int]) -> list[int]:
+        """Those that do not know the protocol. Only release 0.2 names no revision."""
+        known = (node for node in nodes if node in self._introduced)
+        return [x for x in known if self._beyond_0_2 and "revision" not in self._introduced[x]]
+
     def _cohort(self, nodes: Sequence[int], exchanges: Exchanges) -> dict[str, int]:
         if self._members is None:
             return {f"node-{node}": node for node in nodes if node not in exchanges.reasons}
         names = {x: str(self._introduced[x]["name"]) for x in nodes if x in self._introduced}
         claims, cohort = collections.Counter(names.values()), {}
+        too_old = set(self._too_old(nodes))
         for node, name in names.items():
-            if claims[name] == 1:
+            if node in too_old:
+                reason = f"its secure-agg is too old for {self._beyond_0_2}; upgrade it"
+                exchanges.reasons[node] = reason
+                log.warning("secure-agg: %s is left out: %s", name, reason)
+            elif claims[name] == 1:
                 cohort[name] = node
             else:
                 exchanges.reasons[node] = f"another node also says that it is {name!r}"

@@ -32,6 +32,11 @@ def needs_of_noise(privacy: Privacy | None, clients: int) -> dict[str, int]:
     return {} if same else {"noise that holds against a member": 2}
 
 
+def needs_of_protocol(name: str) -> dict[str, int]:
+    """This need is not announced: an older member stops at the protocol's name, before any need."""
+    return {f"the {name} protocol": 2} if name == "all-or-nothing" else {}
+
+
 def unmet(needs: Needs, revision: int) -> str:
     """What a party of this revision is too old for, if anything."""
     return ", ".join(words for words, least in needs.items() if least > revision)

@@ -14,6 +14,7 @@ from secure_agg.testing import check_protocol
         pytest.param(sa.Pairwise(active=True), id="active"),
         pytest.param(sa.Pairwise(neighbours=4), id="sparse"),
         pytest.param("two-server"),
+        pytest.param("all-or-nothing"),
         pytest.param(sa.Paillier(2048), id="paillier"),
         pytest.param(released_plugin(), id="chain"),
         pytest.param(Toy(), id="toy"),

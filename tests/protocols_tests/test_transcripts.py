@@ -1,21 +1,29 @@
 """Given the same random bytes, each protocol sends exactly the frozen messages."""
 
 import dataclasses
+import hashlib
+import hmac
 import io
+import itertools
 import json
 import os
+import struct
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 import secure_agg as sa
 from secure_agg._records.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Context
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER
+from secure_agg_crypto.vectors.packing import unpack
 from wire_vectors import load, read_identity, read_layout
 
-PROTOCOLS = {kind.name: kind for kind in (sa.Pairwise, sa.TwoServer, sa.Paillier)}
+PROTOCOLS = {kind.name: kind for kind in (sa.Pairwise, sa.TwoServer, sa.Paillier, sa.AllOrNothing)}
 TRANSCRIPTS = ["pairwise_complete", "pairwise_sparse", "pairwise_active", "two_server", "paillier"]
+TRANSCRIPTS += ["all_or_nothing"]
 
 
 def play(given, random):
@@ -72,6 +80,61 @@ def test_a_round_repeats_its_transcript(name):
     for index, segment in enumerate(given["layout"]):
         columns = zip(*(given["inputs"][c][index] for c in found["included"]), strict=True)
         assert found["total"][index] == [sum(column) % segment["modulus"] for column in columns]
+
+
+def encoded(*fields):
+    parts = (x if isinstance(x, bytes) else str(x).encode() for x in fields)
+    return b"".join(len(part).to_bytes(8) + part for part in parts)
+
+
+def mask_of(key, index, modulus, length):
+    """A segment of one block, as the vectors' README defines it."""
+    bits, exact = (modulus - 1).bit_length(), modulus.bit_count() == 1
+    lane = next(size for size in (1, 2, 4, 8, 16) if 8 * size >= bits + (not exact))
+    values, draws = [], itertools.count()
+    while missing := length - len(values):
+        counter = modes.CTR(struct.pack(">4I", index, 0, next(draws), 2))
+        stream = Cipher(algorithms.AES(key), counter).encryptor()
+        lanes = (stream.update(bytes(lane)) for _ in range(2 * missing + 16))
+        drawn = (int.from_bytes(x, "little") % 2**bits for x in lanes)
+        values += [x for x in drawn if x < modulus][:missing]
+    return values
+
+
+def test_the_all_or_nothing_uploads_follow_from_the_readme_alone():
+    given, expected = load("all_or_nothing")["given"], load("all_or_nothing")["expected"]
+    c = {k: bytes.fromhex(v) if isinstance(v, str) else v for k, v in given["context"].items()}
+    clients, segments = len(given["inputs"]), given["layout"]
+    context = hashlib.sha256(
+        encoded(
+            load("labels")["CONTEXT"],
+            f'["all-or-nothing", 1, {{"min_clients": {clients}}}]',
+            *(c["task"], c["round"], c["run"], c["attempt"], c["roster"], clients),
+            *(c["tensors"], c["computation"], c["broadcast"]),
+            *(s[field] for s in segments for field in ("modulus", "length", "largest")),
+        )
+    ).digest()
+    assert context.hex() == expected["context_hash"]
+
+    secrets = [bytes.fromhex(given["identities"][str(i)]["box_secret"]) for i in range(clients)]
+    keys, uploads = list(map(X25519PrivateKey.from_private_bytes, secrets)), given["inputs"]
+    for i, j in itertools.combinations(range(clients), 2):
+        public = (keys[x].public_key().public_bytes_raw() for x in (i, j))
+        info = encoded("secure-agg/1/all-or-nothing/pair-mask", context, i, j, *public)
+        extracted = hmac.digest(bytes(32), keys[i].exchange(keys[j].public_key()), "sha256")
+        key = hmac.digest(extracted, info + b"\1", "sha256")
+        for index, s in enumerate(segments):
+            for at, mask in enumerate(mask_of(key, index, s["modulus"], s["length"])):
+                for client, sign in ((i, 1), (j, -1)):
+                    values = uploads[client][index]
+                    values[at] = (values[at] + sign * mask) % s["modulus"]
+
+    layout = read_layout(segments)
+    sent = [bytes.fromhex(x["payload"]) for x in expected["messages"] if x["to"] == SERVER]
+    assert uploads == [
+        [s.ring.to_ints(lanes) for s, lanes in zip(layout, unpack(layout, x), strict=True)]
+        for x in sent
+    ]
 
 
 def test_a_transcripts_paillier_key_serves_no_other_round():

@@ -39,6 +39,13 @@ def test_sums_and_means_with_dropouts(protocol):
     assert (mean["n"], set(mean["w"].tolist())) == (8.5, {2})
 
 
+def test_all_or_nothing_needs_every_actors_clients():
+    settings = {"protocol": "all-or-nothing", "backend": sa.Ray(workers=2)}
+    assert sa.secure_sum([1, 2, 4, 8, 16], **settings).value == 31
+    with pytest.raises(sa.TooFewClientsError):
+        sa.secure_sum([1, 2, 4, 8, 16], dropouts={3: "before_upload"}, **settings)
+
+
 def test_data_is_loaded_in_the_actors():
     def process_id(driver=os.getpid()):  # noqa: B008
         assert os.getpid() != driver

@@ -107,6 +107,11 @@ def test_the_corpus_passes_through(address, case):
             np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
+def test_the_service_runs_all_or_nothing():
+    with running(factory=sa.executor_factory("all-or-nothing")) as at, sa.context(remote=at):
+        assert [total([1, 2, 3]), total([4, 5, 6, 7])] == [6, 22]
+
+
 async def test_values_structs_selections_and_calls(address):
     executor = sa.RemoteExecutor(address, {fl.CLIENTS: 3})
     both = await executor.create_value(

@@ -89,7 +89,7 @@ def test_a_cost_of_release_02_is_counted_anew(stored, cli):
     assert spent(cli, stored)["epsilon"] == pytest.approx(epsilon(2))
     with pytest.raises(sa.ProtocolError, match="past this member's privacy budget"):
         run(counts(0.1), stored, 1.2)
-    assert sql(stored, "PRAGMA user_version") == [(3,)]
+    assert sql(stored, "PRAGMA user_version") == [(4,)]
     sql(stored, "DELETE FROM spending_total")
     sql(
         stored,

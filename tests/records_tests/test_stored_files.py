@@ -27,7 +27,9 @@ def test_the_roster_and_public_keys_keep_their_fingerprint(stored, cli):
     assert f"{ROSTER_FINGERPRINT}  the whole roster" in shown
     operators = "--server", stored / "hub.pub", "--aggregator", stored / "auditor.pub"
     clients = [stored / f"{name}.pub" for name in ("north", "south", "west")]
-    assert cli("roster", *operators, "--threshold", 3, *clients).out == shown
+    anew = cli("roster", *operators, "--threshold", 3, *clients).out
+    assert anew.splitlines()[:5] == shown.splitlines()[:5]  # The members. It allows more protocols.
+    assert anew == cli("roster", "--from", ROOT / "tests/fixtures/v4/roster.toml").out
 
 
 def test_the_keys_run_the_saved_computation(stored):
@@ -69,14 +71,14 @@ def test_the_round_record_is_migrated_once_and_lists_its_old_rounds(stored):
             assert record.has_answered("00/1")
             with pytest.raises(sa.ProtocolError, match="already released"):
                 record.release("00/1/0", b"other", lambda: b"new")
-        assert version() == 3
+        assert version() == 4
 
 
 def test_a_newer_or_damaged_record_is_refused_and_left_alone(stored):
     path = stored / "rounds.sqlite"
     with contextlib.closing(sqlite3.connect(path)) as database:
-        database.execute("PRAGMA user_version = 4")
-    with pytest.raises(sa.InputError, match="version 4"):
+        database.execute("PRAGMA user_version = 5")
+    with pytest.raises(sa.InputError, match="version 5"):
         RoundRecord(stored)
     path.write_bytes(b"not a database" * 99)
     with pytest.raises(sa.InputError, match="cannot use the round record"):

@@ -25,7 +25,7 @@ class SecureAggregationStrategy(SimulatedStrategy):
     Give it to a `FederatingExecutor`. For most uses, `context` is simpler.
 
     Args:
-        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        protocol: A protocol, or its name, such as "pairwise" or "two-server".
         num_clients: Needed only when no argument is placed at the clients.
         dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
             "before_shares", "before_upload" or "after_upload".
@@ -120,7 +120,7 @@ def executor_factory(
     """Returns a factory of secure executors, for federated-language's own execution contexts.
 
     Args:
-        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        protocol: A protocol, or its name, such as "pairwise" or "two-server".
         num_clients: Needed only when no argument is placed at the clients.
         dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
             "before_shares", "before_upload" or "after_upload".
@@ -196,7 +196,7 @@ def context(
     It simulates every party. After a call, its `last_report` is that call's `Report`.
 
     Args:
-        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        protocol: A protocol, or its name, such as "pairwise" or "two-server".
         num_clients: Needed only when no argument is placed at the clients.
         dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
             "before_shares", "before_upload" or "after_upload".
@@ -235,7 +235,7 @@ def async_context(
     """Returns a context like that of `context`, in which calls are awaited.
 
     Args:
-        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        protocol: A protocol, or its name, such as "pairwise" or "two-server".
         num_clients: Needed only when no argument is placed at the clients.
         dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
             "before_shares", "before_upload" or "after_upload".
@@ -270,7 +270,7 @@ def set_default_context(
     """Makes a `context` this thread's default, so that calls need no `with` block.
 
     Args:
-        protocol: "pairwise", "two-server", "paillier", a plugin's name, or a protocol object.
+        protocol: A protocol, or its name, such as "pairwise" or "two-server".
         num_clients: Needed only when no argument is placed at the clients.
         dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
             "before_shares", "before_upload" or "after_upload".

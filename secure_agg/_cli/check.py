@@ -8,11 +8,10 @@ from typer import Option
 
 import secure_agg as sa
 from secure_agg._cli import display, fitting, options
-from secure_agg._cli.terms_options import starting_model
 from secure_agg._cli.terms_summary import summary
 from secure_agg._model_files import model_checks
 from secure_agg._model_files.tensor_files import Input
-from secure_agg_crypto.errors import InputError, concerning
+from secure_agg_crypto.errors import concerning
 from secure_agg_crypto.structure.sizes import check_memory
 
 
@@ -20,10 +19,7 @@ def check(
     file: options.OwnFile,
     terms: Annotated[Path, Option(metavar="FILE", help="The agreed terms.")],
     weight: options.Weight = None,
-    like: Annotated[
-        Path | None,
-        Option(metavar="PATH", help="For terms with updates: the model this client started from."),
-    ] = None,
+    like: options.StartedFrom = None,
 ) -> None:
     """Say whether a file fits the terms, and how many values would be clipped. Nothing is sent."""
     agreed = sa.Terms.load(terms)
@@ -35,14 +31,7 @@ def check(
     unweighed = weight is None and agreed.max_weight is not None
     if weight is None and agreed.max_weight is not None:
         weight = agreed.max_weight // 1 if agreed.whole_weights else agreed.max_weight
-    start = None
-    if like is not None:
-        if not agreed.updates:
-            raise InputError(f"--like is for terms with updates, and {terms} has none")
-        model_checks.check(like, (base := Input(like)).settings(), agreed)
-        start = starting_model(base)
-        with concerning(str(like)):
-            agreed.like.flatten(start)
+    start = fitting.own_start(Input(like), agreed, terms) if like else None
     fit = fitting.try_input(agreed, file, own.load(), weight, start)
     display.show_lines([*summary(agreed), f"{file} fits the terms; {fit}"])
     display.show_warnings(doubts)

@@ -8,13 +8,20 @@ import math
 import sys
 import time
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    DownloadColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskID,
+    TimeElapsedColumn,
+)
 from rich.table import Table
 
 from secure_agg._cli import flags
@@ -49,6 +56,26 @@ def progress() -> Iterator[Observer]:
     finally:
         if bars.live.is_started:
             bars.stop()
+
+
+@contextlib.contextmanager
+def sending(size: int) -> Iterator[Callable[..., None]]:
+    """A bar for an upload, shown once it has taken a noticeable time. Call it with bytes sent."""
+    console = Console(stderr=True)
+    columns = "sending", BarColumn(), DownloadColumn(), TimeElapsedColumn()
+    bar = Progress(*columns, console=console, transient=console.is_terminal)
+    task, start = bar.add_task("", total=size), time.monotonic()
+
+    def advance(sent: int, *_: object) -> None:
+        bar.update(task, completed=sent)
+        if not bar.live.is_started and time.monotonic() - start > _QUIET_SECONDS:
+            bar.start()
+
+    try:
+        yield advance
+    finally:
+        if bar.live.is_started:
+            bar.stop()
 
 
 class _StatusFormatter(logging.Formatter):
@@ -105,6 +132,10 @@ def show_lines(lines: Iterable[str], *, stderr: bool = False) -> None:
     for line in lines:
         shown = "".join(c if c.isprintable() else "?" for c in line)
         print(shown, file=sys.stderr if stderr else sys.stdout)
+
+
+def say(line: str) -> None:
+    show_lines([line], stderr=True)
 
 
 def show_contributors(included: Sequence[str], absent: Sequence[str]) -> None:

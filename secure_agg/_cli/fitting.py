@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 import secure_agg as sa
+from secure_agg._cli.terms_options import starting_model
+from secure_agg._model_files import model_checks
+from secure_agg._model_files.tensor_files import Input
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.encoding.updates import StartingModel
@@ -54,6 +57,18 @@ def trial_encoding(terms: sa.Terms) -> ArrayEncoding:
     """Leaves out the noise, which depends on the cohort and decides nothing about an input."""
     plain = dataclasses.replace(terms, privacy=None) if terms.privacy else terms
     return ArrayEncoding(plain, _SMALLEST_COHORT)
+
+
+def own_start(like: Input | None, terms: sa.Terms, path: Path) -> Any:
+    """A member's starting model, checked against the terms in the file `path`."""
+    if not terms.updates:
+        raise InputError(f"--like is for terms with updates, and {path} has none")
+    if like is not None:
+        model_checks.check(like.path, like.settings(), terms)
+    start = starting_model(like)
+    with concerning(str(like and like.path)):
+        terms.like.flatten(start)
+    return start
 
 
 def try_input(

@@ -1,5 +1,6 @@
 """The `log` command."""
 
+import collections
 import contextlib
 import json
 import os
@@ -11,47 +12,104 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from secure_agg._cli import display
+from secure_agg._cli import display, evidence, options
 from secure_agg._cli.spending import Spent
 from secure_agg._cli.terms_summary import headline
+from secure_agg._parties.collected.sharing import keep_evidence
+from secure_agg._parties.credentials import Credentials
 from secure_agg._records.entries import Entries, Entry
 from secure_agg._records.record import FILE_NAME, RoundRecord
-from secure_agg_crypto.errors import InputError, SecureAggError
+from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
+from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.privacy.accounting import check_delta
 from secure_agg_crypto.terms.fingerprints import fingerprint
 from secure_agg_crypto.terms.terms import read_terms
 
 
 def log(
-    state: Annotated[Path, Option(metavar="DIR", help="A party's state folder, like KEY.state.")],
+    state: Annotated[
+        Path | None, Option(metavar="DIR", help="A party's state folder, like KEY.state.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a list with every field.")] = False,
     delta: Annotated[
         float | None,
         Option(metavar="D", help="For the epsilon spent. By default, the smallest on record."),
     ] = None,
+    roster: Annotated[
+        Path | None, Option(metavar="FILE", help="Check that its server signed the evidence.")
+    ] = None,
+    add: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Keep a mailed receipt or signed result. Needs --roster."),
+    ] = None,
+    key: Annotated[
+        Path | None, Option(metavar="FILE", help="With --add: this member's key.")
+    ] = None,
+    verify: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Only check this receipt or signed result. Needs --roster."),
+    ] = None,
+    result: Annotated[
+        Path | None, Option(metavar="PATH", help="With --verify: the published file or folder.")
+    ] = None,
+    terms: Annotated[
+        Path | None, Option(metavar="FILE", help="With --verify: the terms that it must be for.")
+    ] = None,
 ) -> None:
-    """Show a party's rounds, oldest first, and the privacy spent. The record holds no values."""
-    entries, spent = _read(state, None if delta is None else check_delta(delta))
+    """Show a party's rounds, oldest first, with their evidence, and the privacy spent.
+
+    The record holds no values. An auditor needs none: --verify takes the roster alone.
+    """
+    if verify is not None:
+        if roster is None or state or add or key or as_json or delta is not None:
+            raise InputError("--verify needs --roster, and goes only with --result and --terms")
+        display.show_lines(evidence.verify(verify, Roster.load(roster), terms, result))
+        return
+    if result or terms:
+        raise InputError("--result and --terms go with --verify")
+    delta = None if delta is None else check_delta(delta)
+    if (state := state or (key and Path(f"{key}.state"))) is None:
+        raise InputError("give --state DIR, or --verify FILE with --roster")
+    if not os.path.isfile(path := state / FILE_NAME):
+        raise InputError(f"there is no round record at {path}; by default it is in KEY.state")
+    if add is not None:
+        if roster is None or key is None:
+            raise InputError("--add needs --roster and --key")
+        own = Credentials.load("clients", roster, key, options.passphrase_for(key))
+        added = keep_evidence(evidence.read(add), own, state)
+        display.say(f"kept the {added.kind} for {added.fields['name']!r}")
+    _show(state, Roster.load(roster) if roster else None, delta, as_json=as_json)
+
+
+def _show(state: Path, roster: Roster | None, delta: float | None, *, as_json: bool) -> None:
+    entries, spent, texts = _read(state / FILE_NAME, delta)
+    last = {entry.round: entry for entry in entries}
+    kept: dict[int, list[dict[str, Any]]] = collections.defaultdict(list)
+    for round_id, text in texts:
+        kept[id(last.get(round_id))].append(evidence.checked(text, roster))
     # Entries share one object for equal terms, and a model's terms are slow to read.
     distinct = {id(entry.terms): entry.terms for entry in entries}
     about = {key: _about(terms) for key, terms in distinct.items()}
     if as_json:
         total = {"spent": spent.fields()}
-        listed = [vars(x) | {"fingerprint": about[id(x.terms)][1]} | total for x in entries]
+        listed = [
+            vars(x) | {"fingerprint": about[id(x.terms)][1], "evidence": kept[id(x)]} | total
+            for x in entries
+        ]
         print(json.dumps(listed))
-        return
-    for entry in entries:
-        display.show_lines(_lines(entry, *about[id(entry.terms)]))
-    display.show_lines(spent.lines())
-    if not entries:
-        print(f"{state} holds no rounds yet", file=sys.stderr)
+    else:
+        for entry in entries:
+            display.show_lines(_lines(entry, *about[id(entry.terms)]))
+            display.show_lines(f"  {x['kind'] + ':':14}{evidence.line(x)}" for x in kept[id(entry)])
+        display.show_lines(spent.lines())
+        if not entries:
+            print(f"{state} holds no rounds yet", file=sys.stderr)
+    if faults := [x["fault"] for each in kept.values() for x in each if x["fault"]]:
+        raise ProtocolError(f"evidence in {state} is not valid: {faults[0]}")
 
 
-def _read(state: Path, delta: float | None) -> tuple[list[Entry], Spent]:
+def _read(path: Path, delta: float | None) -> tuple[list[Entry], Spent, list[tuple[str, bytes]]]:
     """Reads a copy: opening the record itself would migrate it, and needs the right to write."""
-    path = state / FILE_NAME
-    if not os.path.isfile(path):
-        raise InputError(f"there is no round record at {path}; by default it is in KEY.state")
     with tempfile.TemporaryDirectory() as scratch:
         copied = Path(scratch, FILE_NAME)
         try:
@@ -62,7 +120,7 @@ def _read(state: Path, delta: float | None) -> tuple[list[Entry], Spent]:
             ):
                 original.backup(copy)
             with contextlib.closing(RoundRecord(scratch)) as record:
-                return Entries(record).entries(), Spent.of(record, delta)
+                return Entries(record).entries(), Spent.of(record, delta), record.evidence()
         except InputError as error:
             raise InputError(str(error).replace(str(copied), str(path))) from None
         except (sqlite3.Error, ValueError, TypeError) as error:

@@ -14,6 +14,7 @@ import typer
 from secure_agg._cli import (
     aggregator,
     check,
+    collect,
     display,
     executor_service,
     flags,
@@ -21,9 +22,12 @@ from secure_agg._cli import (
     join,
     keygen,
     log,
+    release,
+    result,
     roster,
     serve,
     simulate,
+    submit,
     sum,
     terms,
 )
@@ -45,6 +49,10 @@ for _command in (
     roster.roster,
     terms.terms,
     check.check,
+    submit.submit,
+    collect.collect,
+    release.release,
+    result.result,
     serve.serve,
     join.join,
     aggregator.aggregator,
@@ -96,7 +104,7 @@ def main() -> None:
 
 def run(arguments: list[str]) -> int:
     """Returns 0, or 1 for a failed round, 2 for bad input or a fault of the system, 3 for a result
-    that was not written, and 130 for an interrupt.
+    that was not written, 4 for a collection that still waits, and 130 for an interrupt.
     """
     try:
         status = int(app(arguments, prog_name="secure-agg", standalone_mode=False) or 0)

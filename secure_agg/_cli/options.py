@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import getpass
+import math
 import os
 import sys
 from pathlib import Path
@@ -12,8 +13,30 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity import key_files
 
 PASSPHRASE_VARIABLE = "SECURE_AGG_PASSPHRASE"
+RETRY_SECONDS = 60.0
 
-Protocol = Annotated[str, Option(metavar="NAME", help="pairwise, two-server or paillier.")]
+Protocol = Annotated[
+    str, Option(metavar="NAME", help="pairwise, all-or-nothing, two-server or paillier.")
+]
+CollectedProtocol = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help="By default two-server if the roster has an aggregator, and otherwise all-or-nothing.",
+    ),
+]
+NamedTerms = Annotated[Path, Option(metavar="FILE", help="The agreed terms, which need a name.")]
+StartedFrom = Annotated[
+    Path | None,
+    Option(metavar="PATH", help="For terms with updates: the model this client started from."),
+]
+SignedOut = Annotated[
+    Path, Option(metavar="PATH", help="For the result. Its signature goes to PATH.signed.json.")
+]
+ReportFile = Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")]
+Retrying = Annotated[
+    float, Option(metavar="SECONDS", help="Give up if the server is unreachable this long.")
+]
 KeepDtypes = Annotated[
     bool,
     Option("--keep-dtypes", help="Give the result the template's dtypes. Integers are rounded."),
@@ -44,6 +67,12 @@ State = Annotated[
 Patience = Annotated[
     float | None, Option(metavar="SECONDS", help="Give up if the server is unreachable this long.")
 ]
+
+
+def check_link(url: str | None, timeout: float) -> None:
+    """Refuses a mistyped address or timeout before anything is recorded."""
+    if not 0 < timeout < math.inf:
+        raise InputError("--timeout must be a positive number of seconds")
 
 
 def ask_passphrase(prompt: str, *, confirm: bool = False) -> str:

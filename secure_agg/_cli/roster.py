@@ -16,6 +16,7 @@ from secure_agg_crypto.identity.floors import Floors
 from secure_agg_crypto.identity.identities import PublicIdentity, checked_name
 from secure_agg_crypto.identity.roster import Roster, check_distinct
 from secure_agg_crypto.parties import placement_of
+from secure_agg_crypto.protocols.interface import resolve
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
 Source = tuple[str, PublicIdentity]
@@ -39,6 +40,12 @@ def roster(
     remove: Annotated[list[str] | None, Option(metavar="NAME", help="Drop a member.")] = None,
     rotate: Annotated[
         list[Path] | None, Option(metavar="NEW.pub", help="Replace the key of its namesake.")
+    ] = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(
+            "--allow-protocol", metavar="NAME", help="Add to the protocols that members accept."
+        ),
     ] = None,
     min_clients: Annotated[int | None, Option(help="Floor: fewest inputs in a sum.")] = None,
     threshold: Annotated[int | None, Option(help="Floor: least pairwise threshold.")] = None,
@@ -65,7 +72,8 @@ def roster(
     floors = known.floors if known else Floors(protocols=_PROTOCOLS)
     changes = {"min_clients": min_clients, "threshold": threshold, "max_corrupt": max_corrupt}
     given_floors: dict[str, Any] = {k: v for k, v in changes.items() if v is not None}
-    floors = dataclasses.replace(floors, **given_floors)
+    allowed = dict.fromkeys([*floors.protocols, *(resolve(name).name for name in allow or ())])
+    floors = dataclasses.replace(floors, protocols=tuple(allowed), **given_floors)
     if known is None and min_clients is None:
         least = max(floors.min_clients, _safe_cohort(len(groups["clients"]), floors))
         floors = dataclasses.replace(floors, min_clients=least)

@@ -2,9 +2,7 @@
 
 import contextlib
 import dataclasses
-import json
 import logging
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -12,17 +10,14 @@ from typing import Annotated
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, options
+from secure_agg._cli import destination, display, options
 from secure_agg._cli.terms_options import TermsOptions, load_terms, starting_model, takes_terms
 from secure_agg._model_files import model_checks, outputs, rescue
-from secure_agg._model_files.tensor_files import Input, Template, first_mismatch, named, template_of
+from secure_agg._model_files.tensor_files import Input, named
 from secure_agg._records.record import FILE_NAME
-from secure_agg_crypto.errors import InputError, concerning
-from secure_agg_crypto.files import replacing
+from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.structure.sizes import check_memory
-from secure_agg_crypto.terms.fingerprints import fingerprint
 
-_REPORT_BYTES = 2**16
 log = logging.getLogger("secure_agg")
 
 
@@ -53,7 +48,7 @@ def serve(
     share_result: Annotated[
         bool, Option("--share-result", help="Send the result to the clients that are in it.")
     ] = False,
-    report: Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")] = None,
+    report: options.ReportFile = None,
     state: options.State = None,
     protocol: options.Protocol = "pairwise",
     timeout: Annotated[
@@ -72,25 +67,20 @@ def serve(
     if terms is not None:
         if flags := settings.flags() + ["--name"] * (name is not None):
             raise InputError(f"{flags[0]} cannot go with --terms, which fixes it; edit {terms}")
-        agreed, template = _load(terms, source)
+        agreed = load_terms(terms)
+        template = destination.template_for(agreed, terms, source)
     elif source is not None:
         agreed, template = None, source.template()
     else:
         raise InputError("give --terms, or --like with a file of the tensors to expect")
-    found = source.settings() if source else {}
-    if source and agreed:
-        model_checks.check(source.path, found, agreed)
-    digests = model_checks.digests(found)
+    digests = model_checks.digests(source.settings() if source else {})
     folder = state or Path(f"{key}.state")
     in_use = [roster, key, folder / FILE_NAME, *filter(None, [terms])]
     in_use += source.files if source else []
     output = outputs.Output(out, template, in_use, keep_dtypes=keep_dtypes)
     output.labels = agreed.like if agreed else None
     if report is not None:
-        outputs.check_file(report, in_use)
-        outputs.check_room(report, _REPORT_BYTES)
-        if os.path.realpath(report) == os.path.realpath(out):
-            raise InputError("--report and --out name the same file")
+        destination.check_report(report, in_use, out)
     settled = agreed or settings.terms(template.like, name=name or "", model_settings=digests)
     broadcast = starting_model(source) if settled.updates else None
     unwritten: list[str] = []
@@ -131,16 +121,9 @@ def serve(
                 output.deliver(result.value, folder)
                 written = True
         if report is not None:
-            about = {
-                "name": settled.name,
-                "fingerprint": fingerprint(settled),
-                "protocol": protocol,
-            }
-            text = json.dumps(
-                about | display.report_fields(result.report, settled.privacy), indent=2
-            )
+            text = destination.report_text(result.report, settled, protocol)
             with _noting(unwritten):
-                _write_report(f"{text}\n", report, folder)
+                _write_report(text, report, folder)
     display.show_report(result.report, settled.privacy, settled.l2_bound, phases=phases)
     display.show_warnings(held + model_checks.of_factors(named(template.like)))
     if written:
@@ -157,28 +140,13 @@ def _noting(unwritten: list[str]) -> Iterator[None]:
         unwritten.append(str(error))
 
 
-def _write_report(text: str, path: Path, state: Path) -> None:
-    def write(target: Path) -> Path:
-        with replacing(target) as partial:
-            partial.write_text(text)
-        return target
-
+def _write_report(text: bytes, path: Path, state: Path) -> None:
     rescue.write_or_keep(
-        lambda: write(path), lambda folder: write(folder / "report.json"), "the report", state
+        lambda: outputs.write_bytes(path, text),
+        lambda folder: outputs.write_bytes(folder / "report.json", text),
+        "the report",
+        state,
     )
-
-
-def _load(path: Path, source: Input | None) -> tuple[sa.Terms, Template]:
-    terms = load_terms(path)
-    with concerning(str(path)):
-        check_memory(terms.like)
-        bare = template_of(terms.like)
-    if source is None:
-        return terms, bare
-    template = source.template()
-    if mismatch := first_mismatch(template.like, bare.like, dtypes=True):
-        raise InputError(f"{source.path} does not match {path}: {mismatch}")
-    return terms, template
 
 
 def _cohort(texts: list[str] | None) -> list[str] | int | None:

@@ -120,6 +120,12 @@ class Output:
         numpy_files.check_names(path, like)
 
 
+def write_bytes(path: Path, content: bytes) -> Path:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+    return path
+
+
 def check_file(path: Path, inputs: Iterable[Path]) -> None:
     """Refuses a path that could not be written, or that is one of the inputs."""
     if os.path.isdir(path):

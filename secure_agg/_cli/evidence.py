@@ -1,0 +1,61 @@
+"""Shows and verifies what a collection's server has signed, for `log`."""
+
+from pathlib import Path
+from typing import Any
+
+import secure_agg as sa
+from secure_agg._cli import signed_results
+from secure_agg._cli.party import read_start
+from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.evidence import MAX_BYTES, Evidence
+from secure_agg_crypto.identity.roster import Roster
+from secure_agg_crypto.terms.fingerprints import fingerprint
+
+
+def read(path: Path) -> bytes:
+    return read_start(path, MAX_BYTES + 1)
+
+
+def checked(text: bytes, roster: Roster | None) -> dict[str, Any]:
+    """A kept statement, or what is wrong with it, as `log --json` gives it."""
+    try:
+        evidence = Evidence.read(text, roster.server if roster else None)
+    except ProtocolError as error:
+        return {"kind": "evidence", "fault": str(error)}
+    about = {"kind": evidence.kind, "fault": None, "signer": evidence.signer.fingerprint}
+    return about | {"fields": evidence.fields, "text": text.decode(errors="replace")}
+
+
+def line(kept: dict[str, Any]) -> str:
+    if kept["fault"]:
+        return f"NOT VALID: {kept['fault']}"
+    fields = kept["fields"]
+    digest = fields["submission" if kept["kind"] == "receipt" else "result"]
+    return f"{fields['time']}, for {digest[:16]}, signed by {fields['server']} ({kept['signer']})"
+
+
+def verify(path: Path, roster: Roster, terms: Path | None, published: Path | None) -> list[str]:
+    """Returns what the file says. Raises `ProtocolError` if anything does not match."""
+    evidence = Evidence.read(read(path), roster.server)
+    fields = evidence.fields
+    if fields["roster"] != roster.fingerprint:
+        raise ProtocolError(f"{path} is for another roster, with fingerprint {fields['roster']}")
+    if terms is not None and fields["terms"] != fingerprint(sa.Terms.load(terms)):
+        raise ProtocolError(f"{path} is for other terms, with fingerprint {fields['terms']}")
+    shown = {"name": fields["name"], "fingerprint": fields["terms"], "time": fields["time"]}
+    if evidence.kind == "receipt":
+        shown |= {name: fields[name] for name in ("member", "submission")}
+    else:
+        shown |= {name: ", ".join(map(str, fields[name])) for name in ("contributors", "absent")}
+    lines = [f"{path} is a {evidence.kind}, signed by the roster's server {roster.server.name}"]
+    lines += [f"  {label + ':':14}{text}" for label, text in shown.items() if text]
+    if published is None:
+        return lines + ["no tensors were checked: give --result"] * (evidence.kind == "result")
+    if evidence.kind != "result":
+        raise InputError(f"--result needs a signed result, and {path} is a receipt")
+    if not signed_results.holds(published, evidence):
+        raise ProtocolError(
+            f"{published} is not the result that {path} is for: a tensor's name, dtype, shape or "
+            "value differs"
+        )
+    return [*lines, f"{published} holds the very tensors that were signed"]

@@ -1,0 +1,59 @@
+"""What the commands of a collection are given in common."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import secure_agg as sa
+from secure_agg._cli import options
+from secure_agg._model_files import reading
+from secure_agg._parties.collected.agreement import Agreement
+from secure_agg._parties.credentials import Credentials
+from secure_agg._records.record import FILE_NAME
+from secure_agg_crypto.errors import InputError, concerning
+from secure_agg_crypto.structure.sizes import check_memory
+
+WAITING = 4
+"""The exit status of a command that must be run again when others have done their part."""
+
+
+class OwnFiles:
+    """A party's roster, key, terms and state folder."""
+
+    def __init__(self, roster: Path, key: Path, terms: Path, state: Path | None) -> None:
+        self._roster, self._key, self.terms_path = roster, key, terms
+        self.terms = sa.Terms.load(terms)
+        if not self.terms.name:
+            raise InputError(
+                f"a collection is known by the name of its terms, and {terms} has none; write "
+                "them with `terms --name`"
+            )
+        with concerning(str(terms)):
+            check_memory(self.terms.like)
+        self.state = state or Path(f"{key}.state")
+        self.in_use = [roster, key, terms, self.state / FILE_NAME]
+        """What no output may replace."""
+
+    @functools.cached_property
+    def keywords(self) -> dict[str, Any]:
+        """For `submit`, `Collection` and `release`. A passphrase is asked for once."""
+        files = {"roster": self._roster, "key": self._key, "state": self.state}
+        return files | {"passphrase": options.passphrase_for(self._key)}
+
+    def agreement(self, placement: str) -> Agreement:
+        own = Credentials.load(placement, self._roster, self._key, self.keywords["passphrase"])
+        return Agreement(self.terms, own)
+
+
+class UnreadableError(InputError):
+    """A fault of one file, and not of the state folder."""
+
+
+def read_start(path: Path, most: int) -> bytes:
+    """At most so many bytes of a file that someone sent, which may be anything."""
+    try:
+        with reading.Watch().open(path, "cannot be read") as file:
+            return file.read(min(most, os.fstat(file.fileno()).st_size))
+    except InputError as error:
+        raise UnreadableError(*error.parts) from None

@@ -1,0 +1,64 @@
+"""The `release` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+import secure_agg as sa
+from secure_agg._cli import display, options
+from secure_agg._cli.party import WAITING, OwnFiles, read_start
+from secure_agg._cli.signed_results import repeatable
+from secure_agg._model_files import outputs
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.parties import SERVER
+from secure_agg_crypto.rounds.sealed import PRELUDE_BYTES, Kind
+
+
+def release(
+    roster: options.RosterFile,
+    key: options.KeyFile,
+    terms: options.NamedTerms,
+    request: Annotated[
+        Path | None, Argument(metavar="REQUEST", help="The file that `collect` wrote.")
+    ] = None,
+    url: Annotated[
+        str | None, Option("--from", metavar="URL", help="Ask this server, and answer it.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="For the answer to REQUEST. Safe to mail.")
+    ] = None,
+    state: options.State = None,
+    timeout: options.Retrying = options.RETRY_SECONDS,
+) -> None:
+    """Be the aggregator of a closed collection. Each name is released once."""
+    if not (url is None) == (out is not None) == (request is not None):
+        raise InputError("give either --from URL, or --out FILE and the REQUEST file")
+    options.check_link(url, timeout)
+    own = OwnFiles(roster, key, terms, state)
+    with display.status_lines():
+        if url is not None:
+            _visit(url, own, timeout)
+        elif request is not None and out is not None:
+            _answer(request, out, own)
+
+
+def _answer(request: Path, out: Path, own: OwnFiles) -> None:
+    outputs.check_file(out, [*own.in_use, request])
+    sealer = own.agreement("aggregator").sealer
+    size = sealer.prelude(Kind.REQUEST, read_start(request, PRELUDE_BYTES), [SERVER]).size
+    reply = sa.release(own.terms, read_start(request, 2 * size), **own.keywords)
+    with repeatable():
+        outputs.write_bytes(out, reply)
+    display.say(f"wrote {out}; the server's operator gives it to `collect`")
+
+
+def _visit(url: str, own: OwnFiles, timeout: float) -> None:
+    from secure_agg._http import client
+
+    request = client.fetch_request(url, own.agreement("aggregator"), timeout=timeout)
+    if request is None:
+        display.say("the server has nothing to release now; run this again when it has closed")
+        raise Exit(WAITING)
+    client.send_release(url, sa.release(own.terms, request, **own.keywords), timeout=timeout)
+    display.say(f"answered the server's request for {own.terms.name!r}")

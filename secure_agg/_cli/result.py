@@ -1,0 +1,47 @@
+"""The `result` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from secure_agg._cli import display, options
+from secure_agg._cli.party import OwnFiles
+from secure_agg._cli.signed_results import ResultFiles
+from secure_agg._model_files.tensor_files import Input, first_mismatch
+from secure_agg._parties.collected.sharing import keep_evidence
+from secure_agg_crypto.errors import ProtocolError
+
+
+def result(
+    roster: options.RosterFile,
+    key: options.KeyFile,
+    terms: options.NamedTerms,
+    url: Annotated[
+        str, Option("--from", metavar="URL", help="A server that runs with --share-result.")
+    ],
+    out: options.SignedOut,
+    like: Annotated[
+        Path | None, Option(metavar="PATH", help="A file or model folder that lays out the output.")
+    ] = None,
+    keep_dtypes: options.KeepDtypes = False,
+    state: options.State = None,
+    timeout: options.Retrying = options.RETRY_SECONDS,
+) -> None:
+    """Fetch the result of a collection that this client is in, and keep its signature on record."""
+    from secure_agg._http import client
+
+    options.check_link(url, timeout)
+    own = OwnFiles(roster, key, terms, state)
+    source = Input(like, configs=True) if like else None
+    files = ResultFiles(out, own, source, keep_dtypes=keep_dtypes)
+    agreement = own.agreement("clients")
+    with display.status_lines():
+        shared = client.fetch_result(url, agreement, timeout=timeout)
+    if mismatch := first_mismatch(shared.value, files.template.like):
+        raise ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
+    fields = keep_evidence(shared.evidence.text, agreement.own, own.state).fields
+    included, absent = list(fields["contributors"]), list(map(str, fields["absent"]))
+    files.write(shared.value, shared.evidence)
+    display.show_contributors(included, absent)
+    display.show_written(out, len(included), len(absent))

@@ -1,0 +1,90 @@
+"""The `submit` command."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import secure_agg as sa
+from secure_agg._cli import display, fitting, options
+from secure_agg._cli.party import OwnFiles
+from secure_agg._cli.signed_results import repeatable
+from secure_agg._model_files import model_checks, outputs
+from secure_agg._model_files.tensor_files import Input, named
+from secure_agg._parties.collected.sharing import keep_evidence
+from secure_agg_crypto.errors import InputError, SecureAggError
+
+
+def submit(
+    file: options.OwnFile,
+    roster: options.RosterFile,
+    key: options.KeyFile,
+    terms: options.NamedTerms,
+    to: Annotated[
+        str | None, Option(metavar="URL", help="Send it to this server, and keep the receipt.")
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="Write it to a file that is safe to mail.")
+    ] = None,
+    replace: Annotated[
+        bool, Option("--replace", help="Correct an earlier submission. Only under two-server.")
+    ] = False,
+    weight: options.Weight = None,
+    like: options.StartedFrom = None,
+    epsilon: options.BudgetEpsilon = None,
+    delta: options.BudgetDelta = None,
+    protocol: options.CollectedProtocol = None,
+    state: options.State = None,
+    timeout: options.Retrying = options.RETRY_SECONDS,
+) -> None:
+    """Submit to a collection, and leave. The same input gives the same submission again."""
+    if (to is None) == (out is None):
+        raise InputError("give either --to URL or --out FILE")
+    options.check_link(to, timeout)
+    own = OwnFiles(roster, key, terms, state)
+    policy = sa.Policy(terms=[own.terms], epsilon=epsilon, delta=delta)
+    source, base = Input(file), Input(like) if like else None
+    doubts = model_checks.check_all(file, source.settings(), [own.terms])
+    start = fitting.own_start(base, own.terms, terms) if base or own.terms.updates else None
+    value = source.load()
+    with warnings.catch_warnings(action="ignore"):  # Submitting gives them.
+        fitting.try_input(own.terms, file, value, weight, start)
+    if out is not None:
+        outputs.check_file(out, [*own.in_use, *source.files, *(base.files if base else ())])
+        outputs.check_room(out, sum(array.size for array in named(value).values()))
+    display.show_warnings(doubts)
+    with display.status_lines():
+        submission = sa.submit(
+            own.terms,
+            value if weight is None else sa.Weighted(value, weight),
+            **own.keywords,
+            policy=policy,
+            protocol=protocol,
+            broadcast=start,
+            replace=replace,
+        )
+        del value, start
+        try:
+            if out is not None:
+                with repeatable():
+                    outputs.write_bytes(out, submission)
+                display.say(f"wrote {out}, which only the server can read; send it to its operator")
+            elif to is not None:
+                _send(submission, to, own, timeout)
+        except SecureAggError as error:
+            if replace:
+                error.add_note("to repeat this same correction, leave out --replace")
+            raise
+
+
+def _send(submission: bytes, url: str, own: OwnFiles, timeout: float) -> None:
+    from secure_agg._http import client
+
+    agreement = own.agreement("clients")
+    with display.sending(len(submission)) as progress:
+        receipt = client.send_submission(
+            url, submission, agreement, timeout=timeout, progress=progress
+        )
+    fields = keep_evidence(receipt, agreement.own, own.state).fields
+    display.say(f"submitted to {fields['name']!r} at {fields['time']}; the receipt is on record")

@@ -133,6 +133,7 @@ def test_in_an_option_of_a_party(deployment):
 
 
 WHO = "--roster roster.toml --timeout 0.01 --key"
+NAMED = "--roster roster.toml --terms terms.toml --key"
 COMMANDS = {
     "sum": "a.npy a.npy a.npy --mean --float-bound 1 --out sum.npy",
     "simulate": "--clients 3 --values 2",
@@ -142,6 +143,10 @@ COMMANDS = {
     "check": "a.npy --terms terms.toml",
     "serve": f"{WHO} hub.key --listen ADDRESS --like a.npy --mean --float-bound 1 --out sum.npy",
     "join": f"{WHO} ann.key --connect ADDRESS a.npy --terms terms.toml --weight 1",
+    "submit": f"{NAMED} ann.key a.npy --weight 1 --out ann.sub",
+    "collect": f"{NAMED} hub.key --out sum.npy",
+    "release": f"{NAMED} agg.key --from http://ADDRESS --timeout 0.01",
+    "result": f"{NAMED} ann.key --from http://ADDRESS --timeout 0.01 --out sum.npy",
     "aggregator": f"{WHO} agg.key --connect ADDRESS --state state",
     "log": "--state ann.key.state",
     "inspect": "sum.pb",
@@ -156,12 +161,12 @@ PRIVATE = "--l2-bound 1 --epsilon 1 --delta 1e-6"
 def test_in_a_flag(command, cli, deployment):
     np.save("a.npy", FLOATS[0])
     sa.save_computation(fl.federated_computation(lambda x: x, np.int32), "sum.pb")
-    sa.Terms(FLOATS[0], mean=True, float_bound=1, max_weight=9).save("terms.toml")
+    sa.Terms(FLOATS[0], name="n", mean=True, float_bound=1, max_weight=9).save("terms.toml")
     usual, found = COMMANDS[command.name].replace("ADDRESS", deployment.address).split(), []
     flags = [p.opts[0] for p in command.params if p.opts[0][0] == "-" and not p.is_flag]
     sa.Client("roster.toml", "ann.key", deployment.address).close()
     plain = cli(command.name, *usual)
-    assert plain.status < 2 or plain.refuses("no-port")
+    assert plain.status in (0, 1, 4) or plain.refuses("no-port")
     for flag in [*flags, None]:
         private = flag in (
             *PRIVATE.split(),

@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from secure_agg._cli import destination, display, options
-from secure_agg._cli.party import WAITING, OwnFiles, UnreadableError, read_start
+from secure_agg._cli.party import OwnFiles, UnreadableError, read_start
 from secure_agg._cli.signed_results import PublishedCollection, ResultFiles, repeatable
 from secure_agg._cli.terms_options import starting_model
 from secure_agg._model_files import model_checks, outputs
@@ -21,6 +21,8 @@ from secure_agg_crypto.identity.evidence import Evidence
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.rounds.sealed import PRELUDE_BYTES, Kind
 
+_WAITING = 4
+"""The exit status while others have their part to do."""
 _RECEIPT = ".receipt.json"
 _KIND = slice(5, 6)
 """Where a sealed message says what it is."""
@@ -40,7 +42,7 @@ def collect(
     files: Annotated[
         list[Path] | None,
         Argument(
-            metavar="FILE...",
+            metavar="FILE",
             help=f"Submissions, each of which gets FILE{_RECEIPT}, or the aggregator's release.",
         ),
     ] = None,
@@ -71,9 +73,9 @@ def collect(
 ) -> None:
     """Be the server of a collection: add what has come, and write the result when it can close.
 
-    Run it as often as you like. The exit status is 0 when the result is written, and 4 while it
-    waits for members, or for the aggregator to answer the file PATH.request beside --out. If it
-    waits and has refused a file, the status is 1.
+    The exit status is 0 when the result is written, and 4 while it waits: for
+    members, or for the aggregator to answer the file PATH.request beside --out.
+    It is 1 if it waits and has refused a file. Run it as often as you like.
     """
     deadline = None if until is None else _deadline(until)
     if share_result and listen is None:
@@ -113,7 +115,7 @@ def collect(
                     result = run.advance()
         if result is None:
             display.show_warnings(held)
-            raise Exit(1 if run.refused else WAITING)
+            raise Exit(1 if run.refused else _WAITING)
         display.show_report(result.report, own.terms.privacy, own.terms.l2_bound, phases=False)
         display.show_warnings(held + model_checks.of_factors(named(written.template.like)))
         written.write(result.value, collection.signed_result())

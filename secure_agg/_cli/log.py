@@ -42,9 +42,7 @@ def log(
         Path | None,
         Option(metavar="FILE", help="Keep a mailed receipt or signed result. Needs --roster."),
     ] = None,
-    key: Annotated[
-        Path | None, Option(metavar="FILE", help="With --add: this member's key.")
-    ] = None,
+    key: Annotated[Path | None, Option(metavar="FILE", help="For --add: your .key file.")] = None,
     verify: Annotated[
         Path | None,
         Option(metavar="FILE", help="Only check this receipt or signed result. Needs --roster."),

@@ -13,7 +13,6 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity import key_files
 
 PASSPHRASE_VARIABLE = "SECURE_AGG_PASSPHRASE"
-RETRY_SECONDS = 60.0
 
 Protocol = Annotated[
     str, Option(metavar="NAME", help="pairwise, all-or-nothing, two-server or paillier.")
@@ -34,8 +33,9 @@ SignedOut = Annotated[
     Path, Option(metavar="PATH", help="For the result. Its signature goes to PATH.signed.json.")
 ]
 ReportFile = Annotated[Path | None, Option(metavar="FILE", help="Write the report as JSON.")]
-Retrying = Annotated[
-    float, Option(metavar="SECONDS", help="Give up if the server is unreachable this long.")
+Waiting = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="Give up if the collection is not ready by then."),
 ]
 KeepDtypes = Annotated[
     bool,
@@ -69,10 +69,14 @@ Patience = Annotated[
 ]
 
 
-def check_link(url: str | None, timeout: float) -> None:
+def check_link(url: str | None, timeout: float | None) -> None:
     """Refuses a mistyped address or timeout before anything is recorded."""
-    if not 0 < timeout < math.inf:
+    if timeout is not None and not 0 < timeout < math.inf:
         raise InputError("--timeout must be a positive number of seconds")
+    if url is not None:
+        from secure_agg._http.endpoint import Endpoint
+
+        Endpoint(url)
 
 
 def ask_passphrase(prompt: str, *, confirm: bool = False) -> str:

@@ -14,9 +14,6 @@ from secure_agg._records.record import FILE_NAME
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.structure.sizes import check_memory
 
-WAITING = 4
-"""The exit status of a command that must be run again when others have done their part."""
-
 
 class OwnFiles:
     """A party's roster, key, terms and state folder."""

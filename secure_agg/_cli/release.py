@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import secure_agg as sa
 from secure_agg._cli import display, options
-from secure_agg._cli.party import WAITING, OwnFiles, read_start
+from secure_agg._cli.party import OwnFiles, read_start
 from secure_agg._cli.signed_results import repeatable
 from secure_agg._model_files import outputs
 from secure_agg_crypto.errors import InputError
@@ -23,13 +23,14 @@ def release(
         Path | None, Argument(metavar="REQUEST", help="The file that `collect` wrote.")
     ] = None,
     url: Annotated[
-        str | None, Option("--from", metavar="URL", help="Ask this server, and answer it.")
+        str | None,
+        Option("--from", metavar="URL", help="Wait for this server to close, and answer it."),
     ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help="For the answer to REQUEST. Safe to mail.")
     ] = None,
     state: options.State = None,
-    timeout: options.Retrying = options.RETRY_SECONDS,
+    timeout: options.Waiting = None,
 ) -> None:
     """Be the aggregator of a closed collection. Each name is released once."""
     if not (url is None) == (out is not None) == (request is not None):
@@ -53,12 +54,10 @@ def _answer(request: Path, out: Path, own: OwnFiles) -> None:
     display.say(f"wrote {out}; the server's operator gives it to `collect`")
 
 
-def _visit(url: str, own: OwnFiles, timeout: float) -> None:
+def _visit(url: str, own: OwnFiles, timeout: float | None) -> None:
     from secure_agg._http import client
 
-    request = client.fetch_request(url, own.agreement("aggregator"), timeout=timeout)
-    if request is None:
-        display.say("the server has nothing to release now; run this again when it has closed")
-        raise Exit(WAITING)
-    client.send_release(url, sa.release(own.terms, request, **own.keywords), timeout=timeout)
-    display.say(f"answered the server's request for {own.terms.name!r}")
+    agreement = own.agreement("aggregator")
+    while (request := client.fetch_request(url, agreement, timeout=timeout)) is not None:
+        client.send_release(url, sa.release(own.terms, request, **own.keywords), timeout=timeout)
+    display.say(f"{own.terms.name!r} is released; the server needs nothing more")

@@ -18,7 +18,7 @@ def result(
     key: options.KeyFile,
     terms: options.NamedTerms,
     url: Annotated[
-        str, Option("--from", metavar="URL", help="A server that runs with --share-result.")
+        str, Option("--from", metavar="URL", help="A server with --share-result. It is waited for.")
     ],
     out: options.SignedOut,
     like: Annotated[
@@ -26,7 +26,7 @@ def result(
     ] = None,
     keep_dtypes: options.KeepDtypes = False,
     state: options.State = None,
-    timeout: options.Retrying = options.RETRY_SECONDS,
+    timeout: options.Waiting = None,
 ) -> None:
     """Fetch the result of a collection that this client is in, and keep its signature on record."""
     from secure_agg._http import client

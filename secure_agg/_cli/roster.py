@@ -43,9 +43,7 @@ def roster(
     ] = None,
     allow: Annotated[
         list[str] | None,
-        Option(
-            "--allow-protocol", metavar="NAME", help="Add to the protocols that members accept."
-        ),
+        Option("--allow-protocol", metavar="NAME", help="Have members accept this one too."),
     ] = None,
     min_clients: Annotated[int | None, Option(help="Floor: fewest inputs in a sum.")] = None,
     threshold: Annotated[int | None, Option(help="Floor: least pairwise threshold.")] = None,

@@ -36,7 +36,10 @@ def submit(
     delta: options.BudgetDelta = None,
     protocol: options.CollectedProtocol = None,
     state: options.State = None,
-    timeout: options.Retrying = options.RETRY_SECONDS,
+    timeout: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="How long to retry an unreachable server. By default 300."),
+    ] = None,
 ) -> None:
     """Submit to a collection, and leave. The same input gives the same submission again."""
     if (to is None) == (out is None):
@@ -78,7 +81,7 @@ def submit(
             raise
 
 
-def _send(submission: bytes, url: str, own: OwnFiles, timeout: float) -> None:
+def _send(submission: bytes, url: str, own: OwnFiles, timeout: float | None) -> None:
     from secure_agg._http import client
 
     agreement = own.agreement("clients")

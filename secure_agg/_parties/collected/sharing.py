@@ -45,6 +45,10 @@ class ServedCollection(Collection):
     def closed_at(self) -> str | None:
         return self._store.closed_at()
 
+    @property
+    def state(self) -> StrPath:
+        return self._state
+
     def limit(self, kind: Kind) -> int:
         """The most bytes that a submission, a release or a question may have."""
         return self._limit(kind)

@@ -1,0 +1,1 @@
+"""Collections over HTTP. Messages are sealed end to end, so any proxy may carry them."""

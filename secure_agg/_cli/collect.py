@@ -75,7 +75,8 @@ def collect(
 
     The exit status is 0 when the result is written, and 4 while it waits: for
     members, or for the aggregator to answer the file PATH.request beside --out.
-    It is 1 if it waits and has refused a file. Run it as often as you like.
+    If it waits, a refused file makes it 1, and an unreadable one 2. Run it as
+    often as you like.
     """
     deadline = None if until is None else _deadline(until)
     if share_result and listen is None:
@@ -96,7 +97,7 @@ def collect(
         stack.enter_context(display.status_lines())
         with display.holding_warnings() as held:
             if written.occupied:
-                written.is_written(collection.result and collection.signed_result())
+                written.is_written(collection.signed_result() if collection.result else None)
             if listen is not None:
                 from secure_agg._http.server import CollectionServer
 
@@ -115,7 +116,7 @@ def collect(
                     result = run.advance()
         if result is None:
             display.show_warnings(held)
-            raise Exit(1 if run.refused else _WAITING)
+            raise Exit(run.status)
         display.show_report(result.report, own.terms.privacy, own.terms.l2_bound, phases=False)
         display.show_warnings(held + model_checks.of_factors(named(written.template.like)))
         written.write(result.value, collection.signed_result())
@@ -140,7 +141,12 @@ class _Run:
         self._collection, self._deadline, self._request_file = collection, deadline, request
         self._request: bytes | None = None
         self._said = ""
-        self.refused = False
+        self._refused = self._unread = False
+
+    @property
+    def status(self) -> int:
+        """To exit with, while there is no result."""
+        return 2 if self._unread else 1 if self._refused else _WAITING
 
     def take(self, files: list[Path]) -> None:
         """Releases come last, since the submissions beside them may be what closes it."""
@@ -155,6 +161,12 @@ class _Run:
         for path in dict.fromkeys(files):
             if not path.name.endswith(_RECEIPT):  # A pattern such as inbox/* finds them too.
                 self._attempt(sort, path)
+        collection = self._collection
+        if self._unread and self._is_late() and collection.missing and not collection.closed_at:
+            raise InputError(
+                "it stays open, since a file that could not be read may be a missing member's; "
+                "correct its name or leave it out, and run this again"
+            )
         if releases:
             self._close_if_due()
         for path in releases:
@@ -173,8 +185,11 @@ class _Run:
     def _attempt(self, action: Callable[[Path], None], path: Path) -> None:
         try:
             action(path)
-        except (ProtocolError, UnreadableError) as error:
-            self.refused = True
+        except UnreadableError as error:
+            self._unread = True
+            display.say(f"refused a file: {display.shortened(str(error))}")
+        except ProtocolError as error:
+            self._refused = True
             display.say(f"refused {path}: {error}")
 
     def _read(self, path: Path, kind: Kind) -> bytes:
@@ -196,12 +211,15 @@ class _Run:
         self._collection.receive(reply)
         display.say(f"added {path}, from the aggregator")
 
+    def _is_late(self) -> bool:
+        return self._deadline is not None and self._deadline <= datetime.datetime.now(datetime.UTC)
+
     def _close_if_due(self) -> bool:
         if self._collection.closed_at:
             return True
         missing, deadline = self._collection.missing, self._deadline
         when = f" until {deadline.isoformat(timespec='seconds')}" if deadline else ""
-        if not missing or (deadline and deadline <= datetime.datetime.now(datetime.UTC)):
+        if not missing or self._is_late():
             try:
                 self._collection.close()
                 return True

@@ -134,6 +134,11 @@ def show_lines(lines: Iterable[str], *, stderr: bool = False) -> None:
         print(shown, file=sys.stderr if stderr else sys.stdout)
 
 
+def shortened(message: str) -> str:
+    """Typer and the system quote an argument whole, however long it is."""
+    return " ".join(x if len(x) <= 300 else f"{x[:60]}...{x[-60:]}" for x in message.split())
+
+
 def say(line: str) -> None:
     show_lines([line], stderr=True)
 

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import json
-import os
 import sqlite3
 import sys
 import tempfile
@@ -13,6 +12,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from secure_agg._cli import display, evidence, options
+from secure_agg._cli.party import record_in
 from secure_agg._cli.spending import Spent
 from secure_agg._cli.terms_summary import headline
 from secure_agg._parties.collected.sharing import keep_evidence
@@ -65,11 +65,12 @@ def log(
         return
     if result or terms:
         raise InputError("--result and --terms go with --verify")
+    if key and not add:
+        raise InputError("--key goes with --add; to show a record, give --state KEY.state")
     delta = None if delta is None else check_delta(delta)
     if (state := state or (key and Path(f"{key}.state"))) is None:
         raise InputError("give --state DIR, or --verify FILE with --roster")
-    if not os.path.isfile(path := state / FILE_NAME):
-        raise InputError(f"there is no round record at {path}; by default it is in KEY.state")
+    record_in(state)
     if add is not None:
         if roster is None or key is None:
             raise InputError("--add needs --roster and --key")

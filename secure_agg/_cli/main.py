@@ -133,14 +133,8 @@ def run(arguments: list[str]) -> int:
 def _fail(message: str, status: int) -> int:
     if message:
         with contextlib.suppress(OSError):
-            words = map(_shortened, message.split())
-            display.show_lines([" ".join(["error:", *words])], stderr=True)
+            display.say(display.shortened(f"error: {message}"))
     return status
-
-
-def _shortened(word: str) -> str:
-    """Typer and the system quote an argument whole, however long it is."""
-    return word if len(word) <= 300 else f"{word[:60]}...{word[-60:]}"
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

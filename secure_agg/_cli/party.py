@@ -10,7 +10,7 @@ from secure_agg._cli import options
 from secure_agg._model_files import reading
 from secure_agg._parties.collected.agreement import Agreement
 from secure_agg._parties.credentials import Credentials
-from secure_agg._records.record import FILE_NAME
+from secure_agg._records.record import FILE_NAME, RoundRecord
 from secure_agg_crypto.errors import InputError, concerning
 from secure_agg_crypto.structure.sizes import check_memory
 
@@ -38,6 +38,10 @@ class OwnFiles:
         files = {"roster": self._roster, "key": self._key, "state": self.state}
         return files | {"passphrase": options.passphrase_for(self._key)}
 
+    def check_record(self) -> None:
+        """Finds an unusable state folder before a wait that may take days."""
+        RoundRecord(self.state).close()
+
     def agreement(self, placement: str) -> Agreement:
         own = Credentials.load(placement, self._roster, self._key, self.keywords["passphrase"])
         return Agreement(self.terms, own)
@@ -45,6 +49,12 @@ class OwnFiles:
 
 class UnreadableError(InputError):
     """A fault of one file, and not of the state folder."""
+
+
+def record_in(state: Path) -> Path:
+    if not os.path.isfile(path := state / FILE_NAME):
+        raise InputError(f"there is no round record at {path}; by default it is in KEY.state")
+    return path
 
 
 def read_start(path: Path, most: int) -> bytes:

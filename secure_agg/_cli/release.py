@@ -58,6 +58,7 @@ def _visit(url: str, own: OwnFiles, timeout: float | None) -> None:
     from secure_agg._http import client
 
     agreement = own.agreement("aggregator")
+    own.check_record()
     while (request := client.fetch_request(url, agreement, timeout=timeout)) is not None:
         client.send_release(url, sa.release(own.terms, request, **own.keywords), timeout=timeout)
     display.say(f"{own.terms.name!r} is released; the server needs nothing more")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from secure_agg._cli import display, options
-from secure_agg._cli.party import OwnFiles
+from secure_agg._cli.party import OwnFiles, record_in
 from secure_agg._cli.signed_results import ResultFiles
 from secure_agg._model_files.tensor_files import Input, first_mismatch
 from secure_agg._parties.collected.sharing import keep_evidence
@@ -36,6 +36,7 @@ def result(
     source = Input(like, configs=True) if like else None
     files = ResultFiles(out, own, source, keep_dtypes=keep_dtypes)
     agreement = own.agreement("clients")
+    record_in(own.state)  # It holds the submission that the result must name.
     with display.status_lines():
         shared = client.fetch_result(url, agreement, timeout=timeout)
     if mismatch := first_mismatch(shared.value, files.template.like):

@@ -73,7 +73,7 @@ def test_files_come_over_days_and_a_bad_one_stops_nothing(do):
     for name, content in bad.items():
         Path(name).write_bytes(content)
     second = do.collect(*ALONE, *bad, "nowhere", ".", "ann.sub.receipt.json", "cat.sub")
-    assert second.status == 1
+    assert (second.status, do.collect(*ALONE, *bad).status) == (2, 1)
     refused = [line for line in second.err.splitlines() if line.startswith("refused")]
     reasons = "cut short", "not from a", "too large", "not from a", "No such file", "not a regular"
     assert all(reason in line for reason, line in zip(reasons, refused, strict=True))
@@ -94,6 +94,7 @@ def test_the_deadline_a_correction_and_the_aggregators_visit(do):
     assert do.submit("ann", source="dan.npz").refuses("already submitted", "--replace")
     assert do.submit("ann", "--replace", source="dan.npz").status == 0
     assert do.collect("ann.sub", *do.submitted(["cat"]), "--until", "2999-01-01").status == 4
+    assert do.collect("dan.sbu", "--until", "now").status == 2
     assert not Path("s.npz.request").exists()
     done = do.finish("--until", "2001-01-01T00:00Z")
     assert (done.status, total()["n"]) == (0, [9, 90])
@@ -283,7 +284,7 @@ def test_a_passphrase_and_a_state_folder(do, monkeypatch):
 
 def test_an_older_roster_can_allow_the_protocol(do):
     roster = Path("roster.toml")
-    roster.write_text(roster.read_text().replace('"all-or-nothing"', ""))
+    roster.write_text(roster.read_text().replace('"all-or-nothing",', ""))
     assert "all-or-nothing" in (refused := do.submit("ann", *ALONE)).err
     assert refused.status
     change = "roster", "--from", roster, "--out", roster, "--allow-protocol"

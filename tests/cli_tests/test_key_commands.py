@@ -161,7 +161,9 @@ def test_a_new_rosters_minimum_outnumbers_the_members_that_may_collude(cli):
 
 def test_the_roster_says_how_many_may_be_absent_and_what_is_not_saved(cli, listing):
     shown = cli("roster", "--from", "r.toml")
-    assert shown.err == "pairwise: none of the 3 clients may be absent\n"
+    assert shown.err.splitlines() == [
+        f"{name}: none of the 3 clients may be absent" for name in ("pairwise", "all-or-nothing")
+    ]
     for name in ("dan", "eve", "agg"):
         cli("keygen", name)
     grown = cli("roster", "--from", "r.toml", "--aggregator", "agg.pub", "dan.pub", "eve.pub")

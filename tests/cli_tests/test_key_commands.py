@@ -161,7 +161,9 @@ def test_a_new_rosters_minimum_outnumbers_the_members_that_may_collude(cli):
 
 def test_the_roster_says_how_many_may_be_absent_and_what_is_not_saved(cli, listing):
     shown = cli("roster", "--from", "r.toml")
-    assert shown.err == "pairwise: none of the 3 clients may be absent\n"
+    assert shown.err.splitlines() == [
+        f"{name}: none of the 3 clients may be absent" for name in ("pairwise", "all-or-nothing")
+    ]
     for name in ("dan", "eve", "agg"):
         cli("keygen", name)
     grown = cli("roster", "--from", "r.toml", "--aggregator", "agg.pub", "dan.pub", "eve.pub")
@@ -170,6 +172,7 @@ def test_the_roster_says_how_many_may_be_absent_and_what_is_not_saved(cli, listi
         "pairwise: up to 1 of the 5 clients may be absent",
         "two-server: up to 2 of the 5 clients may be absent",
         "paillier: up to 2 of the 5 clients may be absent",
+        "all-or-nothing: none of the 5 clients may be absent",
         "not saved: give --out FILE to write this roster",
     ]
     assert "no round can run" in cli("roster", "--from", "r.toml", "--remove", "ann").err

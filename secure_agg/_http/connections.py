@@ -27,7 +27,8 @@ class Connection(H11Protocol):
     """Carries one request. The application finds it in the request's state."""
 
     def __init__(self, held: dict["Connection", None], most: int, **arguments: Any) -> None:
-        super().__init__(**arguments | {"app_state": {"connection": self}})
+        arguments["app_state"] = {"connection": self}
+        super().__init__(**arguments)
         self._held, self._most = held, most
         self._member: int | None = None
         self._timer: asyncio.TimerHandle | None = None

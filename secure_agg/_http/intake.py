@@ -40,7 +40,7 @@ class Intake:
         stream, held = request.stream(), bytearray()
         while len(held) < PRELUDE_BYTES and (chunk := await anext(stream, b"")):
             held += chunk
-        prelude = self._collection.admit(kind, held[:PRELUDE_BYTES])
+        prelude = self._collection.admit(kind, bytes(held[:PRELUDE_BYTES]))
         if not connection.claim(prelude.sender):
             raise HTTPException(429, "the server is busy with other uploads")
         with contextlib.ExitStack() as stack:

@@ -12,7 +12,7 @@ from secure_agg._cli.party import OwnFiles
 from secure_agg._cli.signed_results import repeatable
 from secure_agg._model_files import model_checks, outputs
 from secure_agg._model_files.tensor_files import Input, named
-from secure_agg._parties.collected.sharing import keep_evidence
+from secure_agg._parties.collected.sharing import keep_evidence, receipt_on_record
 from secure_agg_crypto.errors import InputError, SecureAggError
 
 
@@ -30,6 +30,9 @@ def submit(
     replace: Annotated[
         bool, Option("--replace", help="Correct an earlier submission. Only under two-server.")
     ] = False,
+    skip_unchanged: Annotated[
+        bool, Option("--skip-unchanged", help="Refuse an input that was uploaded before.")
+    ] = False,
     weight: options.Weight = None,
     like: options.StartedFrom = None,
     epsilon: options.BudgetEpsilon = None,
@@ -46,7 +49,9 @@ def submit(
         raise InputError("give either --to URL or --out FILE")
     options.check_link(to, timeout)
     own = OwnFiles(roster, key, terms, state)
-    policy = sa.Policy(terms=[own.terms], epsilon=epsilon, delta=delta)
+    policy = sa.Policy(
+        terms=[own.terms], epsilon=epsilon, delta=delta, skip_unchanged=skip_unchanged
+    )
     source, base = Input(file), Input(like) if like else None
     doubts = model_checks.check_all(file, source.settings(), [own.terms])
     start = fitting.own_start(base, own.terms, terms) if base or own.terms.updates else None
@@ -84,6 +89,9 @@ def submit(
 def _send(submission: bytes, url: str, own: OwnFiles, timeout: float | None) -> None:
     from secure_agg._http import client
 
+    if kept := receipt_on_record(submission, own.terms.name, own.state):
+        display.say(f"already submitted to {own.terms.name!r}, at {kept.fields['time']}")
+        return
     agreement = own.agreement("clients")
     with display.sending(len(submission)) as progress:
         receipt = client.send_submission(

@@ -98,6 +98,17 @@ class Entries:
         with self._record.transaction() as db:
             _update(db, entry, **fields)
 
+    def advance(self, entry: int, earlier: Sequence[str], outcome: str) -> None:
+        """Sets an entry's outcome, if it is still one of the earlier ones."""
+        with self._record.transaction() as db:
+            change = "UPDATE rounds SET outcome = ? WHERE id = ? AND outcome = ?"
+            db.executemany(change, [(outcome, entry, x) for x in earlier])
+
+    def last_upload_in(self, round_id: str) -> int | None:
+        with self._record.transaction() as db:
+            query = "SELECT MAX(id) FROM rounds WHERE round = ? AND uploaded"
+            return int(db.execute(query, [round_id]).fetchone()[0] or 0) or None
+
     def latest(self, round_id: str) -> int | None:
         with self._record.transaction() as db:
             query = "SELECT MAX(id) FROM rounds WHERE round = ? AND role = 'client'"

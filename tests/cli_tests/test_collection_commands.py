@@ -270,6 +270,32 @@ def test_a_mailed_receipt_is_kept_shown_and_verified(do):
     assert (damaged.status, damaged.out.count("NOT VALID")) == (1, 2)
 
 
+def test_only_a_receipt_makes_it_submitted_and_then_nothing_is_sent_again(do, deployment):
+    def outcomes():
+        return [
+            x["outcome"]
+            for x in json.loads(do.cli("log", "--state", "ann.key.state", "--json").out)
+        ]
+
+    do.submit("ann")
+    do.submit("ann", "--replace", source="bob.npz")
+    assert outcomes() == ["submission made", "replacement made"]
+    do.collect("ann.sub")
+    do.cli("log", "--roster", "roster.toml", "--key", "ann.key", "--add", "ann.sub.receipt.json")
+    assert outcomes() == ["submission made", "submitted"]
+    nobody = "--to", f"http://{deployment.address}", "--timeout", 1
+    again = do.run("submit", "ann", "bob.npz", *nobody)
+    assert (again.status, "already submitted to 'May'" in again.out + again.err) == (0, True)
+
+
+def test_last_weeks_file_can_be_held_back(do):
+    do.submit("ann")
+    sa.Terms(VALUES["ann"], name="June", float_bound=8).save("t.toml")
+    held = do.submit("ann", "--skip-unchanged")
+    assert (held.status, "--skip-unchanged keeps it" in held.err) == (2, True)
+    assert do.submit("ann", "--skip-unchanged", source="bob.npz").status == 0
+
+
 def test_a_passphrase_and_a_state_folder(do, monkeypatch):
     monkeypatch.setattr(key_files, "_MEMORY", 2**13)
     key_files.generate_key("eve", ".", passphrase="words")
@@ -278,7 +304,7 @@ def test_a_passphrase_and_a_state_folder(do, monkeypatch):
     monkeypatch.setenv("SECURE_AGG_PASSPHRASE", "words")
     assert do.submit("eve", "--state", "mine", source="ann.npz").status == 0
     assert "1 of 5" in do.collect("eve.sub", "--state", "theirs").err
-    assert "submitted" in do.cli("log", "--state", "mine").out
+    assert "submission made" in do.cli("log", "--state", "mine").out
     assert not list(Path().glob("*.state"))
 
 

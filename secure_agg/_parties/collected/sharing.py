@@ -132,18 +132,30 @@ def keep_evidence(text: bytes, own: Credentials, state: StrPath | None) -> Evide
         else {fields["member"]: fields["submission"]}
     )
     with contextlib.closing(RoundRecord(own.default_state if state is None else state)) as record:
-        made = [
-            hashlib.sha256(record.answer_to(round_id, counter, about) or b"").hexdigest()
-            for counter, about in enumerate(record.requests_answered(round_id))
-        ]
+        made = []
+        for counter, about in enumerate(record.requests_answered(round_id)):
+            with contextlib.suppress(ProtocolError):  # The record discards old, large ones.
+                sent = record.answer_to(round_id, counter, about)
+                made.append(hashlib.sha256(sent or b"").hexdigest())
         if (digest := named.get(own.name)) not in made:
             raise ProtocolError(f"the {evidence.kind} is for no submission in this member's record")
         record.keep_evidence(round_id, text)
         entries = Entries(record)
-        if evidence.kind == "result" and (entry := entries.latest(round_id)):
+        entry = entries.last_upload_in(round_id)
+        if entry and evidence.kind == "receipt" and digest == made[-1]:
+            entries.advance(entry, ("submission made", "replacement made"), "submitted")
+        if entry and evidence.kind == "result":
             outcome = "included" if digest == made[-1] else "included, with an earlier submission"
             entries.update(entry, outcome=outcome, contributors=list(named))
     return evidence
+
+
+def receipt_on_record(submission: bytes, name: str, state: StrPath) -> Evidence | None:
+    """The receipt for these very bytes, if the client has kept one."""
+    digest = hashlib.sha256(submission).hexdigest()
+    with contextlib.closing(RoundRecord(state)) as record:
+        own = [text for round_id, text in record.evidence() if round_id == round_id_of(name)]
+    return next((x for x in map(Evidence.read, own) if x.fields.get("submission") == digest), None)
 
 
 def result_digest(value: Any) -> str:

@@ -117,7 +117,7 @@ def submit(
         except ProtocolError:
             driver.close("not submitted: another process was first")
             raise _changed(terms.name, collected.protocol) from None
-        driver.close("submitted")
+        driver.close("replacement made" if earlier else "submission made")
         return kept
 
 

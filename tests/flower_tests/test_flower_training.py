@@ -50,7 +50,9 @@ def test_with_few_bits_a_change_within_the_rounding_counts_on_average():
 def test_a_small_float16_weight_moves_beside_a_large_one():
     model, change = {"w": np.float16([7, 0])}, np.float16([0, 2**-12])
     grid = SecureGrid(secured(train=lambda _, x: {"w": x["w"] + change}), **TIGHT)
-    assert arrays_in(ask(grid, model=model)[0][2]["arrays"])["w"].tolist() == [7, 2**-12]
+    large, small = arrays_in(ask(grid, model=model)[0][2]["arrays"])["w"].tolist()
+    assert large == 7
+    assert small == pytest.approx(2**-12, rel=0.01)  # each node rounds at random
 
 
 def as_torch(node, arrays):

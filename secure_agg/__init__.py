@@ -45,6 +45,7 @@ from secure_agg_crypto.protocols.with_aggregator.two_server import TwoServer
 from secure_agg_crypto.rounds.arrays import Weighted
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.report import Report, Result
+from secure_agg_crypto.structure.records import Records
 from secure_agg_crypto.terms.terms import Terms
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ __all__ = [
     "Privacy",
     "ProtocolError",
     "Ray",
+    "Records",
     "RemoteExecutor",
     "Report",
     "Result",

@@ -13,7 +13,7 @@ from secure_agg._client_lists import read_values, read_weights
 from secure_agg._scenario import scenario
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.errors import InputError, Option, Party, TooFewClientsError, concerning
-from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.privacy.accounting import Privacy, check_privacy
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.arrays import ArrayProgram, ArrayWork, Weighted
 from secure_agg_crypto.rounds.report import Observer, Result
@@ -57,7 +57,7 @@ def secure_sum(
 
     Args:
         values: For each client a number, an array, nested containers of them, or a function that
-            loads one.
+            loads one. Under a `sampling_rate` it is `Records`, and `like` is needed.
         max_input: Integers are in `[0, max_input]`. The sum is exact.
         bitwidth: The sum is taken modulo `2**(bitwidth + ceil(log2(clients)))`.
         modulus: The sum is taken modulo this number.
@@ -236,6 +236,8 @@ def _simulate(
         raise TooFewClientsError(0, plan.protocol.min_clients, clients, "to upload")
     loaded: dict[int, Any] = {}
     if like is None:
+        if options["privacy"] and check_privacy("privacy", options["privacy"]).sampling_rate:
+            raise InputError(Option("sampling_rate"), " needs like, the structure of one record")
         uploading = [client for client in range(first, clients) if client not in silent]
         floats = options["float_bound"] is not None or options["l2_bound"] is not None
         like = _infer_like(setting.backend, inputs, uploading, loaded, floats=floats)

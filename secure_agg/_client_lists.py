@@ -12,11 +12,13 @@ from federating_strategies.simulation.inputs import ReadOnce, snapshot
 from secure_agg_crypto.checks import check_integer, shown
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.structure.labels import Labels, is_positional, is_series
+from secure_agg_crypto.structure.records import refuse_records
 from secure_agg_crypto.structure.tensors import Array, as_array, refuse_masked, refuse_sparse
 
 
 def read_values(values: Any, num_clients: int | None, unused: Container[int]) -> Any:
     """Returns something with a length that is indexed by client. `unused` are never read."""
+    refuse_records(values, "values")
     values = list(values.array) if is_series(values) else values
     _check_ordered("values", values)
     indexed = hasattr(values, "__len__") and hasattr(values, "__getitem__")

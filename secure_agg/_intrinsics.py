@@ -18,7 +18,7 @@ from federating_strategies.staged.sums import (
 from secure_agg._dense_only import require_dense
 from secure_agg_crypto.checks import check_flag, check_integer, check_positive, shown
 from secure_agg_crypto.errors import InputError, InputTypeError
-from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.privacy.accounting import Privacy, check_privacy, refuse_sampling
 from secure_agg_crypto.terms.terms import DEFAULT_PRECISION, Terms, require_max_weight
 from secure_agg_crypto.vectors.rings import MAX_ODD_MODULUS
 
@@ -108,6 +108,8 @@ def federated_secure_mean(
     require_dense(MEAN, member)
     if not all(_is_real(t, "fV") for _, _, t in values.leaves(None, member)):
         raise InputTypeError(f"{MEAN} takes floats, found {member}")
+    if privacy is not None:
+        refuse_sampling(check_privacy("privacy", privacy), "a computation")
     if float_bound is None and l2_bound is None:
         raise InputError(
             f"{MEAN} needs float_bound or l2_bound, a public limit on the values' size"

@@ -16,11 +16,14 @@ import numpy as np
 
 from secure_agg_crypto.checks import check_integer, check_positive, quoted
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.privacy.accounting import ORDERS, Noise, check_delta
+from secure_agg_crypto.privacy.accounting import ORDERS, Noise, check_delta, check_sampling_rate
+from secure_agg_crypto.privacy.gaussian import MIN_VARIANCE
 from secure_agg_crypto.rounds.budget import Spending
 
-_MECHANISM = "skellam"
-_FIELDS = ("variance", "l1", "l2", "survivors", "corrupt", "delta", "enforced")
+_SKELLAM, _SAMPLED = "skellam", "sampled gaussian"
+_SHARED = ("variance", "l1", "l2", "survivors", "corrupt", "delta", "enforced")
+_FIELDS = {_SKELLAM: _SHARED, _SAMPLED: (*_SHARED, "sampling_rate")}
+"""By mechanism."""
 _LATER_COSTS = (
     "SELECT noise, (SELECT text FROM texts WHERE digest = terms), COUNT(*) "
     "FROM spending LEFT JOIN rounds ON rounds.id = entry WHERE spending.rowid > ? "
@@ -45,7 +48,8 @@ def spent(db: sqlite3.Connection) -> Spending:
 def charge(db: sqlite3.Connection, entry: int, costs: Sequence[Noise], order: int | None) -> None:
     """The first `order` that is given stays."""
     for cost in costs:
-        stored = {"mechanism": _MECHANISM} | {name: getattr(cost, name) for name in _FIELDS}
+        mechanism = _SKELLAM if cost.sampling_rate is None else _SAMPLED
+        stored = {"mechanism": mechanism} | {x: getattr(cost, x) for x in _FIELDS[mechanism]}
         db.execute("INSERT INTO spending VALUES (?, ?)", [entry, json.dumps(stored)])
     if order is not None:
         db.execute("INSERT INTO budget SELECT ? WHERE NOT EXISTS (SELECT 1 FROM budget)", [order])
@@ -73,7 +77,7 @@ def _read_total(db: sqlite3.Connection, last: int) -> tuple[int, Spending]:
 
 
 def _write_total(db: sqlite3.Connection, last: int, total: Spending) -> None:
-    stored = {"last": last, "mechanisms": [_MECHANISM], "divergences": total.divergences.tolist()}
+    stored = {"last": last, "mechanisms": [*_FIELDS], "divergences": total.divergences.tolist()}
     text = json.dumps(stored | {"delta": total.delta, "enforced": total.enforced})
     db.execute("DELETE FROM spending_total")
     digest = hashlib.sha256(text.encode()).digest()
@@ -85,9 +89,9 @@ def _read_cost(text: Any, terms: Any) -> Noise:
     with _damaged_if_malformed():
         stored = {**json.loads(text)}
     named = "mechanism" in stored
-    _check_mechanism(stored.pop("mechanism", _MECHANISM))
+    _check_mechanism(mechanism := stored.pop("mechanism", _SKELLAM))
     with _damaged_if_malformed():
-        noise = _checked(stored)
+        noise = _checked(stored, mechanism)
         if named or noise.corrupt or not _allows_for_corruption(terms):
             return noise
     return dataclasses.replace(noise, corrupt=1)
@@ -101,14 +105,18 @@ def _damaged_if_malformed() -> Iterator[None]:
         raise sqlite3.DatabaseError("a privacy cost is malformed") from None
 
 
-def _checked(stored: dict[str, Any]) -> Noise:
-    if stored.keys() != set(_FIELDS) or not isinstance(stored["enforced"], bool):
+def _checked(stored: dict[str, Any], mechanism: str) -> Noise:
+    if stored.keys() != set(_FIELDS[mechanism]) or not isinstance(stored["enforced"], bool):
         raise ValueError("these are not the fields of a cost")
     for name in ("variance", "l1", "l2"):
         check_positive(name, stored[name])
     check_integer("survivors", stored["survivors"], least=2)
     check_integer("corrupt", stored["corrupt"], least=0)
     check_delta(stored["delta"])
+    if mechanism == _SAMPLED:
+        check_sampling_rate(stored["sampling_rate"])
+        if stored["variance"] < MIN_VARIANCE:
+            raise ValueError("no such noise is drawn")
     return Noise(**stored)
 
 
@@ -119,7 +127,7 @@ def _allows_for_corruption(terms: Any) -> bool:
 
 
 def _check_mechanism(mechanism: object) -> None:
-    if mechanism != _MECHANISM:
+    if mechanism not in (*_FIELDS,):
         raise InputError(
             f"the round record holds a privacy cost of the mechanism {quoted(repr(mechanism))}, "
             "which this release cannot count; upgrade secure-agg"

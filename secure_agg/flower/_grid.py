@@ -24,7 +24,7 @@ from secure_agg.flower._outcomes import Outcomes
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
 from secure_agg_crypto.files import StrPath
-from secure_agg_crypto.privacy.accounting import check_privacy
+from secure_agg_crypto.privacy.accounting import check_privacy, refuse_sampling
 from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.report import Report
@@ -332,7 +332,7 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
     if not check_flag("mean", options.get("mean", True)):
         raise InputError("Flower's strategies average, so mean cannot be False")
     if options.get("privacy") is not None:
-        check_privacy("privacy", options["privacy"])
+        refuse_sampling(check_privacy("privacy", options["privacy"]), "Flower's strategies")
     elif options.get("max_weight") is None:
         raise InputError("give max_weight, a public limit on any node's number of examples")
     else:

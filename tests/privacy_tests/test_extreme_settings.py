@@ -71,7 +71,7 @@ def test_sizes_of_a_privacy(epsilon, delta, rounds):
         if isinstance(found, str):
             assert re.search("no noise that can be drawn|sensitivity is smaller|is too few", found)
         else:
-            assert 0 < found.noise.variance < math.inf
+            assert 0 < found.noises[0].variance < math.inf
 
 
 def test_a_huge_sensitivity_is_refused_with_its_remedy():
@@ -89,4 +89,4 @@ def test_rounding_never_passes_the_norm_that_is_accounted_for(monkeypatch):
         (lanes,) = encoding.encode([row], Party(0), Randomness(bytes(32), random))
         squares.append(sum(((int(x) + 2**15) % 2**16 - 2**15) ** 2 for x in lanes))
     scale = calibration.for_floats(5, 4, 1.0, 16, terms.privacy).scale
-    assert scale**2 < max(squares) <= encoding.noise.l2**2
+    assert scale**2 < max(squares) <= encoding.noises[0].l2 ** 2

@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.encoding import fixed_point, integers, noisy_counts, quantising, rotated
+from secure_agg_crypto.encoding import (
+    fixed_point,
+    integers,
+    noisy_counts,
+    noisy_records,
+    quantising,
+    rotated,
+)
 from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule
 from secure_agg_crypto.encoding.parts import Part, Setting
 from secure_agg_crypto.encoding.updates import difference_leaf
@@ -24,6 +31,7 @@ from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Segment, Vector
 
 _ENCODINGS: dict[type[Scheme], Callable[[Any, Any, Setting], Any]] = {
+    schemes.Sampled: noisy_records.NoisyRecords,
     schemes.Rotated: rotated.RotatedFloats,
     schemes.Quantised: quantising.quantised,
     schemes.FixedPoint: fixed_point.fixed_point,
@@ -55,7 +63,7 @@ class ArrayEncoding:
         counters += [sum(part.most_clipped for part in parts)] * read.counts_clipping
         self._counters = [Segment(integers.ring_for(clients, most), 1, most) for most in counters]
         self.layout = (*(segment for part in parts for segment in part.layout), *self._counters)
-        self.noise = next((part.noise for part in parts if part.noise), None)
+        self.noises = tuple(noise for part in parts for noise in part.noises)
         self.float_limits = np.array(self._in_order(part.float_limits for part in parts), float)
         self.least_clip = min((x.clips_at for x in set(read.tensors) if x.clips_at), default=None)
         self.refusal_bounds = frozenset().union(
@@ -119,10 +127,10 @@ class ArrayEncoding:
             arrays=self._in_order(part.arrays for part in parts),
             paths=self._in_order(part.paths for part in parts),
             peaks=peaks,
-            error_bounds=np.full(len(errors), math.inf) if self.noise else errors,
+            error_bounds=np.full(len(errors), math.inf) if self.noises else errors,
             clipped=clipped,
-            noise_std=max(part.noise_std for part in parts),
-            noise=self.noise,
+            noise_stds=self._in_order(part.noise_stds for part in parts),
+            noises=self.noises,
             total_weight=divisor if weights.are_sent else None,
             impossible=impossible,
         )

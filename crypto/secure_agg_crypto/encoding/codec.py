@@ -61,8 +61,9 @@ class Decoded:
     """The size of the largest entry. It is left at zero where the result is of integers."""
     error_bounds: Array
     clipped: int = 0
-    noise_std: float = 0.0
-    noise: Noise | None = None
+    noise_stds: Sequence[float] = ()
+    """For each tensor. It may be empty where there is no noise."""
+    noises: tuple[Noise, ...] = ()
     total_weight: float | None = None
     impossible: list[str] = field(default_factory=list)
     """The tensors whose totals no inputs within the bounds could give."""
@@ -139,7 +140,7 @@ class Encoding(typing.Protocol):
     layout: Layout
     digest: bytes
     refusal_bounds: RefusalBounds
-    noise: Noise | None
+    noises: tuple[Noise, ...]
     least_clip: float | None
     """The lowest bound at which a value is clipped, if any is."""
 
@@ -254,7 +255,7 @@ class Codec:
             Segment(group.rule.ring, group.length, group.rule.largest) for group in self._groups
         )
         noises = (group.rule.added_noise for group in self._groups)
-        self.noise = next(filter(None, noises), None)
+        self.noises = tuple(dict.fromkeys(filter(None, noises)))
         self.most_clipped = sum(x.length for x in self._groups if x.rule.float_limit)
         self.refusal_bounds: RefusalBounds = frozenset(
             (f"{index} {leaves[index].path}", rule.limit)
@@ -339,9 +340,10 @@ class Codec:
                 error_bounds[filled] = rule.error_bounds(peaks[filled], count, float(divisor))
         ordered = [arrays[index] for index in range(len(arrays))]
         paths = [leaf.path for leaf in self.leaves]
+        noises = (rule.added_noise for rule in self.rules)
         return Decoded(
             *(ordered, paths, peaks, error_bounds),
-            noise_std=math.sqrt(count * self.noise.variance) / divisor if self.noise else 0.0,
+            noise_stds=[math.sqrt(count * x.variance) / divisor if x else 0.0 for x in noises],
             impossible=[paths[index] for index in sorted(impossible)],
             clipping_errors=[rule.clipping_error for rule in self.rules],
         )

@@ -25,8 +25,8 @@ log = logging.getLogger("secure_agg")
 def noisy_counts(scheme: schemes.NoisyCounts, leaf: Leaf, setting: Setting) -> Rule:
     """Noise can be negative, so the result is signed."""
     clients, values = setting.clients, max(setting.values, 1)
-    noise = calibration.for_counts(clients, values, scheme.privacy)
-    skellam.draws_for(noise.variance, values)
+    noise = calibration.for_counts(clients, values, scheme.privacy)[scheme.path]
+    skellam.check_width(noise.variance)
     result = np.dtype(np.float64 if setting.weights.mean else np.int64)
     exact = integer_rule(leaf, clients, result, scheme.bound)
     if not isinstance(exact, Exact):

@@ -30,7 +30,7 @@ class Part(typing.Protocol):
     layout: Layout
     digest: bytes
     refusal_bounds: RefusalBounds
-    noise: Noise | None
+    noises: tuple[Noise, ...]
     most_clipped: int
     """The most that one client adds to the server's count of what was clipped."""
 

@@ -48,8 +48,7 @@ class RotatedFloats:
         self._length = math.prod(self._factors)
         scaling = calibration.for_floats(setting.clients, self._length, bound, bits, privacy)
         self._scale, self.noise = scaling.scale, scaling.noise
-        if self.noise:
-            skellam.draws_for(self.noise.variance, self._length)
+        self.noises = (self.noise,) if self.noise else ()
         self._whole_norm = 2.0 ** (52 - (self._length.bit_length() + 1) // 2)
         """What the bound is scaled to for the rotation, whose sums then stay exact."""
         self.segment = Segment(Ring(2**bits), self._length, 2**bits - 1)
@@ -123,7 +122,7 @@ class RotatedFloats:
             paths,
             np.array(peaks),
             np.array(errors),
-            noise_std=deviation,
+            noise_stds=[deviation] * len(paths),
             clipping_errors=[0.0] * len(paths),
         )
         if math.sqrt(np.einsum("i,i", vector, vector)) > self._longest(count) * step:

@@ -1,7 +1,7 @@
 """Differential privacy as the caller asks for it, and the accounting of the noise that gives it.
 
-The mechanism is Skellam noise added by each client (Agarwal, Kairouz and Liu, 2021), accounted in
-Rényi divergences at whole orders.
+Each client adds Skellam noise (Agarwal, Kairouz and Liu, 2021), or to a sample of records discrete
+Gaussian noise. Both are accounted in Rényi divergences at whole orders.
 """
 
 import dataclasses
@@ -13,7 +13,10 @@ import numpy as np
 
 from secure_agg_crypto.checks import check_fraction, check_integer, check_positive
 from secure_agg_crypto.errors import InputError, Option
+from secure_agg_crypto.privacy import sampled
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
+from secure_agg_crypto.structure.containers import contents
+from secure_agg_crypto.structure.labels import is_series
 from secure_agg_crypto.structure.tensors import Array
 
 ORDERS = np.concatenate([np.arange(2, 257), np.rint(2 ** (np.arange(129, 385) / 16))])
@@ -21,6 +24,9 @@ ORDERS = np.concatenate([np.arange(2, 257), np.rint(2 ** (np.arange(129, 385) / 
 
 A round record stores a total for each, so these are part of its format.
 """
+ROUNDING_VARIANCE = 9
+"""Discrete Gaussian noise is continuous noise of so much less variance, and then random rounding
+(Peikert, 2010)."""
 _ALLOWANCES = Option("max_dropout"), " and ", Option("max_corrupt")
 
 
@@ -28,8 +34,8 @@ _ALLOWANCES = Option("max_dropout"), " and ", Option("max_corrupt")
 class Privacy:
     """Noise that the clients add, so that the server never sees an exact sum.
 
-    With `l2_bound` it protects a client's whole value. With `sensitivity` it protects one person in
-    a client's integer counts.
+    With `l2_bound` it protects a client's whole value, and with `sampling_rate` too, each of its
+    `Records`. With `sensitivity` it protects one person in a client's integer counts.
 
     >>> privacy = sa.Privacy(epsilon=1, delta=1e-6, sensitivity=1)
     >>> noisy = sa.secure_sum([120, 95, 143, 88, 101], privacy=privacy)
@@ -41,10 +47,12 @@ class Privacy:
         delta: The chance that the loss is greater.
         rounds: How many rounds share `epsilon`.
         sensitivity: The most that one person can change a client's integers, as an L2 norm over all
-            of them. Warning: nothing checks this promise.
+            of them. Or a structure, with the most for each tensor. Warning: nothing checks this.
         max_dropout: The share of the cohort that may drop out. Past it, nothing is released.
         max_corrupt: The share whose noise does not count, as they may tell it to the server. It is
             at least one client unless it is 0, since a member that gets the result knows its own.
+        sampling_rate: The chance that a round takes each of a client's `Records`. `l2_bound` is
+            then for one record.
 
     Raises:
         InputError: A number is out of range, or the two shares add up to 1 or more.
@@ -54,9 +62,10 @@ class Privacy:
     delta: float
     _: dataclasses.KW_ONLY
     rounds: int = 1
-    sensitivity: float | None = None
+    sensitivity: Any = dataclasses.field(default=None, hash=False)
     max_dropout: float = 0.1
     max_corrupt: float = 0.2
+    sampling_rate: float | None = None
 
     def __post_init__(self) -> None:
         checked: dict[str, Any] = {
@@ -66,16 +75,44 @@ class Privacy:
             "max_dropout": check_fraction("max_dropout", self.max_dropout),
             "max_corrupt": check_fraction("max_corrupt", self.max_corrupt),
         }
-        if self.sensitivity is not None:
-            checked["sensitivity"] = check_positive("sensitivity", self.sensitivity)
-            if checked["sensitivity"] < 1:
+        if is_series(self.sensitivity):
+            checked["sensitivity"] = dict(self.sensitivity.items())
+        elif self.sensitivity is not None and contents(self.sensitivity) is None:
+            checked["sensitivity"] = check_sensitivity(self.sensitivity)
+        if self.sampling_rate is not None:
+            checked["sampling_rate"] = check_sampling_rate(self.sampling_rate)
+            if self.sensitivity is not None:
                 raise InputError(
-                    Option("sensitivity"), " must be at least 1, the least change of an integer"
+                    *(Option("sampling_rate"), " cannot go with ", Option("sensitivity")),
+                    *("; it takes floats, and ", Option("l2_bound"), " for each record"),
                 )
         for name, value in checked.items():
             object.__setattr__(self, name, value)
         if self.max_dropout + self.max_corrupt >= 1:
             raise InputError(*_ALLOWANCES, " must add up to less than 1")
+
+
+def check_sensitivity(number: object) -> float:
+    if (checked := check_positive("sensitivity", number)) < 1:
+        raise InputError(
+            Option("sensitivity"), " must be at least 1, the least change of an integer"
+        )
+    return checked
+
+
+def check_sampling_rate(rate: object) -> float:
+    if (checked := check_positive("sampling_rate", rate)) > 1:
+        raise InputError(
+            Option("sampling_rate"), f" is a chance of up to 1, such as 0.05; found {rate!r}"
+        )
+    return checked
+
+
+def refuse_sampling(privacy: Privacy | None, where: str) -> None:
+    if privacy and privacy.sampling_rate:
+        raise InputError(
+            Option("sampling_rate"), f" cannot go with {where}; sum Records as arrays instead"
+        )
 
 
 def check_delta(delta: object) -> float:
@@ -149,6 +186,8 @@ class Noise:
     """Whether the clients' clipping holds the norms, and not just the caller's promise."""
     colluding: int = 0
     """Those of the corrupt that may side with the server, which the protocol must withstand."""
+    sampling_rate: float | None = None
+    """With one, the noise is discrete Gaussian, and the norms are of one record."""
 
     @property
     def honest(self) -> int:
@@ -159,6 +198,9 @@ class Noise:
         if not self.honest:
             return np.full(len(orders), math.inf)
         counted = self.honest * self.variance
+        if self.sampling_rate is not None:
+            multiplier = math.sqrt(counted - ROUNDING_VARIANCE) / self.l2
+            return sampled.divergences(self.sampling_rate, multiplier, orders)
         gaussian = orders * self.l2**2 / (2 * counted)
         discrete = ((2 * orders - 1) * self.l2**2 + 6 * self.l1) / (4 * counted * counted)
         return np.asarray(gaussian + np.minimum(discrete, 3 * self.l1 / (2 * counted)))

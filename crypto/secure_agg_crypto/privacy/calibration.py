@@ -6,11 +6,13 @@ logarithm cannot make two parties disagree.
 
 import functools
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from secure_agg_crypto.errors import InputError, Option
 from secure_agg_crypto.privacy.accounting import (
+    ROUNDING_VARIANCE,
     Noise,
     Privacy,
     colluding_clients,
@@ -19,6 +21,7 @@ from secure_agg_crypto.privacy.accounting import (
     honest_clients,
     least_survivors,
 )
+from secure_agg_crypto.privacy.gaussian import MAX_DEVIATION, MIN_VARIANCE
 from secure_agg_crypto.privacy.skellam import MAX_TABLE_DEVIATION
 
 MAX_BITS = 64
@@ -27,6 +30,9 @@ _EXACT_BITS = 50
 _STEPS_TO_DOUBLE = 4096
 _MULTIPLIER_RANGE = -24, 40
 """The noise multipliers that are tried, as powers of two."""
+_GAUSSIAN_SLACK = 2**-40
+"""The share of delta that is kept for treating discrete Gaussian noise as continuous. The chance of
+any outcome differs by a factor within 2**-100 of 1, over all values, clients and rounds."""
 
 
 @dataclass(frozen=True)
@@ -79,18 +85,51 @@ def for_floats(
 
 
 @functools.lru_cache(maxsize=32)
-def for_counts(clients: int, values: int, privacy: Privacy) -> Noise:
-    l2 = privacy.sensitivity or 1.0
-    honest = honest_clients(privacy, clients)
+def for_counts(clients: int, values: int, privacy: Privacy) -> Mapping[str | None, Noise]:
+    """The noise of each tensor by its path, or under None for all if they share a sensitivity.
 
-    def scaling(multiplier: float) -> Scaling:
-        variance = (multiplier * l2) ** 2 / honest
-        return Scaling(1, _noise(clients, privacy, variance, l2 * min(math.sqrt(values), l2), l2))
+    Each tensor gets an equal share of the loss. Those of equal sensitivity have one noise between
+    them, and no two others are equal.
+    """
+    honest, own = honest_clients(privacy, clients), {None: privacy.sensitivity}
+    if isinstance(privacy.sensitivity, Mapping):
+        own = {path: _shortened(x, math.ceil) for path, x in privacy.sensitivity.items()}
+    tensors = Counter(own.values())
 
-    found = _least_noise(scaling, privacy)
-    if found is None or found.noise is None:
+    def noises(multiplier: float) -> dict[float, Noise]:
+        found = {}
+        for sensitivity, count in tensors.items():
+            variance = len(own) * (multiplier * sensitivity) ** 2 / honest
+            l2 = sensitivity * math.sqrt(count)
+            l1 = l2 * min(math.sqrt(values), l2)
+            found[sensitivity] = _noise(clients, privacy, variance, l1, l2)
+        return found
+
+    if (least := _least_multiplier(lambda z: noises(z).values(), privacy)) is None:
         raise _out_of_reach()
-    return found.noise
+    by_sensitivity = noises(least)
+    return {path: by_sensitivity[sensitivity] for path, sensitivity in own.items()}
+
+
+def steps_to_bound(values: int) -> int:
+    """The ring's steps to one record's bound: so many that rounding adds under 0.4% to a norm."""
+    return 256 << ((values - 1).bit_length() + 1) // 2
+
+
+@functools.lru_cache(maxsize=32)
+def for_records(clients: int, values: int, privacy: Privacy) -> Noise:
+    honest = honest_clients(privacy, clients)
+    l2 = _shortened(steps_to_bound(values) + math.sqrt(values), math.ceil)
+
+    def noise(multiplier: float) -> Noise:
+        variance = max(((multiplier * l2) ** 2 + ROUNDING_VARIANCE) / honest, MIN_VARIANCE)
+        return _noise(clients, privacy, variance, l2 * math.sqrt(values), l2)
+
+    aim = replace(privacy, delta=max(privacy.delta * (1 - _GAUSSIAN_SLACK), 1e-100))
+    least = _least_multiplier(lambda z: [noise(z)], aim)
+    if least is None or noise(least).variance > MAX_DEVIATION**2:
+        raise _out_of_reach()
+    return noise(least)
 
 
 def _try_floats(
@@ -114,7 +153,8 @@ def _try_floats(
         l1, l2 = (_shortened(x, math.ceil) for x in rounded_norms(norm, values))
         return Scaling(norm / bound, _noise(clients, privacy, (norm * sigma) ** 2, l1, l2))
 
-    return _least_noise(scaling, privacy)
+    least = _least_multiplier(lambda z: [scaling(z).noise], privacy)
+    return None if least is None else scaling(least)
 
 
 def _noise(clients: int, privacy: Privacy, variance: float, l1: float, l2: float) -> Noise:
@@ -127,26 +167,26 @@ def _noise(clients: int, privacy: Privacy, variance: float, l1: float, l2: float
         delta=privacy.delta,
         enforced=privacy.sensitivity is None,
         colluding=colluding_clients(privacy.max_corrupt, clients),
+        sampling_rate=privacy.sampling_rate,
     )
 
 
-def _least_noise(scaling: Callable[[float], Scaling], privacy: Privacy) -> Scaling | None:
+def _least_multiplier(
+    noises: Callable[[float], Iterable[Noise | None]], privacy: Privacy
+) -> float | None:
     """Bisects over a fixed grid of noise multipliers. What it returns has been checked."""
 
-    def meeting(step: int) -> Scaling | None:
-        found = scaling(2.0 ** (step / _STEPS_TO_DOUBLE))
-        uses = [(found.noise, privacy.rounds)] if found.noise else []
-        return found if epsilon_of(uses, privacy.delta) <= privacy.epsilon else None
+    def meets(step: int) -> bool:
+        uses = [(x, privacy.rounds) for x in noises(2.0 ** (step / _STEPS_TO_DOUBLE)) if x]
+        return epsilon_of(uses, privacy.delta) <= privacy.epsilon
 
     low, high = (power * _STEPS_TO_DOUBLE for power in _MULTIPLIER_RANGE)
-    best = meeting(high)
-    while best is not None and high - low > 1:
+    if not meets(high):
+        return None
+    while high - low > 1:
         middle = (low + high) // 2
-        if (found := meeting(middle)) is None:
-            low = middle
-        else:
-            best, high = found, middle
-    return best
+        low, high = (low, middle) if meets(middle) else (middle, high)
+    return math.pow(2, high / _STEPS_TO_DOUBLE)
 
 
 def _shortened(number: float, rounding: Callable[[float], int] = math.floor) -> float:

@@ -4,6 +4,7 @@ import inspect
 import itertools
 import logging
 import math
+import re
 import traceback
 import warnings
 from collections import Counter
@@ -19,11 +20,18 @@ _FINER = (
     *("; give a tighter ", Option("float_bound"), " or ", Option("l2_bound")),
     *(", or raise ", Option("precision_bits"), " or ", Option("bits")),
 )
+_VARIANCE = re.compile(r"running_var|moving_variance|batch_stats.*\bvar\b")
+"""What PyTorch, Keras and Flax call the variance that BatchNorm keeps."""
 _PACKAGES = "secure_agg.", "secure_agg_crypto.", "federating_strategies."
 
 
 def error_bounds(decoded: Sequence[Decoded]) -> dict[str, float]:
     return {name: error for name, error, _ in _tensors(decoded)}
+
+
+def noise_stds(decoded: Sequence[Decoded]) -> dict[str, float]:
+    each = (x for part in decoded for x in part.noise_stds or [0.0] * len(part.paths))
+    return {name: x for (name, _, _), x in zip(_tensors(decoded), each, strict=True) if x}
 
 
 def warn_of_result(decoded: Sequence[Decoded], wiped: Sequence[str]) -> None:
@@ -32,6 +40,14 @@ def warn_of_result(decoded: Sequence[Decoded], wiped: Sequence[str]) -> None:
         _warn(
             f"the result is wrong: no inputs within the bounds give the total of "
             f"{_listed(impossible)}. A party's software is altered or faulty; do not publish it"
+        )
+    noised = (zip(part.paths, part.arrays, strict=True) for part in decoded if part.noises)
+    variances = (pair for pairs in noised for pair in pairs if _VARIANCE.search(pair[0]))
+    if negative := [path for path, array in variances if (array < 0).any()]:
+        _warn(
+            f"under noise, {_listed(negative)} came back with negative values, and BatchNorm "
+            "gives NaN for a negative variance; use GroupNorm or LayerNorm, or leave the running "
+            "statistics out of the round"
         )
     faults = []
     if wiped:

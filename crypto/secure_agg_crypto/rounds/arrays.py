@@ -10,6 +10,7 @@ from typing import Any
 
 from secure_agg_crypto.checks import quoted, reading
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.encoding.sampling import sampled_sum
 from secure_agg_crypto.encoding.updates import StartingModel
 from secure_agg_crypto.errors import InputError, Option, Party, ProtocolError, concerning
 from secure_agg_crypto.privacy.accounting import least_survivors
@@ -22,7 +23,7 @@ from secure_agg_crypto.rounds.broadcasts import (
 )
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.revisions import RELEASE_0_2, Needs, needs_of_noise
+from secure_agg_crypto.rounds.revisions import RELEASE_0_2, Needs, needs_of_noise, needs_of_width
 from secure_agg_crypto.rounds.steps import (
     Contribution,
     Finished,
@@ -36,7 +37,8 @@ from secure_agg_crypto.rounds.steps import (
 )
 from secure_agg_crypto.structure import descriptions
 from secure_agg_crypto.structure.labelling import Labelled, informed, label_needs
-from secure_agg_crypto.structure.nodes import Reading
+from secure_agg_crypto.structure.nodes import ROOT, Reading
+from secure_agg_crypto.structure.records import Records, refuse_records
 from secure_agg_crypto.structure.sizes import check_memory
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, as_array
@@ -108,6 +110,7 @@ class ArrayProgram:
             dict.fromkeys(needs, RELEASE_0_2)
             | labels
             | needs_of_noise(self.terms.privacy, self._clients)
+            | needs_of_width(self.encoding)
         )
 
     def describe(self) -> dict[str, Any]:
@@ -128,6 +131,9 @@ class ArrayProgram:
 
 def read_value(terms: Terms, value: Any, who: Party | str) -> list[Array]:
     """A client's arrays. Under privacy it is warned, and not refused, if they do not fit."""
+    refuse_records(value, ROOT)
+    if schemes_of(terms).sampled:
+        raise _no_records(value)
     private = schemes_of(terms).privacy is not None
     read = Reading(lenient=private, any_float=private or schemes_of(terms).updates)
     arrays: list[Array] = terms.like.flatten(value, read)
@@ -136,6 +142,20 @@ def read_value(terms: Terms, value: Any, who: Party | str) -> list[Array]:
     if (more := len(read.notes) - _NOTES_SHOWN) > 0:
         log.warning("%s, under privacy: and %d more such changes", who, more)
     return arrays
+
+
+def read_records(value: Any, who: Party) -> Records:
+    if not isinstance(value, Records):
+        with concerning(who):
+            raise _no_records(value)
+    return value
+
+
+def _no_records(value: Any) -> InputError:
+    return InputError(
+        *("under ", Option("sampling_rate"), " a client's value is Records(count, values), "),
+        f"given in Python; found {type(value).__name__}",
+    )
 
 
 def read_input(terms: Terms, value: Any, who: Party) -> list[Array]:
@@ -186,6 +206,10 @@ class ArrayWork(Workload):
         if len(personal):
             raise ProtocolError("a round of arrays takes no further values")
         who, value = Party(self._names[client]), self.value(client, broadcast)
+        if scheme := schemes_of(self.terms).sampled:  # No input is kept: a sample is secret.
+            drawn = randomness(self.secure)
+            total = sampled_sum(read_records(value, who), self.terms.like, scheme, who, drawn)
+            return Contribution(b"", self.secure, self._encoding.encode(total, who, drawn))
         arrays = read_input(self.terms, value, who)
         sent = self.starting_model.subtract(arrays) if self.starting_model else arrays
         vector = self._encoding.encode(sent, who, randomness(self.secure))

@@ -48,7 +48,9 @@ class Report:
         phases: The seconds and bytes that each role spent on each phase.
         error_bounds: Each tensor's own error bound, by its path.
         noise_std: The standard deviation of the noise in each number of the result, under privacy.
+            Where tensors differ, it is the largest.
         total_weight: The included clients' weights together, in a round with one weighted mean.
+        noise_stds: Each noised tensor's own `noise_std`, by its path.
 
     Example:
         >>> report = sa.secure_sum([1, 2, 3, 4], max_input=10, dropouts={3: "before_upload"}).report
@@ -71,6 +73,7 @@ class Report:
     total_weight: float | None = None
     _noises: tuple[Noise, ...] = field(default=(), repr=False)
     """What `epsilon_after` accounts for. Empty if anything was released without noise."""
+    noise_stds: Mapping[str, float] = field(default_factory=dict)
 
     def epsilon_after(self, rounds: int) -> float:
         """The privacy loss of so many rounds like this one, at the terms' delta.
@@ -204,8 +207,8 @@ class ReportBuilder:
         everyone = range(len(self._names))
         included = set(self.aggregations[-1] if self.aggregations else everyone)
         dropped = [client for client in everyone if client not in included]
-        exact = self.disclosed or any(part.arrays and not part.noise for part in decoded)
-        error_bounds = accuracy.error_bounds(decoded)
+        exact = self.disclosed or any(part.arrays and not part.noises for part in decoded)
+        error_bounds, noise_stds = accuracy.error_bounds(decoded), accuracy.noise_stds(decoded)
         weights = [part.total_weight for part in decoded if part.total_weight is not None]
         return Report(
             included=tuple(map(self.name, sorted(included))),
@@ -219,7 +222,8 @@ class ReportBuilder:
             clipped=sum(part.clipped for part in decoded),
             phases=tuple(Phase(*key, *cost) for key, cost in self._costs.items()),
             error_bounds=error_bounds,
-            noise_std=max((part.noise_std for part in decoded), default=0.0),
+            noise_std=max(noise_stds.values(), default=0.0),
             total_weight=weights[0] if len(weights) == 1 else None,
-            _noises=() if exact else tuple(part.noise for part in decoded if part.noise),
+            _noises=() if exact else tuple(noise for part in decoded for noise in part.noises),
+            noise_stds=noise_stds,
         )

@@ -4,10 +4,12 @@ A link tells the server each member's revision. Other transports do not, so the 
 the needs as well. It also shows a member that its server is recent enough.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from secure_agg_crypto.checks import quoted
+from secure_agg_crypto.encoding.codec import Encoding
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.privacy.accounting import (
     Privacy,
@@ -15,6 +17,7 @@ from secure_agg_crypto.privacy.accounting import (
     honest_clients,
     least_survivors,
 )
+from secure_agg_crypto.terms.sensitivities import is_by_tensor
 
 RELEASE_0_2 = 1
 REVISION = 2
@@ -24,12 +27,24 @@ Needs = Mapping[str, int]
 
 
 def needs_of_noise(privacy: Privacy | None, clients: int) -> dict[str, int]:
-    """Release 0.2 rounded a share of the cohort down to nobody, and so added less noise."""
     if privacy is None:
         return {}
+    if privacy.sampling_rate:
+        return {"sampled records": 2}
+    if is_by_tensor(privacy):
+        return {"a sensitivity for each tensor": 2}
+    # Release 0.2 rounded a share of the cohort down to nobody, and so added less noise.
     before = least_survivors(privacy, clients) - colluding_clients(privacy.max_corrupt, clients)
     same = honest_clients(privacy, clients) == before
     return {} if same else {"noise that holds against a member": 2}
+
+
+def needs_of_width(encoding: Encoding) -> dict[str, int]:
+    """Release 0.2 added up draws from a table, and refused to take more than 2**32."""
+    values = sum(segment.length for segment in encoding.layout)
+    widest = max((x.variance for x in encoding.noises if not x.sampling_rate), default=0)
+    draws = math.ceil(widest / 4096**2)
+    return {"noise of this width": 2} if draws > 1 and draws * values > 2**32 else {}
 
 
 def needs_of_protocol(name: str) -> dict[str, int]:

@@ -39,8 +39,8 @@ class SumSpec:
         layout = tuple(segment for part in parts for segment in part.layout)
         tensors = digest(Label.CONTENT, *(part.digest for part in parts))
         clip = min((x.least_clip for x in parts if x.least_clip is not None), default=None)
-        noises = tuple(part.noise for part in parts if part.noise)
-        exact = any(part.layout and not part.noise for part in parts)
+        noises = tuple(noise for part in parts for noise in part.noises)
+        exact = any(part.layout and not part.noises for part in parts)
         return cls(
             layout, tensors, tuple(part.refusal_bounds for part in parts), clip, noises, exact
         )

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from secure_agg_crypto.errors import InputError, InputTypeError
 from secure_agg_crypto.structure.containers import Walk, is_instance, is_scipy_sparse, refuse_model
+from secure_agg_crypto.structure.records import refuse_records
 
 Array = NDArray[Any]
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -157,6 +158,7 @@ def _refuse_misread(value: Any, path: str) -> None:
     if isinstance(value, np.ma.MaskedArray):
         raise InputTypeError(f"{path}: a masked array has no agreed sum; fill it first")
     refuse_model(value, path)
+    refuse_records(value, path)
     refuse_table(value, path)
 
 

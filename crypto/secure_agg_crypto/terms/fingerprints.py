@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto.identity import identities
+from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure.labelling import deciding_details
 from secure_agg_crypto.terms import bounds
 from secure_agg_crypto.terms.terms import Terms
@@ -40,6 +41,10 @@ def _plain(part: Any) -> Any:
         return list(map(_plain, part))
     if isinstance(part, np.dtype):
         return part.name
+    if isinstance(part, bounds.ByPath):
+        return _plain(sorted(part.items()))
+    if isinstance(part, Privacy):  # An option that 0.2 lacks takes no part unless it is set.
+        return _plain([x for name, x in vars(part).items() if x or name != "sampling_rate"])
     if dataclasses.is_dataclass(part):
         return [_plain(getattr(part, f.name)) for f in dataclasses.fields(part) if f.compare]
     if isinstance(part, bool) or (isinstance(part, float) and part.is_integer()):

@@ -15,11 +15,20 @@ from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import is_float
 from secure_agg_crypto.terms.bounds import Bound
+from secure_agg_crypto.terms.sensitivities import is_by_tensor
 
 Options: typing.TypeAlias = Any
 """The options of `Terms` as attributes, each checked on its own."""
 _MEAN = Option("mean", True)
 _ROTATED_BITS = 32
+_SAMPLING = Option("sampling_rate")
+_AGAINST_SAMPLING = {
+    "updates": "sum each record's gradient, and take the step yourself",
+    "mean": "take the sum, and divide it by a public number, such as the expected batch",
+    "float_bound": "each record's norm is bounded instead",
+    "bits": "the ring is sized so that no sample wraps",
+    "precision_bits": "the steps follow from the number of floats",
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,36 @@ class Scheme(abc.ABC):
     def clips_at(self) -> float | None:
         """The bound beyond which a value is cut short, if there is one."""
         return None
+
+
+@dataclass(frozen=True)
+class Sampled(Scheme):
+    """The floats of a sample of records, each record under a bound on its norm, with noise."""
+
+    joins: ClassVar[bool] = True
+    l2_bound: float
+    sampling_rate: float
+    privacy: Privacy
+
+    @classmethod
+    def read(cls, options: Options, leaf: Leaf, bound: Bound) -> Self | None:
+        privacy = options.privacy
+        if not (is_float(leaf.dtype) and privacy and privacy.sampling_rate):
+            return None
+        for option, reason in _AGAINST_SAMPLING.items():
+            if getattr(options, option):
+                raise InputError(Option(option), " cannot go with ", _SAMPLING, f"; {reason}")
+        if options.like.has_labels:
+            raise InputError("labels cannot go with ", _SAMPLING, "; give like as plain arrays")
+        return cls(options.l2_bound, privacy.sampling_rate, privacy)
+
+    @property
+    def noised(self) -> bool:
+        return True
+
+    @property
+    def clips_at(self) -> float:
+        return self.l2_bound
 
 
 @dataclass(frozen=True)
@@ -116,6 +155,8 @@ class NoisyCounts(Scheme):
 
     bound: Bound
     privacy: Privacy
+    path: str | None
+    """The tensor's, if each has its own sensitivity."""
 
     @classmethod
     def read(cls, options: Options, leaf: Leaf, bound: Bound) -> Self | None:
@@ -123,7 +164,7 @@ class NoisyCounts(Scheme):
             return None
         if bound.option in ("bitwidth", "modulus"):
             raise _clash_with_privacy(bound.option)
-        return cls(bound, options.privacy)
+        return cls(bound, options.privacy, leaf.path if is_by_tensor(options.privacy) else None)
 
     @property
     def noised(self) -> bool:
@@ -158,7 +199,7 @@ class Integers(Scheme):
         return cls(bound)
 
 
-_KINDS = Rotated, Quantised, FixedPoint, NoisyCounts, WeightedIntegers, Integers
+_KINDS = Sampled, Rotated, Quantised, FixedPoint, NoisyCounts, WeightedIntegers, Integers
 """A tensor gets the first that takes it."""
 
 
@@ -194,9 +235,17 @@ class Schemes:
     counts_clipping: bool
     """Whether the server learns how much was clipped."""
 
+    @property
+    def sampled(self) -> Sampled | None:
+        """The one scheme of terms whose clients give `Records`."""
+        first = next(iter(self.tensors), None)
+        return first if isinstance(first, Sampled) else None
+
     @classmethod
     def read(cls, options: Options, leaves: Sequence[Leaf], bounds: Sequence[Bound]) -> Self:
         privacy = options.privacy
+        if privacy and privacy.sampling_rate and options.l2_bound is None:
+            raise InputError(_SAMPLING, " needs ", Option("l2_bound"), ", for each record")
         if privacy and (options.l2_bound is None) == (privacy.sensitivity is None):
             raise InputError(
                 *(Option("privacy"), " needs either ", Option("l2_bound"), ", for floats, or "),
@@ -204,13 +253,13 @@ class Schemes:
             )
         weighting = Weighting.read(options)
         known: dict[Any, Scheme] = {}
-        tensors = []
+        tensors, apart = [], is_by_tensor(privacy)
         for leaf, bound in zip(leaves, bounds, strict=True):
-            if (key := (leaf.dtype, bound)) not in known:
+            if (key := (leaf.dtype, bound, apart and leaf.path)) not in known:
                 known[key] = _scheme_of(options, leaf, bound)
             tensors.append(known[key])
         for option in ("bits", "l2_bound"):
-            if getattr(options, option) and not any(is_float(dtype) for dtype, _ in known):
+            if getattr(options, option) and not any(is_float(dtype) for dtype, *_ in known):
                 raise InputError(Option(option), " is for floats, and there are none")
         if options.updates and not options.mean:
             raise InputError(Option("updates"), " is for a mean; give ", _MEAN)

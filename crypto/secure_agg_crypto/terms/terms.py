@@ -14,7 +14,7 @@ from secure_agg_crypto.privacy.accounting import Privacy, check_privacy
 from secure_agg_crypto.structure import descriptions, labelling, sizes
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tables import Column, Table
-from secure_agg_crypto.terms import bounds, terms_files
+from secure_agg_crypto.terms import bounds, sensitivities, terms_files
 from secure_agg_crypto.terms.bounds import Bound, ByPath
 from secure_agg_crypto.terms.model_digests import Digests, check_digests, first_conflict
 from secure_agg_crypto.terms.schemes import Schemes
@@ -107,8 +107,11 @@ class Terms:
             check_positive("float_bound", self.float_bound)
         limits = {option: getattr(self, option) for option in bounds.OPTIONS}
         apart = self.l2_bound or self.updates  # These tell a list's floats from its integers.
+        apart = apart or sensitivities.is_by_tensor(self.privacy)
         if apart or any(bounds.reaches_into_lists(self.like.root, x) for x in limits.values()):
             settle("like", self.like.unfolded())
+        if self.privacy and sensitivities.is_by_tensor(self.privacy):
+            settle("privacy", sensitivities.matched(self.privacy, self.like))
         matched = bounds.match_bounds(self.like, limits)
         settle("_bounds", tuple(matched))
         for option in bounds.OPTIONS:
@@ -180,10 +183,12 @@ class Terms:
         paths, _, owners = self.like.tensors()
         pairs = list(zip(paths, map(bounds_of(self).__getitem__, owners), strict=True))
         settings = self._settings()
-        if self.privacy:
-            settings["privacy"] = _privacy_fields(self.privacy)
         for option in [name for name, given in settings.items() if isinstance(given, ByPath)]:
             settings[option] = ByPath((p, b.value) for p, b in pairs if b.option == option)
+        if self.privacy:
+            settings["privacy"] = _privacy_fields(self.privacy)
+            if sensitivities.is_by_tensor(self.privacy):
+                settings["sensitivity"] = settings["privacy"].pop("sensitivity")
         return self.like.unfolded(), settings
 
     def _settings(self) -> dict[str, Any]:
@@ -205,7 +210,7 @@ _OPTIONS = {field.name: field for field in dataclasses.fields(Terms) if field.me
 
 
 def _privacy_fields(privacy: Privacy) -> dict[str, Any]:
-    return {name: x for name, x in dataclasses.asdict(privacy).items() if x is not None}
+    return {name: x for name, x in vars(privacy).items() if x is not None}
 
 
 def bounds_of(terms: Terms) -> tuple[Bound, ...]:
@@ -259,6 +264,8 @@ def describe_terms(terms: Terms) -> dict[str, Any]:
     each = list(map(bounds_of(terms).__getitem__, terms.like.tensors().owners))
     if terms.privacy:
         options["privacy"] = _privacy_fields(terms.privacy)
+        if sensitivities.is_by_tensor(terms.privacy):  # A list, in the order of the tensors.
+            options["privacy"]["sensitivity"] = list(terms.privacy.sensitivity.values())
     precision = terms.precision_bits or DEFAULT_PRECISION
     return {
         "like": descriptions.describe(terms.like),
@@ -279,6 +286,10 @@ def read_terms(described: Any) -> Terms:
     owners = structure.tensors().owners.tolist()
     by_leaf = dict(zip(owners, each, strict=True))
     apart = options.get("l2_bound") or options.get("updates")  # Terms would unfold it later.
+    privacy = options.get("privacy")
+    if isinstance(privacy, dict) and isinstance(own := privacy.get("sensitivity"), list):
+        by_path = ByPath(zip(structure.tensors().paths, own, strict=True))
+        options["privacy"], apart = privacy | {"sensitivity": by_path}, True
     if apart or each != [by_leaf[owner] for owner in owners]:
         structure, by_leaf = structure.unfolded(), dict(enumerate(each))
     for index, (option, number) in by_leaf.items():

@@ -5,6 +5,7 @@ container that is of another kind or is empty, and lists its `keys` if no tensor
 
 Version 2 adds the `names` of an axis's levels and the `kinds` of its labels. A table whose column
 labels are not plain keys lists them as `columns`, and its tensors' paths end in their positions.
+It also adds a tensor's own `sensitivity`, and the privacy's `sampling_rate`.
 A file that has none of these is version 1.
 """
 
@@ -34,6 +35,7 @@ _FORMAT = "secure-agg-terms"
 _KINDS = {"ordered dict": collections.OrderedDict, "dict": dict, "list": list, "tuple": tuple}
 _NAMED_TUPLE, _TABLE = "named tuple", "table"
 _ROWS = "labels", "names", "kinds"
+_LIMITS = *bounds.OPTIONS, "sensitivity"
 _COLUMNS = "columns", "column_names", "column_kinds"
 
 
@@ -53,6 +55,7 @@ def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
     shared = {name: given for name, given in settings.items() if name not in own}
     nodes = structure.root.walk()
     new = any(_label_fields(x).keys() - {"labels"} for x in nodes if isinstance(x, Column | Table))
+    new |= "sensitivity" in own or "sampling_rate" in shared.get("privacy", ())
     parts = [tomli_w.dumps({"format": _FORMAT, "version": VERSION if new else 1, **shared})]
     for keys, node in _walk(structure.root, ()):
         if isinstance(node, Leaf):
@@ -89,7 +92,7 @@ def read(path: StrPath, options: Collection[str]) -> tuple[Structure, dict[str, 
     tensors: list[tuple[Leaf, dict[str, Any]]] = []
     structure = Structure(_build(root, ROOT, tensors))
     with concerning(str(path)):
-        return structure, table | _bounds(table, tensors)
+        return structure, table | _bounds(table, tensors) | _sensitivities(table, tensors)
 
 
 def _walk(node: Node, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Node]]:
@@ -154,7 +157,7 @@ def _are_keys(keys: object) -> bool:
 
 def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
     required = ("path", "dtype", "shape") if is_tensor else ("path", "kind")
-    optional = ("array", *_ROWS, *bounds.OPTIONS) if is_tensor else ("keys", *_ROWS, *_COLUMNS)
+    optional = (*_ROWS, *(("array", *_LIMITS) if is_tensor else ("keys", *_COLUMNS)))
     keys = toml_files.check_fields(entry, where, required, optional)["path"]
     if "labels" not in entry and (stray := entry.keys() & {*_ROWS, *_COLUMNS}):
         raise InputError(f"{where}: {min(stray)} goes with labels, and there are none")
@@ -256,10 +259,23 @@ def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
                 f"{where}: the shape must be [{len(rows.keys)}], as there are so many labels"
             )
         leaf = Column(path, sizes, leaf.dtype, rows=rows)
-    for option in bounds.OPTIONS:
+    for option in _LIMITS:
         if option in entry and not bounds.suits(option, leaf):
             raise InputError(f"{where}: {option} is no bound for a tensor of {dtype}")
     return leaf
+
+
+def _sensitivities(
+    shared: Mapping[str, Any], tensors: list[tuple[Leaf, dict[str, Any]]]
+) -> dict[str, Any]:
+    own = bounds.ByPath((leaf.path, x["sensitivity"]) for leaf, x in tensors if "sensitivity" in x)
+    if not own:
+        return {}
+    if not isinstance(privacy := shared.get("privacy"), dict):
+        raise InputError(f"{min(own)} has a sensitivity, which needs a table headed [privacy]")
+    if "sensitivity" in privacy:
+        raise InputError(f"both [privacy] and {min(own)} have a sensitivity; give it in one way")
+    return {"privacy": privacy | {"sensitivity": own}}
 
 
 def _bounds(

@@ -10,6 +10,8 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from secure_agg._parties.client_driver import ClientDriver, ClientSetup
 from secure_agg._parties.collected.agreement import Agreement, CollectedRound
 from secure_agg._parties.consent import MemberConsent, keyed_hash
@@ -23,13 +25,13 @@ from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds import sealed, stored
-from secure_agg_crypto.rounds.arrays import CallbackWork, read_input
+from secure_agg_crypto.rounds.arrays import CallbackWork, read_input, read_records
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening, Request, StepValues
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import Contribution, SitOutError
 from secure_agg_crypto.structure.tensors import Array
-from secure_agg_crypto.terms.terms import Terms
+from secure_agg_crypto.terms.terms import Terms, schemes_of
 
 
 def submit(
@@ -71,7 +73,7 @@ def submit(
 
     Returns:
         Bytes that only the server can read, and so are safe to mail. The same value gives the same
-        bytes again.
+        bytes again, as do any `Records` of the same count.
 
     Raises:
         InputError: A file or setting is unusable, the value does not fit, or another value was
@@ -104,14 +106,13 @@ def submit(
         driver = _driver(agreement, collected, consent, value, record)
         work = driver.workload
         if earlier and not replace:
-            inputs = read_input(work.terms, value, Party(own.name))
-            if earlier[-1] != context + work.hash_of(inputs, own.input_key()):
+            if earlier[-1] != context + work.hash_of(value, Party(own.name), own.input_key()):
                 raise _changed(terms.name, collected.protocol)
             return record.answer_to(round_id, len(earlier) - 1, earlier[-1]) or b""
         upload = _upload(driver, collected)
         message = sealed.bundle(collected.described() | {"counter": len(earlier)}, [upload])
         submission = agreement.sealer.seal(sealed.Kind.SUBMISSION, SERVER, message)
-        about = context + work.hash_of(work.inputs, own.input_key())
+        about = context + work.hash_of(value, Party(own.name), own.input_key())
         try:
             kept = record.keep_answer(round_id, len(earlier), about, submission)
         except ProtocolError:
@@ -130,8 +131,11 @@ class _Work(CallbackWork):
         self.inputs = contribution.inputs
         return contribution
 
-    def hash_of(self, inputs: Sequence[Array], key: bytes) -> bytes:
+    def hash_of(self, value: Any, who: Party, key: bytes) -> bytes:
         """The same under equal terms, whatever the order of their keys. A weight stays last."""
+        if schemes_of(self.terms).sampled:  # Only a sample is ever read.
+            return keyed_hash(key, [np.array(read_records(value, who).count)]).encode()
+        inputs = self.inputs or read_input(self.terms, value, who)
         places = self.terms.like.places_by_key()
         return keyed_hash(key, [*(inputs[i] for i in places), *inputs[len(places) :]]).encode()
 

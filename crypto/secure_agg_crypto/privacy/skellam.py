@@ -1,19 +1,20 @@
-"""Skellam noise, the difference of two Poisson draws."""
+"""Skellam noise, the difference of two Poisson draws.
+
+Up to a deviation of 4,096 a value is one draw from a table, and up to 8,192 a sum of up to four,
+since the variances of Skellam draws add. Both are exact. Wider noise comes from `rejection`, which
+states its error.
+"""
 
 import math
 from fractions import Fraction
 
-import numpy as np
-
 from secure_agg_crypto.errors import InputError, Option
-from secure_agg_crypto.privacy import inversion
+from secure_agg_crypto.privacy import gaussian, inversion, rejection
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors.draws import Randomness
 
 MAX_TABLE_DEVIATION = 4096
-"""Wider noise is a sum of draws, since the variances of Skellam draws add."""
-MAX_DRAWS = 2**32
-_DRAWS_AT_ONCE = 2**22
+_MAX_SUMMED = 4
 
 
 def reach(variance: float, bits: float) -> int:
@@ -22,33 +23,27 @@ def reach(variance: float, bits: float) -> int:
     return math.ceil(exponent / 3 + math.sqrt(exponent**2 / 9 + 2 * exponent * variance))
 
 
-def draws_for(variance: float, count: int) -> int:
-    """How many draws make one value's noise."""
-    draws = math.ceil(variance / MAX_TABLE_DEVIATION**2)
-    if draws > 1 and draws * count > MAX_DRAWS:
+def check_width(variance: float) -> None:
+    """Refuses noise that is too wide to draw."""
+    if not variance <= gaussian.MAX_DEVIATION**2:
         raise InputError(
-            f"this noise takes over {MAX_DRAWS} draws from each client; count in larger units, so "
-            "that the ",
+            f"this noise has a deviation of over {gaussian.MAX_DEVIATION:.3g} at each client; "
+            "count in larger units, so that the ",
             Option("sensitivity"),
             " is smaller",
         )
-    return draws
 
 
 def sample(variance: float, count: int, randomness: Randomness) -> Array:
     """`count` independent values."""
-    draws = draws_for(variance, count)
-    if draws == 1:
-        return inversion.draw(inversion.Law(_weights, Fraction(variance)), count, randomness)
-    law = inversion.Law(_weights, Fraction(math.nextafter(variance / draws, math.inf)))
-    total, batch = np.zeros(count, np.int64), max(1, _DRAWS_AT_ONCE // max(count, 1))
-    for done in range(0, draws, batch):
-        rows = min(batch, draws - done)
-        total += (
-            inversion.draw(law, rows * count, randomness)
-            .reshape(rows, count)
-            .sum(axis=0, dtype=np.int64)
-        )
+    check_width(variance)
+    draws = math.ceil(variance / MAX_TABLE_DEVIATION**2)
+    if draws > _MAX_SUMMED:
+        return rejection.sample(variance, count, randomness)
+    law = inversion.Law(_weights, Fraction(variance) / draws)
+    total = inversion.draw(law, count, randomness)
+    for _ in range(draws - 1):
+        total += inversion.draw(law, count, randomness)
     return total
 
 

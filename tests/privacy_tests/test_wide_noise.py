@@ -133,11 +133,12 @@ def test_the_chance_of_keeping_a_proposal_is_the_bessel_functions(variance):
 
 
 @pytest.mark.parametrize("variance", [NARROWEST_REJECTED, 1e9, 1e12, 1e14, 1e20, 2.0**100])
-def test_the_squeeze_accepts_only_what_the_full_test_would(variance):
-    squeeze = rejection._squeeze(variance)
-    assert 1 - 1 / 3000 < squeeze / 2**32 < 1
+def test_the_squeeze_decides_as_the_full_test_would(variance):
+    low, high = rejection._squeeze(variance)
+    assert 1 - 1 / 3000 < low / 2**32 < 1
     for t in np.linspace(-27, 27, 217):
-        assert squeeze << 224 <= rejection._chance(variance, int(t * variance**0.5)) <= 2**256
+        chance = rejection._chance(variance, int(t * variance**0.5))
+        assert low << 224 <= chance <= (high if abs(t) <= 6 else 2**32) << 224
 
 
 def test_rejection_turns_gaussian_noise_into_skellam_noise(monkeypatch):
@@ -148,7 +149,7 @@ def test_rejection_turns_gaussian_noise_into_skellam_noise(monkeypatch):
     monkeypatch.setattr(rejection, "_TERMS", 3)
     monkeypatch.setattr(rejection, "_debye", functools.cache(rejection._debye.__wrapped__))
     monkeypatch.setattr(rejection, "_chance", functools.cache(rejection._chance))
-    monkeypatch.setattr(rejection, "_squeeze", lambda _: 0)
+    monkeypatch.setattr(rejection, "_squeeze", lambda _: (0, 2**32))
     edges = np.arange(-3, 3)
     below = stats.skellam.cdf(edges, 1, 1)
     assert_shares(rejection.sample(2.0, 60_000, seeded()), edges, below)
@@ -157,7 +158,7 @@ def test_rejection_turns_gaussian_noise_into_skellam_noise(monkeypatch):
 
 
 def test_the_slow_path_leaves_wide_noise_as_it_should_be(monkeypatch):
-    monkeypatch.setattr(rejection, "_squeeze", lambda _: 0)
+    monkeypatch.setattr(rejection, "_squeeze", lambda _: (0, 2**32))
     assert_normal(skellam.sample(1e10, 3000, seeded()), 1e5)
 
 
@@ -175,6 +176,14 @@ def test_the_last_uniform_bit_decides(monkeypatch, offset, expected):
     monkeypatch.setattr(gaussian, "sample", lambda *_: np.array([next(proposals)]))
     monkeypatch.setattr(rejection, "words", lambda *_: np.array([next(words)], np.uint32))
     monkeypatch.setattr(rejection, "random_bits", lambda bits, _: rest % 2**bits)
+    assert skellam.sample(1e8, 1, seeded()).tolist() == [expected]
+
+
+@pytest.mark.parametrize(("proposal", "expected"), [(60_000, 7), (269_999, 269_999)])
+def test_a_high_word_rejects_at_once_only_near_the_middle(monkeypatch, proposal, expected):
+    proposals, words = iter([proposal, 7]), iter([rejection._squeeze(1e8)[1], 0])
+    monkeypatch.setattr(gaussian, "sample", lambda *_: np.array([next(proposals)]))
+    monkeypatch.setattr(rejection, "words", lambda *_: np.array([next(words)], np.uint32))
     assert skellam.sample(1e8, 1, seeded()).tolist() == [expected]
 
 

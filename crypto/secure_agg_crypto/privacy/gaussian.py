@@ -28,6 +28,8 @@ from secure_agg_crypto.vectors.draws import Randomness
 MIN_VARIANCE = 18.0
 """The sum of two clients' draws is a chain with `k = 1`, for which this gives `rho = 3`."""
 MAX_DEVIATION = 2**50
+BLOCK = 2**16
+"""So many values stay in the processor's cache from one pass to the next."""
 _TABLE_VARIANCE = 1024**2
 _MAX_STRIDE = 256
 
@@ -37,11 +39,13 @@ def sample(variance: float, count: int, randomness: Randomness) -> Array:
     if not MIN_VARIANCE <= variance <= MAX_DEVIATION**2:
         raise ValueError(f"no discrete Gaussian noise is drawn with a variance of {variance}")
     law, stride, draws = _chain(Fraction(variance))
-    total = inversion.draw(law, count, randomness).astype(np.int64)
-    for _ in range(draws - 1):
-        total *= stride
-        total += inversion.draw(law, count, randomness)
-    return total
+    values = np.zeros(count, np.int64)
+    for start in range(0, count, BLOCK):
+        block = values[start : start + BLOCK]
+        for _ in range(draws):
+            block *= stride
+            block += inversion.draw(law, len(block), randomness)
+    return values
 
 
 def _chain(variance: Fraction) -> tuple[inversion.Law, int, int]:
@@ -50,7 +54,7 @@ def _chain(variance: Fraction) -> tuple[inversion.Law, int, int]:
     def gain(stride: int) -> int:
         return sum(stride ** (2 * step) for step in range(draws))
 
-    draws, needed = 1, variance / _TABLE_VARIANCE
+    draws, needed = 1, math.ceil(variance / _TABLE_VARIANCE)
     while gain(_MAX_STRIDE) < needed:
         draws += 1
     stride = bisect.bisect_left(range(_MAX_STRIDE + 1), needed, lo=1, key=gain)

@@ -81,7 +81,7 @@ def _break_tie(law: Law, uniform: int, random: Random) -> int:
         known, precision = precision, 2 * precision
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=32)
 def _table(law: Law) -> _Table:
     steps = _cumulative(law, _FIRST_PRECISION)
     top = np.array([min(x >> (_FIRST_PRECISION - 32), 2**32 - 1) for x in steps], np.uint32)

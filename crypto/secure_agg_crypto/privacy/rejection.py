@@ -12,7 +12,8 @@ derivative `r - asinh(r)`. The second lies between `-t**2/(4*v)` and 0, and the 
     -6 * 27**2 / (24*v)  <=  L(x)  <=  (27**4 + 4) / (24*v)  =  C.
 
 A proposal is kept with the chance `exp(L(x) - C)`. By the lower bound, one 32-bit word accepts all
-but 1 in 3,000 at most. The rest are compared with 256 uniform bits.
+but 1 in 3,000 at most, and by the upper bound it rejects most of the others. For the rest, the
+chance is computed and compared with 256 uniform bits.
 
 The result differs from Skellam noise in two ways:
 
@@ -37,6 +38,7 @@ from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors.draws import Randomness, words
 
 _CUT = 27
+_NEAR = 6
 _CEILING = Fraction(_CUT**4 + 4, 24)
 _FLOOR = Fraction(-(_CUT**2), 4)
 """The bounds on `L(x)`, times the variance."""
@@ -49,20 +51,38 @@ _PRECISION = 384
 def sample(variance: float, count: int, randomness: Randomness) -> Array:
     """`count` independent values, as int64."""
     values = gaussian.sample(variance, count, randomness)
-    uniform = words(randomness.key(), count)
-    kept = np.abs(values) <= math.isqrt(math.floor(_CUT**2 * Fraction(variance)))
-    for index in np.flatnonzero(kept & (uniform >= _squeeze(variance))).tolist():
-        rest = random_bits(_UNIFORM_BITS - 32, randomness.secret)
-        number = int(uniform[index]) << (_UNIFORM_BITS - 32) | rest
-        kept[index] = number < _chance(variance, int(values[index]))
-    if rejected := count - int(np.count_nonzero(kept)):
-        values[~kept] = sample(variance, rejected, randomness)
+    for start in range(0, count, gaussian.BLOCK):
+        block = values[start : start + gaussian.BLOCK]
+        rejected = np.flatnonzero(~_kept(variance, block, randomness))
+        if len(rejected):
+            block[rejected] = sample(variance, len(rejected), randomness)
     return values
 
 
-def _squeeze(variance: float) -> int:
-    """A word below this accepts any proposal within the cut, because `exp(y) >= 1 + y`."""
-    return math.floor((1 + (_FLOOR - _CEILING) / Fraction(variance)) * 2**32)
+def _kept(variance: float, proposals: Array, randomness: Randomness) -> Array:
+    uniform, sizes = words(randomness.key(), len(proposals)), np.abs(proposals)
+    cut, near = (math.isqrt(math.floor(t**2 * Fraction(variance))) for t in (_CUT, _NEAR))
+    low, high = _squeeze(variance)
+    kept: Array = sizes <= cut
+    for index in np.flatnonzero(kept & (uniform >= low)).tolist():
+        word = int(uniform[index])
+        if word >= high and sizes[index] <= near:
+            kept[index] = False
+        else:
+            rest = random_bits(_UNIFORM_BITS - 32, randomness.secret)
+            number = word << (_UNIFORM_BITS - 32) | rest
+            kept[index] = number < _chance(variance, int(proposals[index]))
+    return kept
+
+
+def _squeeze(variance: float) -> tuple[int, int]:
+    """A word below the first accepts within `_CUT`; one from the second on rejects within `_NEAR`.
+
+    For `y >= 0`, `1 - y <= exp(-y) <= 1 / (1 + y)`.
+    """
+    most = (_CEILING - _FLOOR) / Fraction(variance)
+    least = Fraction(_CUT**4 - _NEAR**4, 24) / Fraction(variance)
+    return math.floor(2**32 * (1 - most)), math.ceil(2**32 / (1 + least))
 
 
 def _chance(variance: float, x: int) -> int:

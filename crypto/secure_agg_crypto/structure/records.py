@@ -29,7 +29,8 @@ class Records:
         count: How many records the client holds, up to 2**28. It stays with the client.
         values: Gets the indices of sampled records, a chunk at a time, and returns the structure of
             `like` with one more leading axis. Warning: each row must depend on its own record
-            alone, and the function must not fail because of the data.
+            alone, and the function must not fail because of the data. A record that holds NaN,
+            infinity or a gap counts as zeros.
 
     Raises:
         InputError: `count` is no whole number in range, or `values` is no function.

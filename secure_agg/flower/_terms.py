@@ -9,6 +9,7 @@ from typing import Any
 
 from secure_agg.flower import _metrics
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.privacy.accounting import refuse_sampling
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.structure.tensors import Array, is_float, placeholder
 from secure_agg_crypto.terms import bounds
@@ -70,6 +71,7 @@ def translated(policy: Policy) -> Policy:
         return policy
     approved: list[Any] = []
     for terms in policy.terms:
+        refuse_sampling(terms.privacy, "Flower's strategies")
         if not terms.mean:
             raise InputError("a Flower round is a mean, so approved terms need mean=True")
         approved.append(for_training(terms))

@@ -1,4 +1,4 @@
-/* The steps of rotation.py and skellam.py. */
+/* The steps of rotation.py and inversion.py. */
 #include <math.h>
 
 #include "kernel.h"

@@ -24,6 +24,7 @@ def check(
     """Say whether a file fits the terms, and how many values would be clipped. Nothing is sent."""
     agreed = sa.Terms.load(terms)
     with concerning(str(terms)):
+        fitting.check_for_files(agreed)
         check_memory(agreed.like)
     own = Input(file)
     found = own.settings()

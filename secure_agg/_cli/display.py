@@ -30,6 +30,7 @@ from secure_agg_crypto.rounds.report import Observer, Report, Transfer, describe
 
 _QUIET_SECONDS = 0.5
 _MEMBERS_SHOWN = 10
+_TENSORS_SHOWN = 20
 
 
 @contextlib.contextmanager
@@ -177,6 +178,15 @@ def report_fields(report: Report, privacy: Privacy | None) -> dict[str, Any]:
     }
 
 
+def _noise_lines(report: Report) -> list[str]:
+    each = list(report.noise_stds.items())
+    if len(set(report.noise_stds.values())) < 2:
+        return [f"noise in each value has a standard deviation of {report.noise_std:.3g}"]
+    lines = [f"noise in each value has a standard deviation of up to {report.noise_std:.3g}"]
+    lines += [f"  {path[:200]}: {deviation:.3g}" for path, deviation in each[:_TENSORS_SHOWN]]
+    return lines + [f"  and {len(each) - _TENSORS_SHOWN:,} more"] * (len(each) > _TENSORS_SHOWN)
+
+
 def show_report(
     report: Report,
     privacy: Privacy | None,
@@ -202,7 +212,7 @@ def show_report(
         if members and (isinstance(members[0], str) or len(members) <= _MEMBERS_SHOWN):
             console.print(f"{label}: {', '.join(map(str, members))}")
     if privacy:
-        console.print(f"noise in each value has a standard deviation of {report.noise_std:.3g}")
+        show_lines(_noise_lines(report), stderr=stderr)
         loss = f"epsilon {report.epsilon_after(1):.4g} for this round"
         if privacy.rounds > 1:
             loss += (

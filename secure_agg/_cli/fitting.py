@@ -14,7 +14,7 @@ from secure_agg._model_files.tensor_files import Input
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.encoding.updates import StartingModel
-from secure_agg_crypto.errors import InputError, Party, concerning
+from secure_agg_crypto.errors import InputError, Option, Party, concerning
 from secure_agg_crypto.rounds.arrays import read_value
 from secure_agg_crypto.structure.nodes import Reading
 from secure_agg_crypto.vectors.draws import Randomness
@@ -51,6 +51,20 @@ class Fit:
 class _File(Party):
     def __str__(self) -> str:
         return f"{self.id} does not fit the terms"
+
+
+def refuse_sampled(sampling_rate: float | None) -> None:
+    """For a command that takes a member's value from a file."""
+    if sampling_rate is not None:
+        raise InputError(
+            Option("sampling_rate"),
+            " draws from a member's records, and a file holds one value; "
+            "take part from Python, with sa.Records",
+        )
+
+
+def check_for_files(terms: sa.Terms) -> None:
+    refuse_sampled(terms.privacy.sampling_rate if terms.privacy else None)
 
 
 def trial_encoding(terms: sa.Terms) -> ArrayEncoding:

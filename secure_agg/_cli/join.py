@@ -12,13 +12,13 @@ from typer import Option
 
 import secure_agg as sa
 from secure_agg._cli import display, options
-from secure_agg._cli.fitting import Fit, try_input
+from secure_agg._cli.fitting import Fit, check_for_files, try_input
 from secure_agg._cli.terms_summary import summary
 from secure_agg._model_files import model_checks
 from secure_agg._model_files.outputs import Output
 from secure_agg._model_files.rescue import UnwrittenError
 from secure_agg._model_files.tensor_files import Input, first_mismatch
-from secure_agg_crypto.errors import InputError, PrivateRefusalError
+from secure_agg_crypto.errors import InputError, PrivateRefusalError, concerning
 
 if TYPE_CHECKING:  # It would load gRPC for every command.
     from secure_agg._grpc.client import PreviewingClient
@@ -70,6 +70,9 @@ def join(
     from secure_agg._grpc.client import PreviewingClient
 
     approved = [sa.Terms.load(terms)] if terms else None
+    for agreed in approved or ():
+        with concerning(str(terms)):
+            check_for_files(agreed)
     policy = sa.Policy(
         terms=approved,
         min_bound=min_bound,
@@ -201,6 +204,8 @@ def _preview(
     def preview(offered: sa.Terms, clips: bool) -> bool:
         if interactive:
             display.show_lines(["the server's terms:", *summary(offered)], stderr=True)
+        with concerning("the server's terms"):
+            check_for_files(offered)
         try:
             found = fit(offered)
         except InputError as error:

@@ -9,9 +9,12 @@ import numpy as np
 
 import secure_agg as sa
 from secure_agg._cli.terms_options import TermsOptions
+from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure.records import MAX_RECORDS
 from secure_agg_crypto.structure.tensors import Array, placeholder
 
+DEFAULT_RECORDS = 1000
 _LARGEST_INTEGER = 2**20
 """So that the plain sum is exact in float64."""
 _FLOAT_BOUNDS = 1e-30, 1e30
@@ -21,9 +24,18 @@ _SHARE_OF_BOUND = 0.999
 
 
 class RandomInputs:
-    """float32 values, or integers if the settings have `max_input` or `sensitivity`."""
+    """float32 values, or integers if the settings have `max_input` or `sensitivity`.
 
-    def __init__(self, settings: TermsOptions, clients: int, values: int) -> None:
+    With `sampling_rate`, each client has so many `records` of those floats.
+    """
+
+    def __init__(
+        self, settings: TermsOptions, clients: int, values: int, records: int | None
+    ) -> None:
+        if records is not None and settings.sampling_rate is None:
+            raise InputError("--records needs --sampling-rate")
+        records = DEFAULT_RECORDS if records is None else records
+        self.records = check_integer("records", records, least=1, most=MAX_RECORDS)
         whole = bool(settings.max_input) or settings.sensitivity is not None
         if whole and (settings.float_bound or settings.updates):
             raise InputError(
@@ -39,7 +51,7 @@ class RandomInputs:
         self.terms = terms = sa.Terms(like, **keywords)
         self.keywords: dict[str, Any] = {}
         """What the round needs beside its terms."""
-        draw: Callable[[int], Array]
+        draw: Callable[[int], Any]
         if whole:
             draw = functools.partial(_integers, values, keywords.get("max_input", 1))
         else:
@@ -48,6 +60,8 @@ class RandomInputs:
                 raise InputError("simulate takes a bound from {:g} to {:g}".format(*_FLOAT_BOUNDS))
             bound *= _SHARE_OF_BOUND if terms.updates else 1
             draw = functools.partial(_floats, values, bound, bool(terms.l2_bound))
+        if settings.sampling_rate is not None:
+            draw = functools.partial(_records, self.records, draw)
         if terms.updates:
             self.keywords["broadcast"] = start = draw(clients)
             draw = functools.partial(_moved, start, draw)
@@ -76,6 +90,10 @@ def _floats(count: int, bound: float, by_norm: bool, client: int) -> Array:
 
 def _integers(count: int, most: int, client: int) -> Array:
     return np.random.default_rng(client).integers(min(most, _LARGEST_INTEGER) + 1, size=count)
+
+
+def _records(count: int, draw: Callable[[int], Array], client: int) -> sa.Records:
+    return sa.Records(count, lambda indices: np.stack([draw(client * count + i) for i in indices]))
 
 
 def _moved(start: Array, draw: Callable[[int], Array], client: int) -> Array:

@@ -13,7 +13,7 @@ from secure_agg._cli.signed_results import repeatable
 from secure_agg._model_files import model_checks, outputs
 from secure_agg._model_files.tensor_files import Input, named
 from secure_agg._parties.collected.sharing import keep_evidence, receipt_on_record
-from secure_agg_crypto.errors import InputError, SecureAggError
+from secure_agg_crypto.errors import InputError, SecureAggError, concerning
 
 
 def submit(
@@ -49,6 +49,8 @@ def submit(
         raise InputError("give either --to URL or --out FILE")
     options.check_link(to, timeout)
     own = OwnFiles(roster, key, terms, state)
+    with concerning(str(terms)):
+        fitting.check_for_files(own.terms)
     policy = sa.Policy(
         terms=[own.terms], epsilon=epsilon, delta=delta, skip_unchanged=skip_unchanged
     )

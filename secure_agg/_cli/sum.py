@@ -8,7 +8,7 @@ import numpy as np
 from typer import Argument, Option
 
 from secure_agg._casting import cast_like
-from secure_agg._cli import display, options
+from secure_agg._cli import display, fitting, options
 from secure_agg._cli.simulation import aggregate, choose_backend
 from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
 from secure_agg._model_files import model_checks
@@ -41,6 +41,7 @@ def sum_files(
     ray_address: options.RayAddress = None,
 ) -> None:
     """Sum .npy, .npz or .safetensors files, or model folders, securely, each as one client."""
+    fitting.refuse_sampled(settings.sampling_rate)
     given = _read_weights(weights, settings)
     source = Input(like or files[0], configs=out is not None)
     inputs = [Input(path) for path in files]

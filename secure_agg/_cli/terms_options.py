@@ -79,10 +79,19 @@ class TermsOptions:
         int | None, Option(metavar="N", help="How many rounds share --epsilon. By default 1.")
     ] = None
     sensitivity: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[PATTERN=]S",
+            help="For noise on integers: the most that one person changes them all, as an L2 norm. "
+            "Repeat it with names or patterns, and each number is for one tensor.",
+        ),
+    ] = None
+    sampling_rate: Annotated[
         float | None,
         Option(
-            metavar="S",
-            help="For noise on integers: the most that one person changes them, as an L2 norm.",
+            metavar="Q",
+            help="Hide each record: a round takes each with this chance, and --l2-bound is for "
+            "one record. Members give sa.Records, from Python.",
         ),
     ] = None
     max_dropout: Annotated[
@@ -100,12 +109,13 @@ class TermsOptions:
         ),
     ] = None
 
-    def _privacy(self) -> Privacy | None:
+    def _privacy(self, like: Any) -> Privacy | None:
         given = {name: x for name in _PRIVACY if (x := getattr(self, name)) is not None}
         if not given:
             return None
         if missing := [_flag(name) for name in ("epsilon", "delta") if name not in given]:
             raise InputError(f"{_flag(next(iter(given)))} needs {' and '.join(missing)}")
+        given["sensitivity"] = _by_tensor("--sensitivity", self.sensitivity, float, like)
         return Privacy(**given)
 
     def flags(self) -> list[str]:
@@ -120,11 +130,13 @@ class TermsOptions:
     def keywords(self, like: Any) -> dict[str, Any]:
         """The options that were given, as `Terms(like, ...)` takes them."""
         given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        given["float_bound"] = _bounds("--float-bound", self.float_bound or [], float, like)
-        given["max_input"] = _bounds("--max-input", self.max_input or [], int, like)
+        given["float_bound"] = _by_tensor(
+            "--float-bound", self.float_bound, float, like, floats=True
+        )
+        given["max_input"] = _by_tensor("--max-input", self.max_input, int, like)
         defaults = vars(TermsOptions())
         keywords = {k: x for k, x in given.items() if x != defaults[k] and k not in _PRIVACY}
-        if privacy := self._privacy():
+        if privacy := self._privacy(like):
             keywords["privacy"] = privacy
         return keywords
 
@@ -173,19 +185,26 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _bounds(flag: str, texts: list[str], number: type[float] | type[int], like: Any) -> Any:
+def _by_tensor(
+    flag: str,
+    texts: list[str] | None,
+    number: type[float] | type[int],
+    like: Any,
+    *,
+    floats: bool = False,
+) -> Any:
     """One number, or a dict by name. A name beats a pattern, and a pattern the plain number."""
-    tensors, floats = named(like), number is float
+    tensors = named(like)
     suited = [name for name, array in tensors.items() if is_float(array.dtype) == floats]
     plain = None
     by_pattern: dict[str, float] = {}
     by_name: dict[str, float] = {}
-    for text in texts:
+    for text in texts or ():
         pattern, equals, digits = text.rpartition("=")
         try:
             bound = number(digits)
         except ValueError:
-            kind = "a number" if floats else "a whole number"
+            kind = "a number" if number is float else "a whole number"
             raise InputError(f"{flag} takes {kind} or PATTERN=NUMBER, found {text!r}") from None
         if not equals:
             plain = bound

@@ -1,11 +1,13 @@
 """Terms in a few lines."""
 
 import math
+from collections.abc import Collection
 
 import secure_agg as sa
 from secure_agg_crypto.structure.labelling import tables_of
 from secure_agg_crypto.terms import bounds
 from secure_agg_crypto.terms.fingerprints import fingerprint, options_set
+from secure_agg_crypto.terms.sensitivities import is_by_tensor
 from secure_agg_crypto.terms.terms import bounds_of
 
 _TENSORS_SHOWN = 8
@@ -19,8 +21,7 @@ def headline(terms: sa.Terms) -> str:
     parts = [f"{kind} of {_count(values, 'value')} in {_count(len(leaves), 'tensor')}"]
     for option in bounds.OPTIONS:
         if found := [bound.value for bound in bounds_of(terms) if bound.option == option]:
-            low, high = min(found), max(found)
-            parts.append(f"{option}={low}" if low == high else f"{option} from {low} to {high}")
+            parts.append(_span(option, found))
     options = dict(options_set(terms))
     parts += [
         name if given is True else f"{name}={given}"
@@ -37,6 +38,8 @@ def summary(terms: sa.Terms) -> list[str]:
     leaves = terms.like.leaves
     for leaf, bound in zip(leaves[:_TENSORS_SHOWN], bounds_of(terms), strict=False):
         limit = f", {bound.option}={bound.value}" if bound.option else ""
+        if terms.privacy and is_by_tensor(terms.privacy):
+            limit += f", sensitivity={terms.privacy.sensitivity[leaf.path]}"
         lines.append(f"  {leaf.path[:200]}: {leaf.dtype.name} {list(leaf.shape)}{limit}")
     if len(leaves) > _TENSORS_SHOWN:
         lines.append(f"  and {len(leaves) - _TENSORS_SHOWN:,} more")
@@ -53,12 +56,24 @@ def summary(terms: sa.Terms) -> list[str]:
 
 
 def _privacy(privacy: sa.Privacy) -> str:
-    promise = f", sensitivity={privacy.sensitivity}" if privacy.sensitivity else ""
+    if privacy.sampling_rate:
+        hidden = f", sampling_rate={privacy.sampling_rate} of records"
+    elif not privacy.sensitivity:
+        hidden = ""
+    elif is_by_tensor(privacy):
+        hidden = f", {_span('sensitivity', privacy.sensitivity.values())} for each tensor"
+    else:
+        hidden = f", sensitivity={privacy.sensitivity}"
     return (
         f"noise for epsilon={privacy.epsilon} and delta={privacy.delta} over "
-        f"{_count(privacy.rounds, 'round')}{promise}, max_dropout={privacy.max_dropout}, "
+        f"{_count(privacy.rounds, 'round')}{hidden}, max_dropout={privacy.max_dropout}, "
         f"max_corrupt={privacy.max_corrupt}"
     )
+
+
+def _span(option: str, numbers: Collection[float]) -> str:
+    low, high = min(numbers), max(numbers)
+    return f"{option}={low}" if low == high else f"{option} from {low} to {high}"
 
 
 def _count(number: int, noun: str) -> str:

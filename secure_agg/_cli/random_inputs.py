@@ -62,7 +62,7 @@ class RandomInputs:
             draw = functools.partial(_floats, values, bound, bool(terms.l2_bound))
         if settings.sampling_rate is not None:
             draw = functools.partial(_records, self.records, draw)
-        if terms.updates:
+        elif terms.updates:
             self.keywords["broadcast"] = start = draw(clients)
             draw = functools.partial(_moved, start, draw)
         if terms.max_weight is not None:

@@ -1,6 +1,5 @@
 """Draws a client's sample of records, and adds them up one chunk at a time."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Iterator
@@ -10,8 +9,9 @@ import numpy as np
 from secure_agg_crypto.encoding.clipped_sums import add_clipped
 from secure_agg_crypto.errors import Party, concerning
 from secure_agg_crypto.privacy.calibration import steps_to_bound
-from secure_agg_crypto.structure.nodes import Branch, Leaf, Node, Reading
+from secure_agg_crypto.structure.nodes import Reading
 from secure_agg_crypto.structure.records import Records
+from secure_agg_crypto.structure.rows import with_rows
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms.schemes import Sampled
@@ -34,10 +34,10 @@ def sampled_sum(
     size = min(max(_CHUNK_VALUES // values, 1), _CHUNK_RECORDS)
     lost, changed = 0, False
     for indices in _chunks(records.count, scheme.sampling_rate, size, randomness):
-        rows, reading = len(indices), Reading(lenient=True, any_float=True)
+        rows, reading = len(indices), Reading(lenient=True)
         given = records.values(indices)
         with concerning(who), concerning("the values of its Records"):
-            _with_rows(like.root, rows).collect(given, reading)
+            with_rows(like.root, rows).collect(given, reading)
         chunk = [x.reshape(rows, len(y)) for x, y in zip(reading.arrays, totals, strict=True)]
         lost += add_clipped(totals, chunk, scheme.l2_bound, fine)
         changed |= bool(reading.notes)
@@ -59,9 +59,3 @@ def _chunks(count: int, rate: float, size: int, randomness: Randomness) -> Itera
             held = held[size:]
     if len(held):
         yield held
-
-
-def _with_rows(node: Node, rows: int) -> Node:
-    if isinstance(node, Branch):
-        return dataclasses.replace(node, children=tuple(_with_rows(x, rows) for x in node.children))
-    return Leaf(node.path, (rows, *node.shape), node.dtype) if isinstance(node, Leaf) else node

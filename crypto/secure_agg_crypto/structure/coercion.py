@@ -43,7 +43,7 @@ def coerced(array: Array, dtype: np.dtype[Any]) -> tuple[Array, list[str]]:
     changes = []
     with np.errstate(all="ignore"):
         if array.dtype.name not in DTYPES:
-            array = _as_numbers(array, dtype)
+            array = as_numbers(array, dtype)
         if is_float(array.dtype):
             array = array.astype(np.float64)
             if (missing := np.isnan(array)).any():
@@ -70,7 +70,7 @@ def _range(given: np.dtype[Any], wanted: np.dtype[Any]) -> tuple[float, float]:
     return max(low, dtype_range(given)[0]), min(high, dtype_range(given)[1])
 
 
-def _as_numbers(array: Array, wanted: np.dtype[Any]) -> Array:
+def as_numbers(array: Array, wanted: np.dtype[Any]) -> Array:
     """Whole numbers stay exact if they all fit. What is no real number becomes NaN."""
     items = array.reshape(-1).tolist()
     if not is_float(wanted):

@@ -84,10 +84,11 @@ def test_a_function_that_fails_midway_gives_no_second_try():
 
 
 @pytest.mark.parametrize("protocol", collected.PROTOCOLS)
-def test_a_collection_and_a_resubmission(protocol, deployment):
+def test_a_collection_and_a_resubmission(protocol, deployment, caplog):
     parties = collected.Parties(deployment, terms(np.zeros(4), 0.5, name="May"), protocol=protocol)
     values = dict(zip(CLIENTS, sites(4), strict=True))
     assert parties.submit("ann", values["ann"]) == parties.submit("ann", values["ann"])
+    assert "only their count is compared" in caplog.text
     with pytest.raises(sa.InputError, match="already submitted another value"):
         parties.submit("ann", sa.Records(41, pytest.fail))
     assert_sum_of(parties.collect(values), values.values())

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
+from sampled_rounds import terms
 from support import each_protocol, python
 
 ray = pytest.importorskip("ray")
@@ -44,6 +45,23 @@ def test_all_or_nothing_needs_every_actors_clients():
     assert sa.secure_sum([1, 2, 4, 8, 16], **settings).value == 31
     with pytest.raises(sa.TooFewClientsError):
         sa.secure_sum([1, 2, 4, 8, 16], dropouts={3: "before_upload"}, **settings)
+
+
+def test_each_actor_samples_and_clips_its_own_records():
+    def site(own, driver=os.getpid()):  # noqa: B008
+        def values(indices):
+            assert os.getpid() != driver
+            return 5 * np.eye(400)[indices + 100 * own]
+
+        return sa.Records(100, values)
+
+    clients = [site(0), site(1), lambda: site(2), lambda: site(3)]
+    result = sa.secure_sum(clients, terms=terms(np.zeros(400), 0.5), backend=sa.Ray(workers=2))
+    taken = result.value.round().reshape(4, 100)
+    assert np.abs(result.value - taken.ravel()).max() < 8 * result.report.noise_std < 0.1
+    assert set(taken.ravel()) == {0, 1}
+    assert 135 < taken.sum() < 265
+    assert len({row.astype(int).tobytes() for row in taken}) == 4
 
 
 def test_data_is_loaded_in_the_actors():

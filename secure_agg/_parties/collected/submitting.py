@@ -7,6 +7,7 @@ a second upload under the same masks.
 
 import contextlib
 import dataclasses
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,8 @@ from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import Contribution, SitOutError
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms.terms import Terms, schemes_of
+
+log = logging.getLogger("secure_agg")
 
 
 def submit(
@@ -108,6 +111,12 @@ def submit(
         if earlier and not replace:
             if earlier[-1] != context + work.hash_of(value, Party(own.name), own.input_key()):
                 raise _changed(terms.name, collected.protocol)
+            if schemes_of(terms).sampled:
+                log.warning(
+                    "%r: these are the bytes of the earlier submission, whatever the records now "
+                    "hold; only their count is compared",
+                    terms.name,
+                )
             return record.answer_to(round_id, len(earlier) - 1, earlier[-1]) or b""
         upload = _upload(driver, collected)
         message = sealed.bundle(collected.described() | {"counter": len(earlier)}, [upload])

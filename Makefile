@@ -127,5 +127,5 @@ $(VENV)/dev.stamp: pyproject.toml constraints.txt $(KERNEL) | $(BIN)/python
 	touch $@ $(VENV)/core.stamp
 
 $(VENV)/torch.stamp: $(VENV)/dev.stamp
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch==2.13.0 transformers
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt torch==2.13.0 opacus transformers
 	touch $@

@@ -84,13 +84,21 @@ def for_floats(
     )
 
 
-@functools.lru_cache(maxsize=32)
 def for_counts(clients: int, values: int, privacy: Privacy) -> Mapping[str | None, Noise]:
     """The noise of each tensor by its path, or under None for all if they share a sensitivity.
 
     Each tensor gets an equal share of the loss. Those of equal sensitivity have one noise between
     them, and no two others are equal.
     """
+    # Each tensor asks, and must not cost a comparison with all the numbers of equal, earlier terms.
+    table = id(privacy.sensitivity) if isinstance(privacy.sensitivity, Mapping) else None
+    return _for_counts(table, clients, values, privacy)
+
+
+@functools.lru_cache(maxsize=32)
+def _for_counts(
+    _table: int | None, clients: int, values: int, privacy: Privacy
+) -> Mapping[str | None, Noise]:
     honest, own = honest_clients(privacy, clients), {None: privacy.sensitivity}
     if isinstance(privacy.sensitivity, Mapping):
         own = {path: _shortened(x, math.ceil) for path, x in privacy.sensitivity.items()}

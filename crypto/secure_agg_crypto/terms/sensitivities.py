@@ -8,6 +8,9 @@ from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import is_float
 from secure_agg_crypto.terms.bounds import ByPath, spread
 
+MAX_DISTINCT = 256
+"""Each number takes its own calibration, table of noise and row in a member's account."""
+
 
 def is_by_tensor(privacy: Privacy | None) -> bool:
     return privacy is not None and not isinstance(privacy.sensitivity, float | None)
@@ -28,4 +31,10 @@ def matched(privacy: Privacy, like: Structure) -> Privacy:
             found[leaf.path] = check_sensitivity(number)
         except InputError as error:
             raise InputError(f"{leaf.path}: ", *error.parts) from None
+    if (distinct := len(set(found.values()))) > MAX_DISTINCT:
+        raise InputError(
+            Option("sensitivity"),
+            f" has {distinct} different numbers, and the most is {MAX_DISTINCT}; round them up, "
+            "so that tensors share them",
+        )
     return dataclasses.replace(privacy, sensitivity=found)

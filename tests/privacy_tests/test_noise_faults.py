@@ -1,0 +1,59 @@
+"""What a server's choice of terms must not do to a member."""
+
+import json
+
+import numpy as np
+import pytest
+
+import secure_agg as sa
+from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.terms.bounds import ByPath
+from secure_agg_crypto.terms.terms import describe_terms, read_terms
+
+
+def counts(sensitivities):
+    privacy = sa.Privacy(1, 1e-5, sensitivity=list(sensitivities))
+    return sa.Terms([0] * len(sensitivities), max_input=10, privacy=privacy)
+
+
+def test_the_number_of_different_sensitivities_has_a_limit():
+    allowed = counts([*range(1, 257), 1])
+    assert len(ArrayEncoding(allowed, 5).noises) == 256
+    with pytest.raises(sa.InputError, match="257 different numbers, and the most is 256"):
+        counts(range(1, 258))
+    announced = json.loads(json.dumps(describe_terms(allowed)))
+    announced["options"]["privacy"]["sensitivity"][-1] = 257
+    with pytest.raises(sa.InputError, match="257 different numbers"):
+        read_terms(announced)
+
+
+def test_repeated_terms_are_not_compared_whole_for_each_tensor(monkeypatch):
+    def counted(one, other):
+        compared.append(len(one))
+        return dict.__eq__(one, other)
+
+    compared, first, again = [], counts([3] * 200), counts([3] * 200)
+    noises = ArrayEncoding(first, 5).noises
+    monkeypatch.setattr(ByPath, "__eq__", counted)
+    assert ArrayEncoding(again, 5).noises == noises
+    assert len(compared) < 10
+
+
+def sampled(records, rate):
+    privacy = sa.Privacy(1e6, 1e-5, sampling_rate=rate)
+    return sa.secure_sum([records] * 3, like=np.zeros(4), l2_bound=1, privacy=privacy)
+
+
+@pytest.mark.parametrize("rate", [1e-30, 1e-12, 1])
+@pytest.mark.parametrize("count", [1, 300])
+def test_a_refusal_does_not_show_whether_the_sample_is_empty(rate, count):
+    """It costs no budget, so a server could repeat it, and work out the count from its chance."""
+    with pytest.raises(sa.InputError, match="expected the shape"):
+        sampled(sa.Records(count, lambda indices: np.ones((len(indices), 3))), rate)
+    with pytest.raises(KeyError, match="weights"):
+        sampled(sa.Records(count, lambda _: {}["weights"]), rate)
+
+
+def test_the_record_that_is_read_for_an_empty_sample_is_not_added():
+    result = sampled(sa.Records(5, lambda indices: np.ones((len(indices), 4))), 1e-30)
+    assert np.abs(result.value).max() < 8 * result.report.noise_std < 0.5

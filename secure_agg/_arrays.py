@@ -199,6 +199,7 @@ def _agreed(terms: object, options: Mapping[str, Any], *, mean: bool) -> Terms:
 class _LoadedWork(ArrayWork):
     """Simulated clients, whose values are loaded as they upload."""
 
+    watched = False
     inputs: ClientInputs
     loaded: dict[int, Any]
     """The value that gave the terms their structure, so that no loader runs twice."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
+from private_rounds import NAMES, carry
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.terms.bounds import ByPath
 from secure_agg_crypto.terms.terms import describe_terms, read_terms
@@ -41,7 +42,10 @@ def test_repeated_terms_are_not_compared_whole_for_each_tensor(monkeypatch):
 
 def sampled(records, rate):
     privacy = sa.Privacy(1e6, 1e-5, sampling_rate=rate)
-    return sa.secure_sum([records] * 3, like=np.zeros(4), l2_bound=1, privacy=privacy)
+    terms = sa.Terms(np.zeros(4), l2_bound=1, privacy=privacy)
+    policy = sa.Policy(terms=[terms])
+    server = sa.ServerRound(terms, NAMES)
+    return carry(server, lambda name: sa.ClientRound(name, lambda _: records, policy=policy))
 
 
 @pytest.mark.parametrize("rate", [1e-30, 1e-12, 1])

@@ -25,24 +25,36 @@ log = logging.getLogger("secure_agg")
 
 
 def sampled_sum(
-    records: Records, like: Structure, scheme: Sampled, who: Party, randomness: Randomness
+    records: Records,
+    like: Structure,
+    scheme: Sampled,
+    who: Party,
+    randomness: Randomness,
+    *,
+    watched: bool,
 ) -> list[Array]:
-    """For each tensor, the flat sum of a fresh sample's clipped records, in the ring's steps."""
-    totals = [np.zeros(math.prod(leaf.shape), np.int64) for leaf in like.leaves]
-    values = max(sum(map(len, totals)), 1)
-    fine = steps_to_bound(values) << _FINE_BITS
-    size = min(max(_CHUNK_VALUES // values, 1), _CHUNK_RECORDS)
-    lost, changed = 0, False
-    for indices in _chunks(records.count, scheme.sampling_rate, size, randomness):
+    """For each tensor, the flat sum of a fresh sample's clipped records, in the ring's steps.
+
+    Where a server sees failures (`watched`), an empty sample reads one record too. Or that server
+    could send what no record fits, and tell from the failures how often the sample is empty.
+    """
+
+    def read(indices: Array) -> list[Array]:
         rows, reading = len(indices), Reading(lenient=True)
         given = records.values(indices)
         with concerning(who), concerning("the values of its Records"):
             with_rows(like.root, rows).collect(given, reading)
-        chunk = [x.reshape(rows, len(y)) for x, y in zip(reading.arrays, totals, strict=True)]
-        lost += add_clipped(totals, chunk, scheme.l2_bound, fine)
-        changed |= bool(reading.notes)
-        del given, reading, chunk
-    if lost or changed:
+        return [x.reshape(rows, len(y)) for x, y in zip(reading.arrays, totals, strict=True)]
+
+    totals = [np.zeros(math.prod(leaf.shape), np.int64) for leaf in like.leaves]
+    values = max(sum(map(len, totals)), 1)
+    fine = steps_to_bound(values) << _FINE_BITS
+    size = min(max(_CHUNK_VALUES // values, 1), _CHUNK_RECORDS)
+    chunks = _chunks(records.count, scheme.sampling_rate, size, randomness)
+    lost = [add_clipped(totals, read(indices), scheme.l2_bound, fine) for indices in chunks]
+    if watched and records.count and not lost:
+        read(np.zeros(1, np.int64))
+    if any(lost):
         log.warning("%s: some records hold NaN, infinity or no number, which count as zeros", who)
     return [(total + (1 << _FINE_BITS - 1)) >> _FINE_BITS for total in totals]
 

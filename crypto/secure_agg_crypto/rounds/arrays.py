@@ -179,6 +179,8 @@ class ArrayWork(Workload):
 
     steps = 1
     starting_model: StartingModel | None = None
+    watched = True
+    """Whether a client's failure is seen by a server that is not to know its value."""
 
     def __init__(self, terms: Terms, encoding: ArrayEncoding, cohort: Cohort) -> None:
         self.terms = terms
@@ -207,8 +209,8 @@ class ArrayWork(Workload):
             raise ProtocolError("a round of arrays takes no further values")
         who, value = Party(self._names[client]), self.value(client, broadcast)
         if scheme := schemes_of(self.terms).sampled:  # No input is kept: a sample is secret.
-            drawn = randomness(self.secure)
-            total = sampled_sum(read_records(value, who), self.terms.like, scheme, who, drawn)
+            records, drawn = read_records(value, who), randomness(self.secure)
+            total = sampled_sum(records, self.terms.like, scheme, who, drawn, watched=self.watched)
             return Contribution(b"", self.secure, self._encoding.encode(total, who, drawn))
         arrays = read_input(self.terms, value, who)
         sent = self.starting_model.subtract(arrays) if self.starting_model else arrays

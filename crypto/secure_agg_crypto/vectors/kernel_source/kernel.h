@@ -17,6 +17,7 @@ enum { PORTABLE, AES_NI, VAES_256, VAES_512 };
 #define TILE_BYTES (1 << 14)  /* What stays in the first-level cache while all keys pass over it. */
 #define PACKED_BLOCK (1 << 17)
 #define GUIDE_BITS 18
+#define PARTIAL_SUMS 512 /* Of a record's squares. */
 
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __x86_64__
@@ -87,5 +88,9 @@ size_t multiply(int level, const uint8_t *vector, size_t rest, const uint8_t *ma
                 uint8_t *out);
 void look_up(int level, const Schedule *key, const uint8_t *guide, const uint8_t *steps,
              size_t length, int32_t first, uint8_t *out, size_t count);
+
+size_t add_squares(int level, const uint8_t *matrix, size_t rows, size_t columns, size_t size, uint8_t *sums);
+size_t add_scaled(int level, const uint8_t *matrix, size_t rows, size_t columns, size_t size,
+                  const uint8_t *scales, uint8_t *total);
 
 #endif

@@ -175,10 +175,38 @@ static PyObject *py_look_up(PyObject *self, PyObject *args) {
   return finish(valid, -1, b, 4);
 }
 
+static int has_rows(const Py_buffer *matrix, Py_ssize_t size, Py_ssize_t rows) {
+  return has_floats(matrix, size) && rows > 0 && matrix->len / size % rows == 0;
+}
+
+static PyObject *py_add_squares(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[2];
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(args, "iy*nw*", &level, b, &size, b + 1)) return NULL;
+  Py_ssize_t rows = b[1].len / (8 * PARTIAL_SUMS);
+  int valid = is_level(level, PORTABLE) && has_rows(b, size, rows) && b[1].len % (8 * PARTIAL_SUMS) == 0;
+  UNLOCKED(add_squares(level, b[0].buf, rows, b[0].len / size / rows, size, b[1].buf))
+  return finish(valid, -1, b, 2);
+}
+
+static PyObject *py_add_scaled(PyObject *self, PyObject *args) {
+  int level;
+  Py_buffer b[3];
+  Py_ssize_t size;
+  if (!PyArg_ParseTuple(args, "iy*ny*w*", &level, b, &size, b + 1, b + 2)) return NULL;
+  Py_ssize_t rows = b[1].len / 8, columns = b[2].len / 8;
+  int valid = is_level(level, PORTABLE) && has_rows(b, size, rows) && has_floats(b + 1, 8) &&
+              has_lanes(b + 2, 8, 8) && b[0].len / size / rows == columns;
+  UNLOCKED(add_scaled(level, b[0].buf, rows, columns, size, b[1].buf, b[2].buf))
+  return finish(valid, -1, b, 3);
+}
+
 #define METHOD(name) {#name, py_##name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
     METHOD(add_masks), METHOD(count_beyond),   METHOD(to_lanes), METHOD(pack), METHOD(add_packed),
-    METHOD(multiply),  METHOD(scale_and_flip), METHOD(look_up),  METHOD(pack_over), {NULL},
+    METHOD(multiply),  METHOD(scale_and_flip), METHOD(look_up),  METHOD(pack_over),
+    METHOD(add_squares), METHOD(add_scaled),   {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernel", NULL, 0, methods};
 

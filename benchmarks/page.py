@@ -217,12 +217,15 @@ FIGURES = {
 }
 
 
-def write(name, found, path=PAGE):
-    block = f"{FIGURES[name](found)}\n\nHardware: {machine()}; {kernel.describe()}."
+def fill(path, name, block):
     marked = rf"(?s)(?<=<!-- {name} -->\n).*(?=\n<!-- end of {name} -->)"
     text, count = re.subn(marked, lambda _: block, path.read_text(encoding="utf-8"))
     if not count:
         raise RuntimeError(f"{path} has no block marked {name}")
     path.write_text(text, encoding="utf-8")
+
+
+def write(name, found, path=PAGE):
+    fill(path, name, f"{FIGURES[name](found)}\n\nHardware: {machine()}; {kernel.describe()}.")
     if name == "rounds":
         plots.draw(found["rows"], path.with_suffix(".png"))

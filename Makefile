@@ -42,7 +42,8 @@ sanitize: $(VENV)/dev.stamp
 	  -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
 	PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
-	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/vectors_tests/test_kernel.py
+	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/vectors_tests/test_kernel.py \
+	  tests/encoding_tests/test_clipped_sums.py
 
 # Flower holds some packages below our pins, so it has an environment of its own.
 FLOWER := $(VENV)-flower
@@ -99,7 +100,7 @@ protos: $(VENV)/dev.stamp
 TFF_PYTHON ?= python3.11
 TFF := .peers/tff
 
-benchmark: $(VENV)/dev.stamp $(TFF)/installed.stamp
+benchmark: $(VENV)/torch.stamp $(TFF)/installed.stamp
 	$(BIN)/python -m benchmarks.run $(SECTIONS)
 
 check-tff: $(VENV)/dev.stamp $(TFF)/installed.stamp

@@ -30,7 +30,8 @@ class Records:
         values: Gets the indices of sampled records, a chunk at a time, and returns the structure of
             `like` with one more leading axis. Warning: each row must depend on its own record
             alone, and the function must not fail because of the data. A record that holds NaN,
-            infinity or a gap counts as zeros.
+            infinity or a gap counts as zeros. Simulated clients run in threads, so give each its
+            own PyTorch module.
 
     Raises:
         InputError: `count` is no whole number in range, or `values` is no function.

@@ -81,7 +81,7 @@ def multipliers(epsilon, rate, steps, values):
 
 
 def step_seconds(name, batch):
-    """Opacus's and ours. Both take their per-sample gradients from Opacus's hooks."""
+    """Opacus's, our upload and our round. All take their per-sample gradients from Opacus's hooks."""
     count = round(batch / digits.SAMPLING_RATE)
     images, labels = torch.randn(count, 1, 28, 28), torch.randint(10, (count,))
     plain = nn.Sequential(*MODELS[name]())
@@ -106,24 +106,25 @@ def step_seconds(name, batch):
         optimizer.pre_step()
         optimizer.zero_grad(set_to_none=True)
 
-    def our_step():
-        """All that the first site does in a round. The others hold no records."""
-        server, spent = sa.ServerRound(terms, names), 0.0
+    def our_step(whole):
+        """The first site's upload, or its `whole` round. The others hold no records."""
+
+        def records(site, _):
+            uploaded.append(site)
+            return sa.Records(count * (site == names[0]), functools.partial(gradients, ours))
+
+        server, spent, uploaded = sa.ServerRound(terms, names), 0.0, []
         clients = {
-            site: sa.ClientRound(
-                site,
-                lambda _, held=count * (site == names[0]): sa.Records(
-                    held, functools.partial(gradients, ours)
-                ),
-                policy=policy,
-            )
+            site: sa.ClientRound(site, functools.partial(records, site), policy=policy)
             for site in names
         }
         while server.result is None:
             for site, request in server.requests():
+                uploaded.clear()
                 start = time.process_time()
                 reply = clients[site].answer(request)
-                spent += (time.process_time() - start) * (site == names[0])
+                if site == names[0] and (whole or uploaded):
+                    spent += time.process_time() - start
                 server.receive(site, reply)
             server.advance()
         if server.result.report.dropped:
@@ -131,7 +132,7 @@ def step_seconds(name, batch):
         return spent
 
     values = sum(x.numel() for x in like)
-    steps = [lambda: cpu_seconds(opacus_step), our_step]
+    steps = [lambda: cpu_seconds(opacus_step), lambda: our_step(False), lambda: our_step(True)]
     seconds = medians(steps, 7 if values > 500_000 else 21, clock=lambda timed: timed())
     return {"model": name, "values": values, "batch": batch, "seconds": seconds}
 
@@ -171,11 +172,10 @@ def draw(rows, path):
 
 
 def write(found):
-    def step(name):
-        rows = [row for row in found["steps"] if row["model"] == name]
-        pairs = (row["seconds"] for row in rows)
-        cells = (f"{y * 1e3:.1f} / {x * 1e3:.1f} ms = **{y / x:.2f}**" for x, y in pairs)
-        return [name, f"{rows[0]['values']:,}", *cells]
+    def step(row):
+        theirs, upload, whole = row["seconds"]
+        about = row["model"], f"{row['values']:,}", row["batch"], f"{theirs * 1e3:.1f} ms"
+        return [*about, f"**{upload / theirs:.2f}x**", f"{whole / theirs:.2f}x"]
 
     def noise(deviation, seconds):
         *ours, normal = seconds
@@ -199,7 +199,8 @@ def write(found):
             map(ratios, PLANS, found["multipliers"]),
         ),
         "steps": page.table(
-            ["Model", "Parameters", *(f"Batch of {batch}" for batch in BATCHES)], map(step, MODELS)
+            ["Model", "Parameters", "Batch", "Opacus", "Our upload", "Our whole round"],
+            map(step, found["steps"]),
         ),
         "noise": page.table(
             ["Standard deviation", "Counts", "Records", "NumPy's `normal`"],

@@ -81,7 +81,7 @@ def multipliers(epsilon, rate, steps, values):
 
 
 def step_seconds(name, batch):
-    """Opacus's, our upload and our round. All take their per-sample gradients from Opacus's hooks."""
+    """Opacus's, our upload and our round. All take per-sample gradients from Opacus's hooks."""
     count = round(batch / digits.SAMPLING_RATE)
     images, labels = torch.randn(count, 1, 28, 28), torch.randint(10, (count,))
     plain = nn.Sequential(*MODELS[name]())

@@ -29,6 +29,7 @@ from secure_agg_crypto.rounds.budget import (
     check_enforceable,
     check_floor,
     costs_of,
+    shortfall,
 )
 from secure_agg_crypto.rounds.client import Consent
 from secure_agg_crypto.rounds.plan import RoundPlan
@@ -57,6 +58,8 @@ class MemberConsent:
     bound_sets: BoundSets = field(default_factory=BoundSets)
     preview: TermsPreview | None = None
     warned: bool = False
+    shortfall: str | None = None
+    """What it was last told about its budget and a plan."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.policy, Policy):
@@ -108,6 +111,11 @@ class RoundConsent(Consent):
             if self.entries and (name := self._single_use_name):
                 _refuse_repeat(self.entries.last_upload(plan.round_id, name=name))
             self._account(work.secure)
+            planned = work.terms.privacy.rounds if work.terms.privacy else 0
+            found = shortfall(consent.policy, work.secure, self._costs, planned)
+            if found and found != consent.shortfall:
+                log.warning("%s", found)
+            consent.shortfall = found
             unvouched = self._is_unvouched(self._least_clip)
             self._spend(work.secure)  # The preview may try the input against the bounds.
             if consent.preview is not None:

@@ -145,9 +145,9 @@ def test_scalars_matrices_empty_tensors_and_keys_in_another_order(exact):
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        (lambda x: {"w": np.zeros(2)}, r"value\['w'\]: expected the shape \(5, 2\), found \(2,\)"),
-        (lambda x: {"w": np.zeros((2, 5))}, r"expected the shape \(5, 2\), found \(2, 5\)"),
-        (lambda x: {"w": [[0, 0, 0]] * 5}, r"a row of value\['w'\]: expected the shape \(2,\)"),
+        (lambda x: {"w": np.zeros(2)}, r"value\['w'\]: expected the shape \(2,\) for each index"),
+        (lambda x: {"w": np.zeros((2, 5))}, r"another number of rows"),
+        (lambda x: {"w": [[0, 0, 0]] * 5}, r"value\['w'\]: .* found rows of the shape \(3,\)"),
         (lambda x: {}, "the key 'w' is missing"),
         (lambda x: {"w": np.zeros((5, 2)), "b": x}, "the key 'b' is not expected"),
         (lambda x: [{"w": np.zeros(2)}] * 5, "expected a dict, found list"),

@@ -94,6 +94,31 @@ def check_enforceable(plan: RoundPlan, costs: Sequence[Noise]) -> None:
             ) from None
 
 
+def _rounds_left(epsilon: float, delta: float, costs: Sequence[Noise], spent: Spending) -> Array:
+    room = epsilon - losses(spent.divergences, delta)
+    return np.asarray(room / sum(cost.divergences() for cost in costs))
+
+
+def shortfall(policy: Policy, secure: SumSpec, costs: Sequence[Noise], planned: int) -> str | None:
+    """What to tell a member whose whole budget would end before the rounds that are planned."""
+    if policy.epsilon is None or policy.delta is None or not costs:
+        return None
+    allowed = _rounds_left(policy.epsilon, policy.delta, costs, Spending()).max()
+    if allowed >= planned:
+        return None
+    needed = epsilon_of([(cost, planned) for cost in costs], policy.delta)
+    found = (
+        f"the terms plan {planned} rounds, and this member's whole privacy budget allows "
+        f"{max(int(allowed), 0)}; all would cost an epsilon of {needed:.4g} at its delta"
+    )
+    if (honest := costs[0].honest) < secure.noises[0].honest:
+        found += (
+            f". By its own floors, such as its roster's max_corrupt, it counts the noise of "
+            f"{honest} clients, where the terms count {secure.noises[0].honest}"
+        )
+    return found
+
+
 def check_budget(
     policy: Policy, secure: SumSpec, costs: Sequence[Noise], spent: Spending
 ) -> int | None:
@@ -119,8 +144,7 @@ def check_budget(
         )
     if not costs:
         return spent.order
-    room = policy.epsilon - losses(spent.divergences, policy.delta)
-    rounds_left = room / sum(cost.divergences() for cost in costs)
+    rounds_left = _rounds_left(policy.epsilon, policy.delta, costs, spent)
     order = spent.order or int(ORDERS[np.argmax(rounds_left)])
     if not rounds_left[order == ORDERS][0] >= 1:
         raise ProtocolError("this round would go past this member's privacy budget")

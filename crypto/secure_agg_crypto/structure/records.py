@@ -53,7 +53,7 @@ class Records:
 def refuse_records(value: Any, path: str) -> None:
     if isinstance(value, Records):
         raise InputTypeError(
-            f"{path}: Records are a client's whole value in a sum of arrays that has like, ",
-            *(Option("l2_bound"), " and a privacy with ", Option("sampling_rate")),
+            *(f"{path}: Records need a privacy with ", Option("sampling_rate"), ", and "),
+            *(Option("l2_bound"), " and like. They are a client's whole value in a sum of arrays"),
             "; a mean or a computation takes none",
         )

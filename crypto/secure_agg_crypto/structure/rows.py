@@ -32,14 +32,19 @@ class _Rows(Leaf):
         chunk = np.full(self.shape, np.nan)
         for index, row in enumerate(value):  # NumPy would give them all one dtype.
             if row is not None:
-                chunk[index] = _floats(row, f"a row of {self.path}", self.shape[1:])
+                chunk[index] = _floats(with_gaps(row, self.path)[None], self.path, chunk[:1].shape)[
+                    0
+                ]
         return chunk
 
 
 def _floats(value: Any, path: str, shape: tuple[int, ...]) -> Array:
     array = with_gaps(value, path)
-    if array.shape != shape:
-        raise InputError(f"{path}: expected the shape {shape}, found {array.shape}")
+    if array.shape != shape:  # The message keeps the number of rows, which is secret, to itself.
+        found = f"rows of the shape {array.shape[1:]}"
+        if array.shape[:1] != shape[:1]:
+            found = "another number of rows; do not add them up or drop any"
+        raise InputError(f"{path}: expected the shape {shape[1:]} for each index, found {found}")
     if array.dtype.name not in DTYPES:
         return as_numbers(array, _WIDEST)
     return array.astype(DTYPES[array.dtype.name] if is_float(array.dtype) else _WIDEST, copy=False)

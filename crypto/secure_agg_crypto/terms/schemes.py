@@ -279,9 +279,12 @@ def _scheme_of(options: Options, leaf: Leaf, bound: Bound) -> Scheme:
                 ),
                 *("get no noise; count it in whole units, or use ", Option("l2_bound")),
             )
+        advice = "leave it out, or make it a float"
+        if "num_batches_tracked" in leaf.path:
+            advice += ". BatchNorm does not suit privacy: use GroupNorm or LayerNorm"
         raise InputError(
             *(f"{leaf.path}: under privacy with ", Option("l2_bound")),
-            ", an integer tensor would get no noise; leave it out, or make it a float",
+            f", an integer tensor would get no noise; {advice}",
         )
     if scheme is None:
         raise InputError(

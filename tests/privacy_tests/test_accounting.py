@@ -77,7 +77,7 @@ def times_a_trusted_servers(squared_error, clients):
 def test_mean_estimation_by_calculation(clients, values):
     terms = sa.Terms(np.zeros(values), mean=True, l2_bound=1, bits=16, privacy=NO_ALLOWANCE)
     encoding = ArrayEncoding(terms, clients)
-    deviation = encoding.decode(zeros(encoding.layout), clients, bytes(32)).noise_std
+    deviation = encoding.decode(zeros(encoding.layout), clients, bytes(32)).noise_stds[0]
     rounding = 0.25 / encoding.noises[0].variance  # Its variance is at most a quarter of a step.
     assert 1 < times_a_trusted_servers(deviation**2 * (1 + rounding), clients) <= 1.25
 

@@ -25,9 +25,9 @@ test-lowest: $(LOWEST)/installed.stamp
 $(LOWEST)/installed.stamp: $(VENV)/dev.stamp
 	$(PYTHON) -m venv --clear $(LOWEST)
 	$(BIN)/uv pip compile --quiet --python $(LOWEST)/bin/python --resolution lowest-direct --no-deps \
-	  --extra collect --extra jax --extra ray --extra $(TENSORFLOW) pyproject.toml --output-file $(LOWEST)/lowest.txt
+	  --extra collect --extra jax --extra ray --extra studies --extra $(TENSORFLOW) pyproject.toml --output-file $(LOWEST)/lowest.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python --constraint $(LOWEST)/lowest.txt \
-	  pip --editable '.[collect,dev,examples,jax,ray,$(TENSORFLOW)]'
+	  pip --editable '.[collect,dev,examples,jax,ray,studies,$(TENSORFLOW)]'
 	touch $@
 
 test-torch: $(VENV)/torch.stamp
@@ -124,7 +124,7 @@ $(VENV)/core.stamp: pyproject.toml constraints.txt $(KERNEL) | $(BIN)/python
 	touch $@
 
 $(VENV)/dev.stamp: pyproject.toml constraints.txt $(KERNEL) | $(BIN)/python
-	$(INSTALL) '.[collect,dev,examples,jax,ray,$(TENSORFLOW)]'
+	$(INSTALL) '.[collect,dev,examples,jax,ray,studies,$(TENSORFLOW)]'
 	touch $@ $(VENV)/core.stamp
 
 $(VENV)/torch.stamp: $(VENV)/dev.stamp

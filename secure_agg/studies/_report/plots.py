@@ -178,4 +178,4 @@ def _labels(svg: Element, axis: Axis, **height: object) -> None:
 
 
 def _height(share: Decimal) -> float:
-    return round(100 - 100 * float(min(max(share, 0), 1)), 2)
+    return round(100 - 100 * min(max(float(share), 0.0), 1.0), 2)

@@ -137,7 +137,7 @@ def test_a_file_name_with_unprintable_characters_is_shown_safely():
 def test_it_says_who_took_part_and_what_is_not_shown():
     said = facts(page())
     assert (said["Contributed"], said["Absent"]) == ("2 sites: north süd", "1 site: west")
-    assert "fewer than 5 rows (min_count): 1 in all" in said["Hidden"]
+    assert "1 group with fewer than 5 rows (min_count)" in said["Hidden"]
     assert "server still sees every sum" in said["Hidden"]
     assert said["Noise"].startswith("None.")
     assert said["Incomplete"].endswith(": model.")
@@ -172,7 +172,7 @@ def test_a_hidden_table_without_groups_has_no_plot():
 def test_noise_is_stated_and_drawn():
     html = page(*counts([("a", 50, 4.5), ("b", -3, 4.5)], privacy=sa.Privacy(0.5, 1e-6)))
     assert "epsilon 0.5 and delta 1e-06" in facts(html)["Noise"]
-    assert cells(html)[:2] == [["group", "count", "count noise"], ["a", "50", "4.500"]]
+    assert cells(html)[:2] == [["group", "count"], ["a", "50 ± 4.500"]]
     assert whiskers(html) == [[41, 59], [-12, 6]]
     assert value_at(html, html.findall(".//rect")[1].get("x")) == -3
 

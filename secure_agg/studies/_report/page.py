@@ -82,9 +82,7 @@ def _hiding(design: Design, findings: Findings) -> str:
     if design.min_count <= 1 and not hidden:
         rule = f"Nothing: min_count is {design.min_count}, so even a group of one row is shown."
     else:
-        rule = (
-            f"Groups of fewer than {design.min_count:,} rows (min_count): {hidden:,} in all tables."
-        )
+        rule = f"{wording.counted(hidden, 'group')} with fewer than {design.min_count:,} rows (min_count)."
     if design.privacy is not None:
         return (
             f"{rule} The server still sees every noisy sum, and hiding goes by the noisy counts: "
@@ -103,10 +101,9 @@ def _noise(design: Design) -> str:
     rounds = f" over {privacy.rounds:,} rounds" * (privacy.rounds > 1)
     return (
         f"The sums are differentially private for each row, with epsilon {privacy.epsilon:g} and "
-        f"delta {privacy.delta:g}{rounds}. A noise column gives the standard deviation of the "
-        "noise in the column that it names; about 19 values in 20 are within twice that. What is "
-        "worked out from noisy sums is noisy too, even where it has no such column. Values out of "
-        "range were clamped."
+        f"delta {privacy.delta:g}{rounds}. The ± under a value is the standard deviation of its "
+        "noise; about 19 noisy sums in 20 are within twice that of the truth. What is worked out "
+        "from noisy sums is noisy too, even where it has no ±. Any number out of range was clamped."
     )
 
 
@@ -158,23 +155,34 @@ def _described(statistic: Statistic) -> str:
 
 
 def _table(element: Element, width: int, table: Table) -> None:
-    """`width` is the number of `by` columns."""
-    own = table.columns[width:]
+    """`width` counts the `by` columns. Noise goes under its value, to fit a printed page."""
+    own = [name for name in table.columns[width:] if not name.endswith("_noise")]
     heading = add(add(element, "thead"), "tr")
     for name in table.columns[:width]:
-        add(heading, "th", name, scope="col", class_="text")
+        _text_cell(heading, "th", name)
     for name in own:
-        add(heading, "th", name.replace("_", " "), scope="col", class_="text" * (name == "term"))
+        add(heading, "th", name.replace("_", " "), class_="text" * (name == "term"))
     body, hidden = add(element, "tbody"), set(table.hidden)
     for row in table.rows[:MAX_ROWS]:
         line = add(body, "tr")
         for cell in row[:width]:
-            add(line, "td", str(cell), class_="text")
+            _text_cell(line, "td", str(cell))
         if row[:width] in hidden:
             add(line, "td", "hidden", colspan=len(own), class_="hidden")
             continue
-        for name, cell in zip(own, row[width:], strict=True):
-            if cell is None or isinstance(cell, str):
-                add(line, "td", cell or _UNDEFINED, class_="text" * (name == "term"))
+        cells = dict(zip(table.columns[width:], row[width:], strict=True))
+        for name in own:
+            cell, noise = cells[name], cells.get(f"{name}_noise")
+            if cell is None:
+                add(line, "td", _UNDEFINED, class_="text" * (name == "term"))
+            elif isinstance(cell, str):
+                _text_cell(line, "td", cell)
             else:
-                add(line, "td", _FORMATS.get(name, wording.rounded)(cell))
+                number = add(line, "td", _FORMATS.get(name, wording.rounded)(cell))
+                if noise is not None:
+                    add(number, "small", f"± {wording.rounded(float(noise))}")
+
+
+def _text_cell(line: Element, tag: str, text: str) -> None:
+    """The inner box takes a limit on its width, which a cell does not."""
+    add(add(line, tag, class_="text"), "div", text)

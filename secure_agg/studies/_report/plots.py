@@ -36,7 +36,7 @@ def draw(parent: Element, statistic: Statistic, table: Table) -> None:
     noise = ", with two standard deviations of the noise on each side"
     match statistic:
         case Count():
-            caption = "Rows" + noise * ("count_noise" in table.columns[width:])
+            caption = "Number of rows" + noise * ("count_noise" in table.columns[width:])
             lines = _spread(_rows(table, width), "count", "count_noise", 2)
             _lines(parent, caption, lines, bars=True, zero=True)
         case Summary(of=of) if "mean_noise" in table.columns[width:]:
@@ -61,7 +61,7 @@ def draw(parent: Element, statistic: Statistic, table: Table) -> None:
             )
             _lines(parent, caption, _spread(slopes, "estimate", "std_error", 2), zero=True)
         case Survival(time=time, event=event):
-            caption = f"Share without {event.name}, by {time.name}, with its confidence band"
+            caption = f"Share with no event ({event.name}) over {time.name}, with a confidence band"
             _curves(parent, caption, _grouped(table, width, "time", "survival"))
 
 

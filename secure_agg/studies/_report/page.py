@@ -82,7 +82,8 @@ def _hiding(design: Design, findings: Findings) -> str:
     if design.min_count <= 1 and not hidden:
         rule = f"Nothing: min_count is {design.min_count}, so even a group of one row is shown."
     else:
-        rule = f"{wording.counted(hidden, 'group')} with fewer than {design.min_count:,} rows (min_count)."
+        groups = wording.counted(hidden, "group")
+        rule = f"{groups} with fewer than {design.min_count:,} rows (min_count)."
     if design.privacy is not None:
         return (
             f"{rule} The server still sees every noisy sum, and hiding goes by the noisy counts: "

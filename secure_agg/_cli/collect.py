@@ -13,6 +13,8 @@ from typer import Argument, Exit, Option
 from secure_agg._cli import destination, display, options
 from secure_agg._cli.party import OwnFiles, UnreadableError, read_start
 from secure_agg._cli.signed_results import PublishedCollection, ResultFiles, repeatable
+from secure_agg._cli.subject import Subject
+from secure_agg._cli.subject_options import takes_subject
 from secure_agg._cli.terms_options import starting_model
 from secure_agg._model_files import model_checks, outputs
 from secure_agg._model_files.tensor_files import Input, named
@@ -34,10 +36,11 @@ _NAMES_SHOWN = 10
 log = logging.getLogger("secure_agg")
 
 
+@takes_subject(options.NAMED_TERMS)
 def collect(
     roster: options.RosterFile,
     key: options.KeyFile,
-    terms: options.NamedTerms,
+    subject: Subject,
     out: options.SignedOut,
     files: Annotated[
         list[Path] | None,
@@ -81,7 +84,7 @@ def collect(
     deadline = None if until is None else _deadline(until)
     if share_result and listen is None:
         raise InputError("--share-result needs --listen; or mail the result with its signed file")
-    own = OwnFiles(roster, key, terms, state)
+    own = OwnFiles(roster, key, subject, state)
     own.in_use += files or ()
     source = Input(like, configs=True) if like else None
     written = ResultFiles(out, own, source, keep_dtypes=keep_dtypes)
@@ -90,7 +93,7 @@ def collect(
     if report is not None:
         destination.check_report(report, written.in_use, out, written.signed, request)
     start = starting_model(source) if own.terms.updates else None
-    collection = PublishedCollection(own.terms, **own.keywords, protocol=protocol, broadcast=start)
+    collection = PublishedCollection(subject, **own.keywords, protocol=protocol, broadcast=start)
     run = _Run(collection, deadline, request)
 
     with contextlib.ExitStack() as stack:
@@ -119,7 +122,7 @@ def collect(
             raise Exit(run.status)
         display.show_report(result.report, own.terms.privacy, own.terms.l2_bound, phases=False)
         display.show_warnings(held + model_checks.of_factors(named(written.template.like)))
-        written.write(result.value, collection.signed_result())
+        written.write(collection.published(result).value, collection.signed_result())
         if report is not None:
             text = destination.report_text(result.report, own.terms, collection.protocol_name)
             with repeatable():

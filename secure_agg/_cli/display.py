@@ -19,7 +19,9 @@ from rich.progress import (
     DownloadColumn,
     MofNCompleteColumn,
     Progress,
+    ProgressColumn,
     TaskID,
+    TaskProgressColumn,
     TimeElapsedColumn,
 )
 from rich.table import Table
@@ -59,17 +61,29 @@ def progress() -> Iterator[Observer]:
             bars.stop()
 
 
+def sending(size: int) -> contextlib.AbstractContextManager[Callable[..., None]]:
+    """A bar for an upload. Call it with the bytes sent."""
+    return _bar("sending", DownloadColumn(), size, wanted=True)
+
+
+def reading() -> contextlib.AbstractContextManager[Callable[..., None]]:
+    """A bar for a file of rows, on a terminal. Call it with how much is done, and of how much."""
+    return _bar("reading", TaskProgressColumn(), None, wanted=Console(stderr=True).is_terminal)
+
+
 @contextlib.contextmanager
-def sending(size: int) -> Iterator[Callable[..., None]]:
-    """A bar for an upload, shown once it has taken a noticeable time. Call it with bytes sent."""
+def _bar(
+    label: str, amount: ProgressColumn, size: int | None, *, wanted: bool
+) -> Iterator[Callable[..., None]]:
+    """It is shown once the work has taken a noticeable time."""
     console = Console(stderr=True)
-    columns = "sending", BarColumn(), DownloadColumn(), TimeElapsedColumn()
+    columns = label, BarColumn(), amount, TimeElapsedColumn()
     bar = Progress(*columns, console=console, transient=console.is_terminal)
     task, start = bar.add_task("", total=size), time.monotonic()
 
-    def advance(sent: int, *_: object) -> None:
-        bar.update(task, completed=sent)
-        if not bar.live.is_started and time.monotonic() - start > _QUIET_SECONDS:
+    def advance(done: int, total: int | None = None) -> None:
+        bar.update(task, completed=done, total=total)
+        if wanted and not bar.live.is_started and time.monotonic() - start > _QUIET_SECONDS:
             bar.start()
 
     try:

@@ -3,9 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-import secure_agg as sa
-from secure_agg._cli import signed_results
+from secure_agg._cli import report_folder, signed_results
 from secure_agg._cli.party import read_start
+from secure_agg._cli.report_folder import SIGNED_FILES
+from secure_agg._cli.subject import Subject
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.evidence import MAX_BYTES, Evidence
 from secure_agg_crypto.identity.roster import Roster
@@ -34,13 +35,13 @@ def line(kept: dict[str, Any]) -> str:
     return f"{fields['time']}, for {digest[:16]}, signed by {fields['server']} ({kept['signer']})"
 
 
-def verify(path: Path, roster: Roster, terms: Path | None, published: Path | None) -> list[str]:
+def verify(path: Path, roster: Roster, subject: Subject, published: Path | None) -> list[str]:
     """Returns what the file says. Raises `ProtocolError` if anything does not match."""
     evidence = Evidence.read(read(path), roster.server)
     fields = evidence.fields
     if fields["roster"] != roster.fingerprint:
         raise ProtocolError(f"{path} is for another roster, with fingerprint {fields['roster']}")
-    if terms is not None and fields["terms"] != fingerprint(sa.Terms.load(terms)):
+    if subject.terms is not None and fields["terms"] != fingerprint(subject.terms):
         raise ProtocolError(f"{path} is for other terms, with fingerprint {fields['terms']}")
     shown = {"name": fields["name"], "fingerprint": fields["terms"], "time": fields["time"]}
     if evidence.kind == "receipt":
@@ -50,12 +51,25 @@ def verify(path: Path, roster: Roster, terms: Path | None, published: Path | Non
     lines = [f"{path} is a {evidence.kind}, signed by the roster's server {roster.server.name}"]
     lines += [f"  {label + ':':14}{text}" for label, text in shown.items() if text]
     if published is None:
-        return lines + ["no tensors were checked: give --result"] * (evidence.kind == "result")
+        what = "no report was" if SIGNED_FILES in fields else "no tensors were"
+        return lines + [f"{what} checked: give --result"] * (evidence.kind == "result")
     if evidence.kind != "result":
         raise InputError(f"--result needs a signed result, and {path} is a receipt")
+    if SIGNED_FILES in fields:
+        return lines + _verify_report(published, fields[SIGNED_FILES], path)
     if not signed_results.holds(published, evidence):
         raise ProtocolError(
             f"{published} is not the result that {path} is for: a tensor's name, dtype, shape or "
             "value differs"
         )
     return [*lines, f"{published} holds the very tensors that were signed"]
+
+
+def _verify_report(folder: Path, signed: Any, path: Path) -> list[str]:
+    wrong, others = report_folder.compare(folder, signed)
+    if wrong:
+        raise ProtocolError(
+            f"{folder} is not the report that {path} is for; changed or missing: {', '.join(wrong)}"
+        )
+    lines = [f"{folder} holds the very report that was signed"]
+    return lines + [f"also there, and not signed: {', '.join(others)}"] * bool(others)

@@ -13,11 +13,12 @@ from typer import Option
 import secure_agg as sa
 from secure_agg._cli import display, options
 from secure_agg._cli.fitting import Fit, check_for_files, try_input
+from secure_agg._cli.subject import Subject, Writer
+from secure_agg._cli.subject_options import takes_subject
 from secure_agg._cli.terms_summary import summary
 from secure_agg._model_files import model_checks
-from secure_agg._model_files.outputs import Output
 from secure_agg._model_files.rescue import UnwrittenError
-from secure_agg._model_files.tensor_files import Input, first_mismatch
+from secure_agg._records.record import FILE_NAME
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, concerning
 
 if TYPE_CHECKING:  # It would load gRPC for every command.
@@ -27,14 +28,13 @@ if TYPE_CHECKING:  # It would load gRPC for every command.
 log = logging.getLogger("secure_agg")
 
 
+@takes_subject("The agreed terms. Any others are refused.", rows=True)
 def join(
     file: options.OwnFile,
     roster: options.RosterFile,
     key: options.KeyFile,
     connect: options.Connect,
-    terms: Annotated[
-        Path | None, Option(metavar="FILE", help="The agreed terms. Any others are refused.")
-    ] = None,
+    subject: Subject,
     min_bound: Annotated[
         float | None, Option(metavar="B", help="Refuse clipping below this, and accept it above.")
     ] = None,
@@ -69,9 +69,9 @@ def join(
     """Be a client in one round, or with --stay in every round."""
     from secure_agg._grpc.client import PreviewingClient
 
-    approved = [sa.Terms.load(terms)] if terms else None
+    approved = [subject.terms] if subject.terms else None
     for agreed in approved or ():
-        with concerning(str(terms)):
+        with concerning(str(subject.path)):
             check_for_files(agreed)
     policy = sa.Policy(
         terms=approved,
@@ -80,9 +80,14 @@ def join(
         delta=delta,
         skip_unchanged=skip_unchanged,
     )
-    own = _Contribution(file, weight, out, keep_dtypes=keep_dtypes)
+    own = _Contribution(
+        subject, file, weight, out, state or Path(f"{key}.state"), keep_dtypes=keep_dtypes
+    )
     if stay and own.output and own.output.is_folder:
-        raise InputError("--stay writes --out again each round, so give a file and not a folder")
+        raise InputError(
+            "--stay writes --out again each round, so give a file and not a folder; with --study, "
+            "leave out --stay or --out"
+        )
     for agreed in policy.terms or ():
         own.fit(agreed)
     ask = _preview(own.fit, interactive=min_bound is None and _at_terminal())
@@ -148,21 +153,31 @@ class _Contribution:
     """A member's file as it was last read, and the output that it is the template of."""
 
     def __init__(
-        self, file: Path, weight: float | None, out: Path | None, *, keep_dtypes: bool
+        self,
+        subject: Subject,
+        file: Path,
+        weight: float | None,
+        out: Path | None,
+        state: Path,
+        *,
+        keep_dtypes: bool,
     ) -> None:
         self._file, self._weight, self._keep_dtypes = file, weight, keep_dtypes
-        self.out = out
-        self.output: Output | None = None
+        self.subject, self.out, self._record = subject, out, state / FILE_NAME
+        self.output: Writer | None = None
         self.fault: InputError | None = None
         self.read()
 
     def read(self) -> None:
         self.value: Any = None  # A model is never held twice.
-        source = Input(self._file, configs=self.out is not None)
+        source = self.subject.input(self._file, configs=self.out is not None)
         if self.out is not None:
             template = source.template()
             self.like = template.like
-            self.output = Output(self.out, template, source.files, keep_dtypes=self._keep_dtypes)
+            in_use = [*source.files, self._record]
+            self.output = self.subject.output(
+                self.out, template, in_use, keep_dtypes=self._keep_dtypes
+            )
         self.settings = source.settings()
         self.value = source.load()
 
@@ -187,8 +202,7 @@ def _conclude(outcome: "Outcome", own: _Contribution, client: "PreviewingClient"
             f"this client is in the result, but the server shared none, so {own.out} is not "
             "written; ask its operator for the result, and for --share-result next time"
         )
-    if mismatch := first_mismatch(outcome.value, own.like):
-        raise sa.ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
+    own.subject.check_shared(outcome.value, own.like)
     own.output.labels = outcome._labels.like if outcome._labels else None
     own.output.deliver(outcome.value, client.state_folder)
     display.show_written(own.out, len(included), len(absent))

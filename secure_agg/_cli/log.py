@@ -14,6 +14,8 @@ from typer import Option
 from secure_agg._cli import display, evidence, options
 from secure_agg._cli.party import record_in
 from secure_agg._cli.spending import Spent
+from secure_agg._cli.subject import Subject
+from secure_agg._cli.subject_options import takes_subject
 from secure_agg._cli.terms_summary import headline
 from secure_agg._parties.collected.sharing import keep_evidence
 from secure_agg._parties.credentials import Credentials
@@ -26,7 +28,9 @@ from secure_agg_crypto.terms.fingerprints import fingerprint
 from secure_agg_crypto.terms.terms import read_terms
 
 
+@takes_subject("With --verify: the terms that it must be for.")
 def log(
+    *,
     state: Annotated[
         Path | None, Option(metavar="DIR", help="A party's state folder, like KEY.state.")
     ] = None,
@@ -50,9 +54,7 @@ def log(
     result: Annotated[
         Path | None, Option(metavar="PATH", help="With --verify: the published file or folder.")
     ] = None,
-    terms: Annotated[
-        Path | None, Option(metavar="FILE", help="With --verify: the terms that it must be for.")
-    ] = None,
+    subject: Subject,
 ) -> None:
     """Show a party's rounds, oldest first, with their evidence, and the privacy spent.
 
@@ -60,11 +62,13 @@ def log(
     """
     if verify is not None:
         if roster is None or state or add or key or as_json or delta is not None:
-            raise InputError("--verify needs --roster, and goes only with --result and --terms")
-        display.show_lines(evidence.verify(verify, Roster.load(roster), terms, result))
+            raise InputError(
+                "--verify needs --roster, and goes only with --result and --terms or --study"
+            )
+        display.show_lines(evidence.verify(verify, Roster.load(roster), subject, result))
         return
-    if result or terms:
-        raise InputError("--result and --terms go with --verify")
+    if result or subject.path:
+        raise InputError("--result and --terms go with --verify, as does --study")
     if key and not add:
         raise InputError("--key goes with --add; to show a record, give --state KEY.state")
     delta = None if delta is None else check_delta(delta)

@@ -24,7 +24,8 @@ CollectedProtocol = Annotated[
         help="By default two-server if the roster has an aggregator, and otherwise all-or-nothing.",
     ),
 ]
-NamedTerms = Annotated[Path, Option(metavar="FILE", help="The agreed terms, which need a name.")]
+NAMED_TERMS = "The agreed terms, which need a name."
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet with the rows.")]
 StartedFrom = Annotated[
     Path | None,
     Option(metavar="PATH", help="For terms with updates: the model this client started from."),
@@ -46,7 +47,9 @@ RayAddress = Annotated[str | None, Option(metavar="ADDRESS", help="A Ray cluster
 RosterFile = Annotated[Path, Option(metavar="FILE", help="The roster.")]
 KeyFile = Annotated[Path, Option(metavar="FILE", help="This party's .key file.")]
 Connect = Annotated[str, Option(metavar="HOST:PORT", help="The server.")]
-OwnFile = Annotated[Path, Argument(metavar="PATH", help="This client's file or model folder.")]
+OwnFile = Annotated[
+    Path, Argument(metavar="PATH", help="This client's tensors, model folder or rows.")
+]
 Weight = Annotated[float | None, Option(metavar="W", help="For a weighted mean.")]
 Like = Annotated[
     Path | None, Option(metavar="PATH", help="A file or model folder with the tensors to expect.")

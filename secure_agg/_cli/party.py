@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-import secure_agg as sa
 from secure_agg._cli import options
+from secure_agg._cli.subject import Subject
 from secure_agg._model_files import reading
 from secure_agg._parties.collected.agreement import Agreement
 from secure_agg._parties.credentials import Credentials
@@ -16,11 +16,12 @@ from secure_agg_crypto.structure.sizes import check_memory
 
 
 class OwnFiles:
-    """A party's roster, key, terms and state folder."""
+    """A party's roster, key, subject and state folder."""
 
-    def __init__(self, roster: Path, key: Path, terms: Path, state: Path | None) -> None:
-        self._roster, self._key, self.terms_path = roster, key, terms
-        self.terms = sa.Terms.load(terms)
+    def __init__(self, roster: Path, key: Path, subject: Subject, state: Path | None) -> None:
+        self._roster, self._key, self.subject = roster, key, subject
+        self.terms, terms = subject.required()
+        self.terms_path = terms
         if not self.terms.name:
             raise InputError(
                 f"a collection is known by the name of its terms, and {terms} has none; write "

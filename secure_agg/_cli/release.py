@@ -9,16 +9,19 @@ import secure_agg as sa
 from secure_agg._cli import display, options
 from secure_agg._cli.party import OwnFiles, read_start
 from secure_agg._cli.signed_results import repeatable
+from secure_agg._cli.subject import Subject
+from secure_agg._cli.subject_options import takes_subject
 from secure_agg._model_files import outputs
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.rounds.sealed import PRELUDE_BYTES, Kind
 
 
+@takes_subject(options.NAMED_TERMS)
 def release(
     roster: options.RosterFile,
     key: options.KeyFile,
-    terms: options.NamedTerms,
+    subject: Subject,
     request: Annotated[
         Path | None, Argument(metavar="REQUEST", help="The file that `collect` wrote.")
     ] = None,
@@ -36,7 +39,7 @@ def release(
     if not (url is None) == (out is not None) == (request is not None):
         raise InputError("give either --from URL, or --out FILE and the REQUEST file")
     options.check_link(url, timeout)
-    own = OwnFiles(roster, key, terms, state)
+    own = OwnFiles(roster, key, subject, state)
     with display.status_lines():
         if url is not None:
             _visit(url, own, timeout)

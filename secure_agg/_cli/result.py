@@ -8,15 +8,17 @@ from typer import Option
 from secure_agg._cli import display, options
 from secure_agg._cli.party import OwnFiles, record_in
 from secure_agg._cli.signed_results import ResultFiles
-from secure_agg._model_files.tensor_files import Input, first_mismatch
+from secure_agg._cli.subject import Subject
+from secure_agg._cli.subject_options import takes_subject
+from secure_agg._model_files.tensor_files import Input
 from secure_agg._parties.collected.sharing import keep_evidence
-from secure_agg_crypto.errors import ProtocolError
 
 
+@takes_subject(options.NAMED_TERMS)
 def result(
     roster: options.RosterFile,
     key: options.KeyFile,
-    terms: options.NamedTerms,
+    subject: Subject,
     url: Annotated[
         str, Option("--from", metavar="URL", help="A server with --share-result. It is waited for.")
     ],
@@ -32,15 +34,14 @@ def result(
     from secure_agg._http import client
 
     options.check_link(url, timeout)
-    own = OwnFiles(roster, key, terms, state)
+    own = OwnFiles(roster, key, subject, state)
     source = Input(like, configs=True) if like else None
     files = ResultFiles(out, own, source, keep_dtypes=keep_dtypes)
     agreement = own.agreement("clients")
     record_in(own.state)  # It holds the submission that the result must name.
     with display.status_lines():
         shared = client.fetch_result(url, agreement, timeout=timeout)
-    if mismatch := first_mismatch(shared.value, files.template.like):
-        raise ProtocolError(f"the result that the server shared is not this round's: {mismatch}")
+    subject.check_shared(shared.value, files.template.like)
     fields = keep_evidence(shared.evidence.text, agreement.own, own.state).fields
     included, absent = list(fields["contributors"]), list(map(str, fields["absent"]))
     files.write(shared.value, shared.evidence)

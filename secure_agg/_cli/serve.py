@@ -3,25 +3,28 @@
 import contextlib
 import dataclasses
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-import secure_agg as sa
 from secure_agg._cli import destination, display, options
-from secure_agg._cli.terms_options import TermsOptions, load_terms, starting_model, takes_terms
-from secure_agg._model_files import model_checks, outputs, rescue
+from secure_agg._cli.subject import Subject
+from secure_agg._cli.subject_options import takes_subject
+from secure_agg._cli.terms_options import TermsOptions, fixed_terms, starting_model, takes_terms
+from secure_agg._model_files import model_checks, outputs, rescue, safetensors_files
 from secure_agg._model_files.tensor_files import Input, named
 from secure_agg._records.record import FILE_NAME
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.structure.sizes import check_memory
 
 log = logging.getLogger("secure_agg")
 
 
 @takes_terms
+@takes_subject("The agreed terms. --like then lays out the output.")
 def serve(
     *,
     roster: options.RosterFile,
@@ -29,10 +32,7 @@ def serve(
     listen: Annotated[
         str, Option(metavar="HOST:PORT", help="Where members connect. Port 0 picks one.")
     ],
-    terms: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="The agreed terms. --like then lays out the output."),
-    ] = None,
+    subject: Subject,
     like: options.Like = None,
     out: Annotated[Path, Option(metavar="PATH", help="Written whole, or not at all.")],
     name: options.RoundName = None,
@@ -63,31 +63,33 @@ def serve(
     ] = False,
 ) -> None:
     """Be the server of one round."""
+    from secure_agg._grpc.server import PublishingServer
+
     source = Input(like, configs=True) if like else None
-    if terms is not None:
-        if flags := settings.flags() + ["--name"] * (name is not None):
-            raise InputError(f"{flags[0]} cannot go with --terms, which fixes it; edit {terms}")
-        agreed = load_terms(terms)
+    if (terms := subject.path) and (flags := settings.flags() + ["--name"] * (name is not None)):
+        raise InputError(f"{flags[0]} cannot go with --terms, which fixes it; edit {terms}")
+    if (agreed := fixed_terms(subject)) and terms:
         template = destination.template_for(agreed, terms, source)
     elif source is not None:
-        agreed, template = None, source.template()
+        template = source.template()
     else:
-        raise InputError("give --terms, or --like with a file of the tensors to expect")
+        raise InputError("give --terms, or --like with a file of the tensors to expect, or --study")
     digests = model_checks.digests(source.settings() if source else {})
     folder = state or Path(f"{key}.state")
     in_use = [roster, key, folder / FILE_NAME, *filter(None, [terms])]
     in_use += source.files if source else []
-    output = outputs.Output(out, template, in_use, keep_dtypes=keep_dtypes)
+    output = subject.output(out, template, in_use, keep_dtypes=keep_dtypes)
     output.labels = agreed.like if agreed else None
     if report is not None:
         destination.check_report(report, in_use, out)
     settled = agreed or settings.terms(template.like, name=name or "", model_settings=digests)
     broadcast = starting_model(source) if settled.updates else None
+    published = _publisher(subject, folder)
     unwritten: list[str] = []
     with display.status_lines(), display.holding_warnings() as held:
         finished = written = False
         try:
-            with sa.Server(
+            with PublishingServer(
                 roster,
                 key,
                 listen,
@@ -97,6 +99,7 @@ def serve(
                 state=state,
                 passphrase=options.passphrase_for(key),
             ) as server:
+                server.published = published
                 check_memory(settled.like)
                 offered = settled
                 if digests and not settled.model_settings:  # The output gets these settings.
@@ -111,14 +114,14 @@ def serve(
                 )
                 finished = True
                 with contextlib.suppress(*rescue.FAULTS):
-                    output.write(result.value)
+                    output.write(published(result).value)
                     written = True
         except KeyboardInterrupt:
             if not finished:  # A finished sum is written all the same.
                 raise
         if not written:  # The members have had a clean end, and their descriptors are free.
             with _noting(unwritten):
-                output.deliver(result.value, folder)
+                output.deliver(published(result).value, folder)
                 written = True
         if report is not None:
             text = destination.report_text(result.report, settled, protocol)
@@ -130,6 +133,25 @@ def serve(
         display.show_written(out, len(result.report.included), len(result.report.dropped))
     if unwritten:
         raise rescue.UnwrittenError("; ".join(unwritten))
+
+
+def _publisher(subject: Subject, state: Path) -> Callable[[Result], Result]:
+    """Publishes the round's result once. If that fails, the sums are kept: no rerun has them."""
+    made: list[Result] = []
+
+    def published(result: Result) -> Result:
+        def keep(folder: Path) -> Path:
+            path = folder / f"sums{safetensors_files.SUFFIX}"
+            safetensors_files.write(path, named(result.value), {})
+            return path
+
+        if not made:
+            rescue.write_or_keep(
+                lambda: made.append(subject.published(result)), keep, "a file of the sums", state
+            )
+        return made[0]
+
+    return published
 
 
 @contextlib.contextmanager

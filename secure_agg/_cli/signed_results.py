@@ -1,50 +1,56 @@
-"""A collection's result as files: the tensors, and beside them what the server signed."""
+"""A collection's result as files: what is published, and beside it what the server signed."""
 
 import contextlib
 import functools
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import secure_agg as sa
-from secure_agg._cli import destination
+from secure_agg._cli import destination, report_folder
 from secure_agg._cli.party import OwnFiles
+from secure_agg._cli.report_folder import SIGNED_FILES
+from secure_agg._cli.subject import SIGNED_CAST, Subject
 from secure_agg._model_files import outputs
 from secure_agg._model_files.numpy_files import LONE_NAME
 from secure_agg._model_files.rescue import FAULTS, UnwrittenError
-from secure_agg._model_files.tensor_files import Input, template_of
+from secure_agg._model_files.tensor_files import Input
 from secure_agg._parties.collected.sharing import ServedCollection, result_digest
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity.evidence import Evidence
-
-_CAST = "result_in_kept_dtypes"
+from secure_agg_crypto.rounds.report import Result
 
 
 class PublishedCollection(ServedCollection):
-    """Also signs the result in the terms' dtypes, as a folder or `--keep-dtypes` has it."""
+    """Signs and shares what its subject publishes, and signs the forms that files give that."""
+
+    def __init__(self, subject: Subject, **keywords: Any) -> None:
+        self._subject = subject
+        self._published: Result | None = None
+        super().__init__(subject.required()[0], **keywords)
+
+    def published(self, result: Result) -> Result:
+        self._published = self._published or self._subject.published(result)
+        return self._published
 
     def signed_result(self) -> Evidence:
-        return self._with_cast
+        return self._with_forms
 
     @functools.cached_property
-    def _with_cast(self) -> Evidence:
+    def _with_forms(self) -> Evidence:
         plain, own = super().signed_result(), self.agreement.own
-        try:
-            like = template_of(self.agreement.terms.like).like
-            cast = result_digest(sa.cast_like(self.result and self.result.value, like))
-        except InputError:  # It does not fit them, so no file holds it that way.
+        forms = self._subject.also_signed(self._published and self._published.value)
+        if not forms:
             return plain
-        if cast == plain.fields["result"]:
-            return plain
-        return Evidence.signed("result", plain.fields | {_CAST: cast}, own.identity, own.name)
+        return Evidence.signed("result", plain.fields | forms, own.identity, own.name)
 
 
 def holds(path: Path, evidence: Evidence) -> bool:
-    """Whether a file or a model folder has the very tensors that the server signed."""
+    """Whether a file or a folder has the very tensors, or the report, that the server signed."""
+    if SIGNED_FILES in evidence.fields:
+        return not report_folder.compare(path, evidence.fields[SIGNED_FILES])[0]
     value = Input(path).load()
     lone = isinstance(value, dict) and list(value) == [LONE_NAME]
-    signed = evidence.fields["result"], evidence.fields.get(_CAST)
+    signed = evidence.fields["result"], evidence.fields.get(SIGNED_CAST)
     return any(result_digest(x) in signed for x in ([value, value[LONE_NAME]] if lone else [value]))
 
 
@@ -59,9 +65,9 @@ class ResultFiles:
         self.in_use = [*own.in_use, *(source.files if source else ())]
         self._labels = own.terms.like
         self._output = functools.partial(
-            outputs.Output, out, self.template, self.in_use, keep_dtypes=keep_dtypes
+            own.subject.output, out, self.template, self.in_use, keep_dtypes=keep_dtypes
         )
-        self.occupied = bool(self.template.folder and os.path.isdir(out) and os.listdir(out))
+        self.occupied = own.subject.occupies(out, self.template)
         """A folder is never replaced, but an earlier run may have written this very result."""
         if not self.occupied:
             self._output()

@@ -10,17 +10,20 @@ import secure_agg as sa
 from secure_agg._cli import display, fitting, options
 from secure_agg._cli.party import OwnFiles
 from secure_agg._cli.signed_results import repeatable
+from secure_agg._cli.subject import Subject
+from secure_agg._cli.subject_options import takes_subject
 from secure_agg._model_files import model_checks, outputs
 from secure_agg._model_files.tensor_files import Input, named
 from secure_agg._parties.collected.sharing import keep_evidence, receipt_on_record
 from secure_agg_crypto.errors import InputError, SecureAggError, concerning
 
 
+@takes_subject(options.NAMED_TERMS, rows=True)
 def submit(
     file: options.OwnFile,
     roster: options.RosterFile,
     key: options.KeyFile,
-    terms: options.NamedTerms,
+    subject: Subject,
     to: Annotated[
         str | None, Option(metavar="URL", help="Send it to this server, and keep the receipt.")
     ] = None,
@@ -48,15 +51,16 @@ def submit(
     if (to is None) == (out is None):
         raise InputError("give either --to URL or --out FILE")
     options.check_link(to, timeout)
-    own = OwnFiles(roster, key, terms, state)
-    with concerning(str(terms)):
+    own = OwnFiles(roster, key, subject, state)
+    with concerning(str(own.terms_path)):
         fitting.check_for_files(own.terms)
     policy = sa.Policy(
         terms=[own.terms], epsilon=epsilon, delta=delta, skip_unchanged=skip_unchanged
     )
-    source, base = Input(file), Input(like) if like else None
+    source, base = subject.input(file), Input(like) if like else None
     doubts = model_checks.check_all(file, source.settings(), [own.terms])
-    start = fitting.own_start(base, own.terms, terms) if base or own.terms.updates else None
+    needs_start = base or own.terms.updates
+    start = fitting.own_start(base, own.terms, own.terms_path) if needs_start else None
     value = source.load()
     with warnings.catch_warnings(action="ignore"):  # Submitting gives them.
         fitting.try_input(own.terms, file, value, weight, start)

@@ -1,27 +1,26 @@
 """The `sum` command."""
 
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Argument, Option
 
-from secure_agg._casting import cast_like
 from secure_agg._cli import display, fitting, options
 from secure_agg._cli.simulation import aggregate, choose_backend
-from secure_agg._cli.terms_options import TermsOptions, starting_model, takes_terms
+from secure_agg._cli.subject import Subject
+from secure_agg._cli.subject_options import takes_subject
+from secure_agg._cli.terms_options import TermsOptions, fixed_terms, starting_model, takes_terms
 from secure_agg._model_files import model_checks
-from secure_agg._model_files.numpy_files import LONE_NAME
-from secure_agg._model_files.outputs import Output
 from secure_agg._model_files.rescue import UnwrittenError
-from secure_agg._model_files.tensor_files import Input, named
+from secure_agg._model_files.tensor_files import named
 from secure_agg_crypto.errors import InputError
 
 
 @takes_terms
+@takes_subject(None, rows=True)
 def sum_files(
     files: Annotated[list[Path], Argument(metavar="PATH...", help="One for each client.")],
+    subject: Subject,
     settings: TermsOptions,
     weights: Annotated[
         str | None,
@@ -40,17 +39,22 @@ def sum_files(
     backend: options.Backend = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Sum .npy, .npz or .safetensors files, or model folders, securely, each as one client."""
+    """Sum .npy, .npz or .safetensors files, or model folders, securely, each as one client.
+
+    With --study the files hold rows, and --out is the folder for the report.
+    """
     fitting.refuse_sampled(settings.sampling_rate)
     given = _read_weights(weights, settings)
-    source = Input(like or files[0], configs=out is not None)
-    inputs = [Input(path) for path in files]
+    names = subject.names(files)
+    source = subject.input(like or files[0], configs=out is not None)
+    inputs = [subject.input(path) for path in files]
     template = source.template()
     doubts = model_checks.compare([source, *inputs]) + model_checks.of_factors(named(template.like))
     in_use = [file for each in (source, *inputs) for file in each.files]
-    output = Output(out, template, in_use, keep_dtypes=keep_dtypes) if out else None
+    output = subject.output(out, template, in_use, keep_dtypes=keep_dtypes) if out else None
     whole = given is not None and all(isinstance(weight, int) for weight in given)
-    terms = settings.terms(template.like, whole_weights=whole or settings.whole_weights)
+    whole = whole or settings.whole_weights
+    terms = fixed_terms(subject) or settings.terms(template.like, whole_weights=whole)
     keywords: dict[str, Any] = {} if given is None else {"weights": given}
     if terms.updates:
         keywords["broadcast"] = starting_model(source if like else None)
@@ -66,22 +70,19 @@ def sum_files(
             )
     except InputError as error:
         raise error.named(lambda client: f"{client} ({files[client]})") from None
+    value = subject.published(result, names).value
     if output is None:
-        _print(result.value, template.like, keep_dtypes=keep_dtypes)
+        _print(subject, value, template.like, keep_dtypes=keep_dtypes)
     else:
         with display.status_lines():
-            output.deliver(result.value)
+            output.deliver(value)
     display.show_report(result.report, terms.privacy, terms.l2_bound)
     display.show_warnings(doubts)
 
 
-def _print(value: Any, like: Any, *, keep_dtypes: bool) -> None:
+def _print(subject: Subject, value: Any, like: Any, *, keep_dtypes: bool) -> None:
     try:
-        arrays = {name: np.asarray(named(value)[name]) for name in named(like)}
-        if keep_dtypes:
-            arrays = cast_like(arrays, named(like))
-        shown = arrays if isinstance(value, dict) else arrays[LONE_NAME]
-        print(json.dumps(shown, default=lambda array: array.tolist()), flush=True)
+        print(subject.printed(value, like, keep_dtypes=keep_dtypes), flush=True)
     except (InputError, OSError) as error:
         raise UnwrittenError(
             f"cannot print the result: {error}; the inputs are unchanged, so run it again"

@@ -10,7 +10,8 @@ from typer import Option
 
 import secure_agg as sa
 from secure_agg._cli import display, fitting, options
-from secure_agg._cli.terms_options import TermsOptions, load_terms, takes_terms
+from secure_agg._cli.subject import Subject
+from secure_agg._cli.terms_options import TermsOptions, fixed_terms, takes_terms
 from secure_agg._cli.terms_summary import summary
 from secure_agg._model_files import model_checks, reading
 from secure_agg._model_files.tensor_files import Input
@@ -30,10 +31,10 @@ def terms(
     ] = None,
 ) -> None:
     """Write the terms that all members agree on, and print a fingerprint to compare."""
-    if source is not None:
-        if like or out or name is not None or settings.flags():
-            raise InputError("--from only shows terms; to change them, edit the file or use --like")
-        made = load_terms(source)
+    if source is not None and (like or out or name is not None or settings.flags()):
+        raise InputError("--from only shows terms; to change them, edit the file or use --like")
+    if fixed := fixed_terms(Subject(source)):
+        made = fixed
     elif like is not None:
         model = Input(like)
         template, digests = model.template().like, model_checks.digests(model.settings())

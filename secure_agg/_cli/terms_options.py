@@ -5,13 +5,13 @@ import fnmatch
 import functools
 import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
 
 from secure_agg._cli.flags import keep_keywords
+from secure_agg._cli.subject import Subject
 from secure_agg._model_files.tensor_files import Input, named
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.privacy.accounting import Privacy
@@ -141,10 +141,11 @@ class TermsOptions:
         return keywords
 
 
-def load_terms(path: Path) -> Terms:
-    """Reads a file in place of the flags, so later messages name its keywords."""
-    keep_keywords(["name", *vars(TermsOptions())])
-    return Terms.load(path)
+def fixed_terms(subject: Subject) -> Terms | None:
+    """Those of a file in place of the flags, if there is one. Later messages name its keywords."""
+    if subject.path is not None:
+        keep_keywords(["name", *vars(TermsOptions())])
+    return subject.terms
 
 
 def starting_model(like: Input | None) -> Any:

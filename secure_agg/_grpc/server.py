@@ -415,5 +415,14 @@ class Server:
                 return ServerLoop(self._hub, opened.side, options).run()
 
 
+class PublishingServer(Server):
+    """The command line's server, which shares only what `published` makes of a result."""
+
+    published: Callable[[Result], Result]
+
+    def _round_options(self, **flags: Any) -> RoundOptions:
+        return dataclasses.replace(super()._round_options(**flags), published=self.published)
+
+
 def _log_drop(name: object, reason: str) -> None:
     log.warning("%s dropped: %s", name, reason)

@@ -35,6 +35,8 @@ class RoundOptions:
     """What the round uses that older clients do not know."""
     require_all: bool = False
     share_result: bool = False
+    published: Callable[[Result], Result] = lambda result: result
+    """Gives all of a result that is shared."""
 
 
 class ServerLoop:
@@ -128,7 +130,10 @@ class ServerLoop:
             return
         contributors = set(result.report.included if result else ())
         included = ClientSet.of((i for i, x in enumerate(names) if x in contributors), len(names))
-        shared = shared_result(result) if result and self._round_options.share_result else None
+        options = self._round_options
+        shared = (
+            shared_result(options.published(result)) if result and options.share_result else None
+        )
         for client, name in enumerate(names):
             member, closing = self._members[client], {"attempt": side.plan.attempt}
             if client not in included:

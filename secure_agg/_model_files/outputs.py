@@ -40,8 +40,7 @@ class Output:
         self._folder = template.folder if self._suffix not in SUFFIXES else None
         self._keep_dtypes = keep_dtypes or self._folder is not None
         if self._folder:
-            _check_vacant(path)
-            _check_parent(path)
+            check_folder(path)
         else:
             self._check_format(path)
             check_file(path, inputs)
@@ -154,7 +153,8 @@ def _check_parent(path: Path) -> None:
         raise InputError(f"cannot write {path}: its folder must exist and be writable")
 
 
-def _check_vacant(path: Path) -> None:
+def check_folder(path: Path) -> None:
+    """Refuses a path that a new folder could not take."""
     try:
         vacant = not os.listdir(path) and not (os.path.ismount(path) or path.samefile("."))
     except FileNotFoundError:
@@ -163,3 +163,4 @@ def _check_vacant(path: Path) -> None:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     if not vacant or path.is_symlink():
         raise InputError(f"{path} exists, and is never replaced; give a new folder's name")
+    _check_parent(path)

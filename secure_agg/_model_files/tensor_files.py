@@ -24,6 +24,8 @@ from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, placeholder
 
 SUFFIXES = (".npy", ".npz", safetensors_files.SUFFIX)
+_ROWS_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet")
+_FOR_ROWS = "; for a file of rows give --study, with a study that `study --like` can draft"
 _Tensors = Iterable[tuple[str | None, Array]]
 
 
@@ -56,6 +58,7 @@ class Input:
         else:
             raise InputError(
                 f"{path}: expected a model folder, or a name that ends in {', '.join(SUFFIXES)}"
+                + _FOR_ROWS * (path.suffix.lower() in _ROWS_SUFFIXES)
             )
         quantization.check_tensors(path, {k: x for s in self._shards for k, x in s.tensors.items()})
 

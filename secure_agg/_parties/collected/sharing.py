@@ -23,6 +23,7 @@ from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.rounds.broadcasts import read_result, shared_result
 from secure_agg_crypto.rounds.carried import CarriedMessage
 from secure_agg_crypto.rounds.plan import read_json
+from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.rounds.revisions import REVISION
 from secure_agg_crypto.rounds.sealed import Kind, Prelude
 from secure_agg_crypto.structure.labelling import Labelled
@@ -67,6 +68,10 @@ class ServedCollection(Collection):
         self._admit(Kind.QUESTION, question)
         return self._agreement.sealer.open(Kind.QUESTION, question, self._senders(Kind.QUESTION))[0]
 
+    def published(self, result: Result) -> Result:
+        """All of the result that is signed and shared."""
+        return result
+
     def signed_result(self) -> Evidence:
         """Ties the result's digest to the terms, and to each contributor's submission."""
         if (result := self.result) is None:
@@ -77,7 +82,7 @@ class ServedCollection(Collection):
             "time": self.closed_at,
             "contributors": {str(name): kept[str(name)] for name in result.report.included},
             "absent": list(result.report.dropped),
-            "result": result_digest(result.value),
+            "result": result_digest(self.published(result).value),
         }
         return self._signed("result", fields)
 
@@ -86,7 +91,8 @@ class ServedCollection(Collection):
         evidence, result = self.signed_result(), self.result
         if result is None or client < 0 or self._names[client] not in result.report.included:
             raise ProtocolError("the result is shared only with the clients that are in it")
-        content = CarriedMessage({}, [evidence.text, *shared_result(result)(REVISION)])
+        shared = shared_result(self.published(result))(REVISION)
+        content = CarriedMessage({}, [evidence.text, *shared])
         return self._agreement.sealer.seal(Kind.RESULT, client, content)
 
 

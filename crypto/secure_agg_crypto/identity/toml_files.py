@@ -6,10 +6,11 @@ import tomllib
 from collections.abc import Collection
 from typing import Any
 
+from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import InputError, InputTypeError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.pasting import diagnose
-from secure_agg_crypto.identity.toml_limits import check_limits
+from secure_agg_crypto.identity.toml_limits import MAX_KEYS, check_limits
 
 MAX_FILE_BYTES = 32 * 2**20
 
@@ -36,14 +37,24 @@ def read_text(path: StrPath) -> str:
 
 
 def parse(
-    text: str, path: StrPath, kind: str, version: int, oldest: int | None = None
+    text: str,
+    path: StrPath,
+    kind: str,
+    version: int,
+    oldest: int | None = None,
+    *,
+    most_keys: int = MAX_KEYS,
+    public: bool = False,
 ) -> dict[str, Any]:
-    """Parses a file of one of our formats, and returns its fields but `format` and `version`."""
-    check_limits(text, path)
+    """Parses a file of one of our formats, and returns its fields but `format` and `version`.
+
+    An error may quote a `public` file.
+    """
+    check_limits(text, path, most_keys)
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}, {_describe_fault(text, error)}") from None
+        raise InputError(f"{path}, {_describe_fault(text, error, public)}") from None
     found = table.pop("format", None)
     if found != kind:
         ours = isinstance(found, str) and re.fullmatch("secure-agg-[a-z-]{1,20}", found)
@@ -56,12 +67,15 @@ def parse(
     return table
 
 
-def _describe_fault(text: str, error: Exception) -> str:
+def _describe_fault(text: str, error: Exception, public: bool) -> str:
     found = re.search(r"\(at line (\d+), column \d+\)$", str(error))
     lines = text.split("\n")
     number = int(found[1]) if found else len(lines)
     cause = diagnose(lines[number - 1])
     place = f"line {number}" if found or cause else "at its end"
+    if public and found and not cause:
+        reason = str(error)[: found.start()].strip().lower()
+        cause = quoted(f"{reason}, in `{lines[number - 1].strip()}`")
     return f"{place}: not valid TOML" + (f": {cause}" if cause else "")
 
 

@@ -31,7 +31,7 @@ _TOKEN = re.compile(
 )
 
 
-def check_limits(text: str, path: StrPath) -> None:
+def check_limits(text: str, path: StrPath, most_keys: int = MAX_KEYS) -> None:
     keys = set()
     for token in _TOKEN.finditer(text):
         if token.lastgroup in ("heading", "key"):
@@ -40,8 +40,8 @@ def check_limits(text: str, path: StrPath) -> None:
             fault = f"a key may have {MAX_KEY_PARTS} dotted parts"
         elif token.lastgroup == "long":
             fault = f"a number, or a word without quotes, may have {MAX_WORD} characters"
-        elif len(keys) > MAX_KEYS:
-            fault = f"a file may have {MAX_KEYS} different keys and headings"
+        elif len(keys) > most_keys:
+            fault = f"a file may have {most_keys} different keys and headings"
         else:
             continue
         line = text.count("\n", 0, token.start()) + 1

@@ -9,18 +9,11 @@ import json
 import sys
 from typing import Any
 
-from secure_agg.studies._design import (
-    BLANK,
-    Count,
-    Design,
-    Quantiles,
-    Regression,
-    Statistic,
-    Summary,
-    Survival,
-)
+from secure_agg.studies._design import BLANK, Design, Statistic
 from secure_agg.studies._findings import Findings, Table
 from secure_agg.studies._report.markup import printable
+from secure_agg.studies._statistics import method_of
+from secure_agg.studies._tables import columns_of
 from secure_agg_crypto.checks import reading, shown
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.parties import MAX_CLIENTS
@@ -30,14 +23,6 @@ VERSION = 1
 MAX_BYTES = 2**26
 MAX_TEXT = 2**16
 """Characters in a name, a term or a note."""
-
-_COLUMNS: dict[type[Statistic], tuple[str, ...]] = {
-    Count: ("count",),
-    Summary: ("count", "missing", "total", "mean", "sd"),
-    Quantiles: ("quantile", "value"),
-    Regression: ("term", "estimate", "std_error", "p_value"),
-    Survival: ("time", "at_risk", "events", "survival", "low", "high"),
-}
 
 
 def write(findings: Findings) -> bytes:
@@ -90,14 +75,12 @@ def read(data: bytes, design: Design) -> Findings:
 def _table(stated: dict[str, Any], statistic: Statistic, noisy: bool) -> Table:
     _check_fields(stated, _names(Table))
     where = f"the table {shown(statistic.name)}"
-    by, own = tuple(column.name for column in statistic.by), _COLUMNS[type(statistic)]
-    columns = _list(stated["columns"], "columns")
-    noise = columns[len(by + own) :]
-    possible = {f"{name}_noise" for name in own if noisy}
-    if columns != by + own + noise or len(possible.intersection(noise)) != len(noise):
+    columns = columns_of(method_of(statistic), noisy)
+    by, own = statistic.by, columns[len(statistic.by) :]
+    if _list(stated["columns"], "columns") != columns:
         raise InputError(f"{where} does not have this study's columns")
 
-    labels = [{*column.groups, BLANK} for column in statistic.by]
+    labels = [{*column.groups, BLANK} for column in by]
 
     def check_group(group: tuple[Any, ...]) -> None:
         if len(group) != len(by) or not all(map(set.__contains__, labels, group)):
@@ -107,14 +90,14 @@ def _table(stated: dict[str, Any], statistic: Statistic, noisy: bool) -> Table:
     for group in hidden:
         check_group(group)
     rows = tuple(_list(row, "a row") for row in _list(stated["rows"], "rows"))
-    checks = [_is_text if name == "term" else _is_number for name in own + noise]
+    checks = [_is_text if name == "term" else _is_number for name in own]
     withheld = set(hidden)
     for row in rows:
         if len(row) != len(columns):
             raise InputError(f"{where} has a row of {len(row)} cells, not {len(columns)}")
         group, cells = row[: len(by)], row[len(by) :]
         check_group(group)
-        for name, fits, cell in zip(own + noise, checks, cells, strict=True):
+        for name, fits, cell in zip(own, checks, cells, strict=True):
             if cell is not None and not fits(cell):
                 raise InputError(f"{where} has {shown(cell)} as its {name}")
         if group in withheld and any(cell is not None for cell in cells):

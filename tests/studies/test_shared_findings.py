@@ -7,7 +7,7 @@ import pytest
 from report_cases import DESIGN, FINDINGS, counts, files
 
 import secure_agg as sa
-from secure_agg.studies import _shared
+from secure_agg.studies import Study, _report, _shared
 from support import ROOT
 
 FIXTURE = (ROOT / "tests/fixtures/study-v1/findings.json").read_bytes()
@@ -114,3 +114,20 @@ def test_whatever_is_accepted_makes_a_report(value):
                 *(f"{x.name}.csv" for x in DESIGN.statistics),
             }
     assert refused > len(every) / 3
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_the_examples_findings_reach_a_member(private, tmp_path):
+    example = ROOT / "examples/study"
+    text = (example / "study.toml").read_text()
+    if private:
+        text = text.partition('[[statistics]]\nname = "what drives cost"')[0]
+        text += "[privacy]\nepsilon = 5\ndelta = 1e-6\n"
+    (tmp_path / "study.toml").write_text(text)
+    study, sites = Study.load(tmp_path / "study.toml"), ("north", "south", "west")
+    result = sa.secure_sum([study.reduce(example / f"{x}.csv") for x in sites], terms=study.terms)
+    findings = study._findings(result, sites, ())
+    made = _report.files(study, _shared.read(_shared.write(findings), study._design))
+    assert made == _report.files(study, findings)
+    assert made["report.html"].count(b"<figure>") == (3 if private else 5)
+    assert (b"count_noise" in made["patients.csv"]) == private

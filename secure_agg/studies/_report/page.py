@@ -20,7 +20,7 @@ from secure_agg.studies._report.markup import add
 
 MAX_ROWS = 200
 MAX_LISTED = 20
-"""Of a table's hidden groups, of its notes and of its faults."""
+"""Of a table's hidden groups."""
 
 _UNDEFINED = "\N{EN DASH}"
 _FORMATS: dict[str, Callable[[float], str]] = {
@@ -111,29 +111,22 @@ def _noise(design: Design) -> str:
 def _section(section: Element, statistic: Statistic, table: Table) -> None:
     add(section, "h2", table.name)
     add(section, "p", _described(statistic), class_="aside")
-    _listed(section, table.faults, "fault")
+    for fault in table.faults:
+        add(section, "p", fault, class_="fault")
     plots.draw(section, statistic, table)
-    _table(add(add(section, "div", class_="scroll"), "table"), len(statistic.by), table)
-    file = spreadsheet.name(table)
-    if len(table.rows) > MAX_ROWS:
-        cut = f"Only the first {MAX_ROWS} of {len(table.rows):,} rows are shown. {file} has all."
-        add(section, "p", cut, class_="note")
     if table.hidden:
         groups = "; ".join(map(wording.group, table.hidden[:MAX_LISTED]))
         more = len(table.hidden) - MAX_LISTED
         rest = f"; and {more:,} more" * (more > 0)
         add(section, "p", f"Hidden as too small: {groups}{rest}.", class_="note")
-    _listed(section, table.notes, "note")
+    for note in table.notes:
+        add(section, "p", note, class_="note")
+    _table(add(add(section, "div", class_="scroll"), "table"), len(statistic.by), table)
+    file = spreadsheet.name(table)
+    if len(table.rows) > MAX_ROWS:
+        cut = f"Only the first {MAX_ROWS} of {len(table.rows):,} rows are shown. {file} has all."
+        add(section, "p", cut, class_="note")
     add(section, "p", f"Data: {file}", class_="aside")
-
-
-def _listed(section: Element, sentences: tuple[str, ...], kind: str) -> None:
-    """They are in no other file, so those past the limit are folded away, and not dropped."""
-    for index, sentence in enumerate(sentences):
-        if index == MAX_LISTED:
-            section = add(section, "details")
-            add(section, "summary", f"{len(sentences) - index:,} more")
-        add(section, "p", sentence, class_=kind)
 
 
 def _described(statistic: Statistic) -> str:

@@ -61,7 +61,7 @@ def draw(parent: Element, statistic: Statistic, table: Table) -> None:
             )
             _lines(parent, caption, _spread(slopes, "estimate", "std_error", 2), zero=True)
         case Survival(time=time, event=event):
-            caption = f"Share with no event ({event.name}) over {time.name}, with a confidence band"
+            caption = f"Share with no event ({event.name}) over {time.name}, with its 95% band"
             _curves(parent, caption, _grouped(table, width, "time", "survival"))
 
 

@@ -119,8 +119,8 @@ def _protection(design: Design) -> list[str]:
     hiding = "min_count is 0, so the tables show every group, even of one person."
     if design.min_count:
         hiding = (
-            f"The tables hide each group of fewer than {design.min_count} rows (min_count). Members "
-            "who are given the result get those tables, and not the sums."
+            f"The tables hide each group of fewer than {design.min_count} rows (min_count). "
+            "Members who are given the result get those tables, and not the sums."
         )
     if not (privacy := design.privacy):
         return [
@@ -135,8 +135,8 @@ def _protection(design: Design) -> list[str]:
     return [
         masks,
         f"The sites add noise to every sum, so the server sees no exact one. This is differential "
-        f"privacy at epsilon {privacy.epsilon:g} and delta {privacy.delta:g}: it limits what anyone "
-        "can learn of one row from all the sums together. A lower epsilon is more private.",
+        f"privacy at epsilon {privacy.epsilon:g} and delta {privacy.delta:g}: it limits what "
+        "anyone can learn of one row from all the sums together. A lower epsilon is more private.",
         "It holds for a person who has one row, at one site. Each further study or run on that row "
         "adds to the loss.",
         f"It allows for {privacy.max_dropout:.0%} of the sites to be absent, and for "

@@ -44,7 +44,7 @@ class Summarising(Method):
         return [(noise.count, noise.count, total / self._scale, mean, sd)]
 
     def _spread(self, totals: Totals) -> float | None:
-        """The standard deviation in units. Noise can leave a variance below zero, which has none."""
+        """The standard deviation in units. There is none if noise left a negative variance."""
         if (count := totals.count) < 2:
             return None
         squares = totals.products[0] - Fraction(totals.sums[0] ** 2, count)

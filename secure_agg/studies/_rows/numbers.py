@@ -1,4 +1,4 @@
-"""Reads numbers from text, and rounds them exactly: halves go away from zero, as in spreadsheets."""
+"""Reads numbers from text and rounds them exactly, with halves away from zero as in Excel."""
 
 import re
 from decimal import ROUND_HALF_UP, Context, Decimal
@@ -18,11 +18,12 @@ _SIGNS = str.maketrans("\u2212\u2019\u00a0\u202f\u2009", "-'   ")
 _FORMS = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?\d)"
-        rf"(?:\d*|[1-9]\d{{0,2}}([ '{other}])\d{{3}}(?:\1\d{{3}})*|[1-9]\d?(?:{other_}\d\d)+{other_}\d{{3}})"
+        rf"(?:\d*|[1-9]\d{{0,2}}([ '{other}])\d{{3}}(?:\1\d{{3}})*"
+        rf"|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}})"  # As in India: 1,23,456.
         rf"(?:[{mark}]\d*)?(?:[eE][-+]?\d{{1,4}})?",
         re.ASCII,
     )
-    for mark, other, other_ in ((".", ",", ","), (",", ".", r"\."))
+    for mark, other in OTHER_MARK.items()
 }
 
 

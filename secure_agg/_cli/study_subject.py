@@ -114,8 +114,8 @@ class _Rows(Input):
 
     def load(self) -> Any:
         try:
-            with display.reading() as progress:
-                return self._study._reduce(
+            with display.holding_warnings() as held, display.reading() as progress:
+                value = self._study._reduce(
                     self.path, sheet=self._sheet, decimal=self._decimal, progress=progress
                 )
         except InputError as error:
@@ -125,6 +125,9 @@ class _Rows(Input):
             raise InputError(
                 f"{self.path} does not fit the study, for the reasons above; nothing was sent"
             ) from None
+        for warning in held:
+            display.show_lines(f"warning: {self.path}, {warning}".split("\n"), stderr=True)
+        return value
 
     def loader(self) -> Callable[[], Any]:
         return functools.partial(dict, self.load())

@@ -69,7 +69,8 @@ class Ranking(Method):
 def _running(totals: Totals) -> NDArray[np.float64]:
     """The rows up to each step. Noise makes it dip, and setting counts to zero would bias it."""
     running = totals.slots.cumsum(dtype=np.float64)
-    return (np.maximum.accumulate(running) + np.minimum.accumulate(running[::-1])[::-1]) / 2
+    highs, lows = np.maximum.accumulate(running), np.minimum.accumulate(running[::-1])[::-1]
+    return np.asarray((highs + lows) / 2)
 
 
 def _places(below: NDArray[np.float64], ranks: Any) -> NDArray[np.intp]:

@@ -100,6 +100,7 @@ SAME = {
     "na": CLEAN.replace("female,,", "female,NaN,").replace("0,,", "0,N/A,"),
     "header again": CLEAN.replace("51", "\ufeff" + HEADER + "51"),
     "booleans": CLEAN.replace("no", "0.0").replace("yes", "TRUE"),
+    "full width": CLEAN.replace("0.25", "\uff10\uff0e\uff12\uff15"),
     "grouped": CLEAN.replace("1500.25", '"1,500.25"').replace("47", "+4.7e1"),
     "notes": CLEAN.replace("no\n", 'no,"a\n1,""b"""\n')
     .replace("yes", 'yes,5" tall')
@@ -158,6 +159,7 @@ def test_typed_sources_give_the_same(saved, decimal, private):
         (book_with(C5="=SUM(C2:C4)"), "row 5: its formula has no stored value"),
         (book_with(A2=datetime.date(1900, 1, 9)), "row 2: '1900-01-09' is not a number"),
         (book_with(XFD1048576=1), "over 5,000,000 cells"),
+        (book_with(C2="1.500", C3="2,5"), "row 2: '1.500' is ambiguous"),
         (book(June=CELLS), "several sheets, 'Sheet', 'June'; choose one with sheet"),
     ],
     ids=lambda x: x[:30] if isinstance(x, str) else "",
@@ -172,6 +174,35 @@ def test_the_remedies_work(saved):
     assert read(saved("cost\n1,500\n1.234,5\n"), [COST], decimal=",") == [(150,), (123450,)]
     assert read(saved(book([["notes"]], June=CELLS)), sheet="june") == EXPECTED
     assert read(saved("a;cost\n1;1.500\n1;2.5\n"), [COST]) == [(150,), (250,)]
+
+
+def test_a_stored_number_is_never_ambiguous(saved):
+    mixed = book([["cost"], [1.234], ["2,5"]])
+    frame = pd.DataFrame({"cost": [1.234], "age": ["2,5"]})
+    for decimal in ".,":
+        assert read(saved(mixed), [COST], decimal=decimal) == [(123,), (250,)]
+        assert read(frame, [COST, AGE], decimal=decimal) == [(123, 3)]
+
+
+def test_under_privacy_a_doubt_across_rows_only_warns(saved):
+    with pytest.warns(RuntimeWarning, match="'1.500' is ambiguous.*read as it stands"):
+        assert read(saved("a;cost\n1;1.500\n1;2,5\n"), [COST], private=True) == [(150,), (250,)]
+
+
+@pytest.mark.parametrize("form", ["yyyy-mm-dd", "[h]:mm:ss"])
+@pytest.mark.parametrize("value", [1e300, -1e300, 1e12, -1e12, 3e6, -1e6, 2e9])
+def test_under_privacy_an_impossible_date_refuses_nothing(saved, form, value):
+    workbook = book_with(A2=value)
+    workbook.active["A2"].number_format = form
+    with pytest.warns(RuntimeWarning, match="'age', row 2"):
+        assert read(saved(workbook), private=True)[1:] == EXPECTED[1:]
+
+
+@pytest.mark.parametrize("form", ['#,##0 "days"', "[Red]0.0", "[$USD] 0", r"0\d", "0.00E+00"])
+def test_a_number_format_leaves_the_number(saved, form):
+    workbook = book([["x"], [-5], [10**9]])
+    workbook.active["A2"].number_format = workbook.active["A3"].number_format = form
+    assert read(saved(workbook), [Number("x", (), -5, 10**9)]) == [(-5,), (10**9,)]
 
 
 def test_bad_options_and_paths(saved, tmp_path):

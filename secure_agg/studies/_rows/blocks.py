@@ -44,11 +44,15 @@ def flags(array: Any) -> NDArray[np.bool_]:
 
 
 def text_of(value: object, decimal: str = ".") -> str:
-    """A float gets the shortest digits that give it back, which are the ones that were typed."""
+    """A float gets the shortest digits that give it back, which are the ones that were typed.
+
+    Three decimals get a fourth, so that a stored number is never taken for one with thousands.
+    """
     if value is None:
         return ""
     if isinstance(value, float | np.floating | Decimal):
-        return str(value).removesuffix(".0").replace(".", decimal)
+        text = str(value).removesuffix(".0")
+        return (text + "0" * (text[-4:-3] == "." and "e" not in text.lower())).replace(".", decimal)
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     if isinstance(value, int) and not isinstance(value, bool):

@@ -1,4 +1,4 @@
-"""What only several rows together can show. None of it may be used under privacy."""
+"""What only several rows together can show. Under privacy it warns, and changes no value."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ _MIN_ROWS_ABOVE_TOTALS = 3
 
 
 class Marks:
-    """Whether `1.500` in a text file is one and a half, as it is read, or has a thousands mark.
+    """Whether the text `1.500` is one and a half, as it is read, or has a thousands mark.
 
     That is in doubt where other numbers have the other decimal mark. It is also in doubt between
     semicolons, which go with decimal commas, unless some number shows that points set off decimals.
@@ -31,7 +31,7 @@ class Marks:
     def see(self, block: Block, keep: NDArray[np.bool_]) -> None:
         mark, other = self._decimal, numbers.OTHER_MARK[self._decimal]
         for column, texts in zip(self._columns, block.cells, strict=True):
-            if not (block.separator and isinstance(column, Number)):
+            if not isinstance(column, Number):
                 continue
             texts = pc.utf8_trim_whitespace(texts.filter(keep))
             if not self._other_mark:
@@ -55,7 +55,8 @@ class Marks:
                     name,
                     f"{shown(text)} is ambiguous, since this file seems to have "
                     f"{numbers.OTHER_MARK[self._decimal]!r} as its decimal mark; save the numbers "
-                    "without thousands separators, or save the file as xlsx",
+                    "without thousands separators, and with one decimal mark",
+                    problems.as_it_stands,
                 )
 
 
@@ -88,4 +89,5 @@ class LastRow:
                 None,
                 "it looks like a row of totals, since it holds only the sums of the rows above; "
                 "delete it, or move it up if it is a record",
+                problems.as_it_stands,
             )

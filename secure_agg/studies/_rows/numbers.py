@@ -14,7 +14,10 @@ from secure_agg.studies._rows.blocks import Texts, flags
 OTHER_MARK = {".": ",", ",": "."}
 _MAX_LENGTH = 400
 _CONTEXT = Context(prec=2 * _MAX_LENGTH, rounding=ROUND_HALF_UP)
-_SIGNS = str.maketrans("\u2212\u2019\u00a0\u202f\u2009", "-'   ")
+_SIGNS = str.maketrans("\u2212\u2019\u00a0\u202f\u2009", "-'   ") | {
+    0xFEE0 + ord(x): ord(x)
+    for x in "0123456789+-.,"  # Their full-width forms.
+}
 _FORMS = {
     mark: re.compile(
         rf"[-+]?(?=[{mark}]?\d)"

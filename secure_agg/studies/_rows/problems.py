@@ -26,6 +26,11 @@ class Problems:
     def refused(self) -> bool:
         return self.count > 0 and not self.private
 
+    @property
+    def as_it_stands(self) -> str:
+        """Ends a doubt that only other rows raise, since under privacy they may change nothing."""
+        return " (it was read as it stands)" * self.private
+
     def add(self, row: int, column: str | None, *words: object) -> None:
         self.count += 1
         if self._listed[column] < MAX_LISTED and len(self._lines) < MAX_LINES:

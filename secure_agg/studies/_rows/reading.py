@@ -116,9 +116,8 @@ def _chunks(
                 map(parser.complaint, map(str, texts.filter(faulty)), cells.kinds[faulty]),
             )
         problems.check_count()
-        if not problems.private:
-            marks.see(block, keep)
-            last_row.see(block, parsed, keep)
+        marks.see(block, keep)
+        last_row.see(block, parsed, keep)
         places = np.flatnonzero(keep)
         if (count := count + len(places)) > MAX_ROWS:
             raise InputError(f"it has over {MAX_ROWS:,} rows, which is the limit for a site")

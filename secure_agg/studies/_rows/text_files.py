@@ -184,10 +184,10 @@ class _Body:
 
     def finish(self) -> None:
         """A separator at the end of only some rows may be a cell that was pushed along."""
-        if len(self._first_of_width) > 1 and not self._problems.private:
+        if len(self._first_of_width) > 1:
             for width, row in self._first_of_width.items():
                 if width != self._width:
-                    self._misfit(row, width)
+                    self._misfit(row, width, self._problems.as_it_stands)
 
     def _split(self, data: bytes, width: int) -> tuple[Any, list[tuple[int, int, str]]]:
         """The rows of this width, and the place, width and text of the others."""
@@ -227,11 +227,13 @@ class _Body:
         found = pa.table({"row": rows, "label": labels, **cells})
         return found if keep.all() else found.filter(keep)
 
-    def _misfit(self, row: int, width: int) -> None:
+    def _misfit(self, row: int, width: int, *more: str) -> None:
         remedy = (
             f"put quotes around a cell that holds {self._separator!r}"
             if width > self._width
             else "give it every cell, or delete it if it is a note or a total"
         )
         cells = f"{width} cell{'s' * (width > 1)}"
-        self._problems.add(row, None, f"it has {cells}, and the header {self._width}; {remedy}")
+        self._problems.add(
+            row, None, f"it has {cells}, and the header {self._width}; {remedy}", *more
+        )

@@ -70,7 +70,9 @@ def _texts(array: Any, decimal: str) -> Texts:
         array = array.dictionary_decode()
     kind, types = array.type, pa.types
     if types.is_floating(kind) or types.is_decimal(kind):
-        texts = pc.replace_substring(array.cast(pa.string()), ".", decimal)
+        # As in `text_of`, three decimals get a fourth.
+        texts = pc.replace_substring_regex(array.cast(pa.string()), r"\.[0-9]{3}$", r"\00")
+        texts = pc.replace_substring(texts, ".", decimal)
     elif types.is_timestamp(kind):
         texts = pc.replace_substring_regex(array.cast(pa.string()), r" 00:00:00(\.0*)?$", "")
     elif types.is_duration(kind) or types.is_nested(kind):

@@ -72,6 +72,7 @@ def _sheet(
             file.seek(0)
             with CalamineWorkbook.from_filelike(file) as book:
                 name, survey = _choose(book, archive, name)
+            with CalamineWorkbook.from_filelike(survey.readable(archive, file)) as book:
                 sheet = book.get_sheet_by_name(name)
                 rows: list[list[object]] = sheet.to_python(skip_empty_area=False)  # type: ignore[assignment]
                 merged = sheet.merged_cell_ranges or []

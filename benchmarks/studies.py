@@ -36,7 +36,7 @@ def save(folder, count):
 def ours(path):
     study, start = Study.load(STUDY), time.perf_counter()
     study.reduce(path)
-    return time.perf_counter() - start, memory_mb()
+    return {"seconds": time.perf_counter() - start, "memory": memory_mb()}
 
 
 def with_pandas(path):
@@ -51,7 +51,7 @@ def with_pandas(path):
     terms = np.column_stack([np.ones(len(whole)), whole.age, whole.sex == "male", whole.cost])
     np.dot(terms.T, terms)
     rows.groupby(["sex", rows.days // 7, "readmitted"], observed=True).size()
-    return time.perf_counter() - start, memory_mb()
+    return {"seconds": time.perf_counter() - start, "memory": memory_mb()}
 
 
 def run():
@@ -61,7 +61,10 @@ def run():
             save(Path(folder), count)
             for suffix, name in FORMATS.items():
                 path = f"{folder}/rows.{suffix}"
-                runs = [[isolated(x, path) for x in (ours, with_pandas)] for _ in range(REPEATS)]
+                runs = [
+                    [[*isolated(x, path).values()] for x in (ours, with_pandas)]
+                    for _ in range(REPEATS)
+                ]
                 our, their = np.median(runs, axis=0).tolist()
                 found.append({"rows": count, "format": name, "ours": our, "pandas": their})
     return found

@@ -114,7 +114,8 @@ def _sums(method: Method) -> str:
 def _protection(design: Design) -> list[str]:
     masks = (
         "Each site masks its sums. The server learns their total and no single site's part, unless "
-        "the other sites tell it theirs. The code has had no outside audit."
+        "the other sites tell it theirs or, where the roster has an aggregator, the two conspire. "
+        "A group that only one site has is that site's part. The code has had no outside audit."
     )
     hiding = "min_count is 0, so the tables show every group, even of one person."
     if design.min_count:
@@ -128,6 +129,8 @@ def _protection(design: Design) -> list[str]:
             hiding,
             "The server still sees every sum listed above, hidden groups too. The sums of a group "
             "of one are that person's values.",
+            "A quantile or a step of a survival curve can show one person's value, in a group of "
+            "any size.",
             "Hidden cells can often be worked out from other tables, or from an earlier report. A "
             "site can take its own rows off a table, and see the rest.",
             "Only [privacy] prevents these, and this study has none.",
@@ -139,13 +142,16 @@ def _protection(design: Design) -> list[str]:
         "anyone can learn of one row from all the sums together. A lower epsilon is more private.",
         "It holds for a person who has one row, at one site. Each further study or run on that row "
         "adds to the loss.",
-        f"It allows for {privacy.max_dropout:.0%} of the sites to be absent, and for "
+        f"It allows for {100 * privacy.max_dropout:g}% of the sites, rounded down, to be absent, "
+        "and for "
         + (
-            f"{privacy.max_corrupt:.0%} of them, and at least one, to tell the server their noise."
+            f"{100 * privacy.max_corrupt:g}% of them, and at least one, to tell the server their "
+            "noise."
             if privacy.max_corrupt
             else "no site to tell the server its noise."
         ),
-        "A value out of range is moved to the range's end, and an unlisted one counts as blank. "
-        "Only the site is warned, since a refusal would tell of that row.",
+        "A value out of range is moved to the range's end, and an unlisted one counts as blank "
+        "unless its column says otherwise. Only the site is warned, since a refusal would tell of "
+        "that row.",
         hiding,
     ]

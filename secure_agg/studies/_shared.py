@@ -9,11 +9,12 @@ import json
 import sys
 from typing import Any
 
-from secure_agg.studies._design import BLANK, Design, Statistic
+from secure_agg.studies._design import BLANK, Design, Regression, Statistic
 from secure_agg.studies._findings import Findings, Table
 from secure_agg.studies._report.markup import printable
 from secure_agg.studies._statistics import method_of
 from secure_agg.studies._tables import columns_of
+from secure_agg.studies._tally import shapes
 from secure_agg_crypto.checks import reading, shown
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.parties import MAX_CLIENTS
@@ -23,6 +24,28 @@ VERSION = 1
 MAX_BYTES = 2**26
 MAX_TEXT = 2**16
 """Characters in a name, a term or a note."""
+MAX_TABLE_BYTES = MAX_BYTES - 2**22
+"""The rest is for the names of the sites."""
+_NUMBER_BYTES = 25
+_SENTENCE_BYTES = 400
+
+
+def most_bytes(statistic: Statistic, noisy: bool) -> int:
+    """What a statistic's table can take in `write`, whatever the rows."""
+
+    def size(text: str) -> int:
+        return len(json.dumps(text, ensure_ascii=False).encode()) + 1
+
+    method = method_of(statistic)
+    groups, columns = shapes(method)[0][0], columns_of(method, noisy)
+    labels = [[size(x) for x in (*column.groups, BLANK)] for column in statistic.by]
+    all_labels = sum(sum(sizes) * (groups // len(sizes)) for sizes in labels) + 3 * groups
+    all_rows = all_labels + groups * _NUMBER_BYTES * (len(columns) - len(labels))
+    terms = sum(size(variable.name) for variable in method.variables)
+    names = sum(map(size, (statistic.name, *columns, *(x.name for x in method.needs))))
+    sentence = _SENTENCE_BYTES + names + terms + sum(map(max, labels))
+    sentences = 45 if isinstance(statistic, Regression) else 5
+    return all_rows * method.most_rows + all_labels + groups * terms + sentences * sentence
 
 
 def write(findings: Findings) -> bytes:

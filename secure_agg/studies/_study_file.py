@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from secure_agg.studies import _columns, _design
+from secure_agg.studies import _columns, _design, _shared
 from secure_agg.studies._design import Boolean, Category, Column, Design, Number, Statistic, folded
 from secure_agg.studies._fields import choice, many, number, repeated, text, units, whole
 from secure_agg.studies._statistics import method_of
@@ -25,7 +25,7 @@ MAX_CELLS = 1_000_000
 MAX_QUANTILES = 1000
 MAX_TERMS = 100
 MAX_SOLVING = 4_000_000
-"""A regression's groups times the cube of its terms."""
+"""Groups times the cube of the terms, over all of a study's regressions."""
 _KINDS = {
     "count": (),
     "summary": ("of",),
@@ -56,6 +56,7 @@ def load(path: StrPath) -> Design:
         if name := repeated(statistic.name for statistic in statistics):
             raise InputError(f"two statistics are named {name!r}; each needs a file of its own")
         _check_size(statistics)
+        _check_tables(statistics, bool(privacy))
         least = whole("min_count", top.get("min_count", 5), 0, _design.MAX_ROWS)
         return Design(text("name", top["name"]), least, columns, statistics, privacy)
 
@@ -152,7 +153,7 @@ def _shares(given: object) -> tuple[float, ...]:
 
 
 def _check_size(statistics: tuple[Statistic, ...]) -> None:
-    cells = {}
+    cells, solving = {}, 0
     for statistic in statistics:
         method = method_of(statistic)
         layout, terms = shapes(method), len(method.variables)
@@ -160,15 +161,27 @@ def _check_size(statistics: tuple[Statistic, ...]) -> None:
         cells[statistic.name] = groups * (
             sum(x for _, x in layout) + len(getattr(statistic, "at", ()))
         )
-        if terms > MAX_TERMS or (terms > 1 and groups * terms**3 > MAX_SOLVING):
+        solving += groups * terms**3 * (terms > 1)
+        if terms > MAX_TERMS or solving > MAX_SOLVING:
             raise InputError(
                 f"{statistic.name!r} has {terms:,} terms in each of {groups:,} groups. The limits "
-                f"are {MAX_TERMS} terms, and {MAX_SOLVING:,} for groups times terms cubed; use "
-                "fewer columns or values"
+                f"are {MAX_TERMS} terms, and {MAX_SOLVING:,} for groups times terms cubed, over "
+                "all regressions; use fewer columns, values or regressions"
             )
     if (total := sum(cells.values())) > MAX_CELLS:
         largest = max(cells, key=cells.__getitem__)
         raise InputError(
             f"the study has {shown(total)} cells, and the limit is {MAX_CELLS:,}. The largest "
             f"statistic is {largest!r}; group it by less, or widen its step"
+        )
+
+
+def _check_tables(statistics: tuple[Statistic, ...], private: bool) -> None:
+    """Found after the sum, this would leave everyone with no report."""
+    sizes = {statistic.name: _shared.most_bytes(statistic, private) for statistic in statistics}
+    if (total := sum(sizes.values())) > _shared.MAX_TABLE_BYTES:
+        raise InputError(
+            f"the study's tables could take {total:,} bytes, and the limit is "
+            f"{_shared.MAX_TABLE_BYTES:,}. The largest is {max(sizes, key=sizes.__getitem__)!r}; "
+            "group it by less, widen its step, or shorten its groups' names"
         )

@@ -7,11 +7,15 @@ from collections.abc import Iterator
 from secure_agg.studies._design import BLANK, Design, Statistic
 from secure_agg.studies._findings import Cell, Table
 from secure_agg.studies._statistics.method import Method, Noise, Totals
-from secure_agg.studies._tally import Tallied
+from secure_agg.studies._tally import Tallied, is_possible
 
 _BLANK_DEVIATIONS = 4
 """Under privacy, a blank group is taken to have rows if its count is so far above the noise."""
 _MAX_SENTENCES = 20
+_IMPOSSIBLE = (
+    "No rows can give these totals, so the table is empty. A site sent something other than its "
+    "rows' sums; run the study again under a new name."
+)
 
 
 def columns_of(method: Method, private: bool) -> tuple[str, ...]:
@@ -29,6 +33,8 @@ def groups_of(
 
 def table_of(method: Method, design: Design, tallied: Tallied, noise: Noise | None) -> Table:
     statistic, columns = method.statistic, columns_of(method, bool(design.privacy))
+    if not (design.privacy or is_possible(method, tallied)):
+        return Table(statistic.name, columns, (), faults=(_IMPOSSIBLE,))
     empty = (None,) * len(columns)
     doubt = _BLANK_DEVIATIONS * noise.count * math.sqrt(tallied.counts.shape[1]) if noise else 0
     rows, hidden, shown = list[tuple[Cell, ...]](), list[tuple[str, ...]](), list[Totals]()

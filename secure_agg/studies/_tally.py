@@ -39,6 +39,19 @@ def shapes(method: Method) -> tuple[tuple[int, int], ...]:
     return tuple((groups, width) for width in widths)
 
 
+def is_possible(method: Method, tallied: Tallied) -> bool:
+    """Whether exact totals are within what rows in range can add up to. Not every fault shows."""
+    if (tallied.counts < 0).any():
+        return False
+    rows = tallied.counts[:, : method.slots].sum(axis=1, keepdims=True).astype(object)
+    spans = [variable.span for variable in method.variables]
+    pairs = [a * b for a, b in itertools.combinations_with_replacement(spans, 2)]
+    return all(
+        ((sums >= 0) & (sums <= rows * np.array(most, object))).all()
+        for sums, most in ((tallied.sums, spans), (tallied.products, pairs))
+    )
+
+
 class Tally:
     def __init__(self, method: Method) -> None:
         self._method = method

@@ -106,6 +106,8 @@ class Method(abc.ABC):
     needs: tuple[Column, ...] = ()
     """A row with a blank in one of these is missing."""
     slots: int = 1
+    most_rows: int = 1
+    """Of one group, in the table."""
     variables: tuple[Variable, ...] = ()
     purpose: str
     """What the table shows, for a reader who approves the study."""

@@ -1,6 +1,5 @@
 """Quantiles, from a count of the rows at each step of a column."""
 
-import math
 from fractions import Fraction
 from typing import Any
 
@@ -21,6 +20,7 @@ from secure_agg.studies._statistics.method import (
 )
 
 _NORMAL = np.linspace(-4, 4, 81)
+_CHANCES = np.exp(-(_NORMAL**2) / 2) / np.exp(-(_NORMAL**2) / 2).sum()
 
 
 class Ranking(Method):
@@ -32,6 +32,8 @@ class Ranking(Method):
         super().__init__(statistic)
         self._steps, self._at = Steps(statistic.of, statistic.step), statistic.at
         self.needs, self.slots = (statistic.of,), self._steps.size
+        self.most_rows = len(self._at)
+        self._ratios = [Fraction(repr(share)).as_integer_ratio() for share in self._at]
         shares = listed([f"{100 * share:g}%" for share in self._at])
         self.purpose = f"the values of {statistic.of.name} under which lie {shares} of the rows"
         self.counted = f"the number of rows at {self._steps}"
@@ -42,28 +44,29 @@ class Ranking(Method):
     def part(self, totals: Totals, min_count: int) -> Part:
         if (count := totals.count) < 1:
             return Part([(share, None) for share in self._at])
-        below, rows = _running(totals), list[tuple[Cell, ...]]()
-        for share in self._at:
-            rank, rest = divmod(Fraction(repr(share)) * (count - 1), 1)
-            low, high = _places(below, [rank, min(rank + 1, count - 1)]).tolist()
-            rows.append((share, float(self._steps.value(low + (high - low) * rest))))
+        splits = [divmod(above * (count - 1), below) for above, below in self._ratios]
+        ranks = [(rank, min(rank + 1, count - 1)) for rank, _ in splits]
+        places, rows = _places(_running(totals), ranks).tolist(), list[tuple[Cell, ...]]()
+        for share, (_, below), (_, rest), (low, high) in zip(
+            self._at, self._ratios, splits, places, strict=True
+        ):
+            place = low if low == high else low + Fraction((high - low) * rest, below)
+            rows.append((share, float(self._steps.value(place))))
         return Part(rows)
 
     def noise(self, totals: Totals, noise: Noise) -> list[tuple[Cell, ...]]:
         """Noise in the counts on either side moves the rank. This is how far the value follows."""
         if (count := totals.count) < 1:
             return [(None,)] * len(self._at)
-        below, rows = _running(totals), list[tuple[Cell, ...]]()
-        step, chances = self._steps.value(1) - self._steps.value(0), np.exp(-(_NORMAL**2) / 2)
-        for share in self._at:
-            rank = share * (count - 1)
-            left = int(_places(below, rank)) + 0.5
-            moved = noise.count * math.sqrt(
-                (1 - share) ** 2 * left + share**2 * (self.slots - left)
-            )
-            places = _places(below, rank + moved * _NORMAL)
-            rows.append((float(step) * math.sqrt(np.cov(places, aweights=chances, ddof=0)),))
-        return rows
+        below, shares = _running(totals), np.array(self._at)[:, None]
+        ranks = shares * float(count - 1)
+        left = _places(below, ranks) + 0.5
+        moved = noise.count * np.sqrt((1 - shares) ** 2 * left + shares**2 * (self.slots - left))
+        places = _places(below, ranks + moved * _NORMAL)
+        places -= places[:, :1]  # So that a value which does not move has exactly no noise.
+        spreads = np.sqrt((places - places @ _CHANCES[:, None]) ** 2 @ _CHANCES)
+        step = self._steps.step / 10**self._steps.column.decimals
+        return [(step * spread,) for spread in spreads.tolist()]
 
 
 def _running(totals: Totals) -> NDArray[np.float64]:

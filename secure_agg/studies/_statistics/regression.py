@@ -32,6 +32,7 @@ class LeastSquares(Method):
         self.needs = (*statistic.on, statistic.of)
         self.variables = tuple(x for column in self.needs for x in _variables(column))
         self._terms = [INTERCEPT, *(x.name for x in self.variables[:-1])]
+        self.most_rows = len(self._terms)
         others = listed([column.name for column in statistic.on])
         self.purpose = f"a linear regression of {statistic.of.name} on {others}"
 
@@ -50,6 +51,11 @@ class LeastSquares(Method):
             except _SingularError as error:
                 part.faults.append(
                     self._explain(used[error.place], [used[i] for i in error.others])
+                )
+            except OverflowError:
+                part.faults.append(
+                    "the regression is so nearly singular that its numbers are too large to "
+                    "write; take columns out of `on`"
                 )
         for place, term in enumerate(self._terms):
             shown = place in found and place not in hidden

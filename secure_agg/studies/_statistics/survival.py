@@ -29,6 +29,7 @@ class KaplanMeier(Method):
         super().__init__(statistic)
         self._steps, self._event = Steps(statistic.time, statistic.step), statistic.event.name
         self.needs, self.slots = (statistic.time, statistic.event), 2 * self._steps.size
+        self.most_rows = self._steps.size
         self.purpose = (
             f"the share still without the event {self._event} at {self._steps}, with the numbers "
             "at risk and of events there, however small"

@@ -11,7 +11,7 @@ SECTIONS = [
     *("rounds", "secretflow", "processes", "overheads", "scaling", "ray"),
     *("paillier", "training", "large_model", "collection"),
 ]
-OWN_PAGES = ["privacy", "records"]
+OWN_PAGES = ["privacy", "records", "studies"]
 
 
 def main(names):

@@ -120,7 +120,8 @@ def collect(
         if result is None:
             display.show_warnings(held)
             raise Exit(run.status)
-        display.show_report(result.report, own.terms.privacy, own.terms.l2_bound, phases=False)
+        shown = own.subject.shown_report(result.report)
+        display.show_report(shown, own.terms.privacy, own.terms.l2_bound, phases=False)
         display.show_warnings(held + model_checks.of_factors(named(written.template.like)))
         written.write(collection.published(result).value, collection.signed_result())
         if report is not None:

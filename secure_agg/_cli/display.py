@@ -194,6 +194,8 @@ def report_fields(report: Report, privacy: Privacy | None) -> dict[str, Any]:
 
 def _noise_lines(report: Report) -> list[str]:
     each = list(report.noise_stds.items())
+    if not each:
+        return []
     if len(set(report.noise_stds.values())) < 2:
         return [f"noise in each value has a standard deviation of {report.noise_std:.3g}"]
     lines = [f"noise in each value has a standard deviation of up to {report.noise_std:.3g}"]

@@ -127,7 +127,8 @@ def serve(
             text = destination.report_text(result.report, settled, protocol)
             with _noting(unwritten):
                 _write_report(text, report, folder)
-    display.show_report(result.report, settled.privacy, settled.l2_bound, phases=phases)
+    shown = subject.shown_report(result.report)
+    display.show_report(shown, settled.privacy, settled.l2_bound, phases=phases)
     display.show_warnings(held + model_checks.of_factors(named(template.like)))
     if written:
         display.show_written(out, len(result.report.included), len(result.report.dropped))

@@ -4,6 +4,7 @@ What is published is the findings, as the bytes of one tensor. The sums stay in 
 and state, so nothing that is written, signed or shared tells a member more than the report does.
 """
 
+import dataclasses
 import functools
 import hashlib
 import os
@@ -22,7 +23,7 @@ from secure_agg._model_files.tensor_files import Input, Template, template_of
 from secure_agg.studies import Study, _report, _shared
 from secure_agg.studies._findings import Findings
 from secure_agg_crypto.errors import InputError, ProtocolError
-from secure_agg_crypto.rounds.report import Result
+from secure_agg_crypto.rounds.report import Report, Result
 from secure_agg_crypto.terms.fingerprints import fingerprint
 
 _FINDINGS = "findings"
@@ -32,13 +33,19 @@ class StudySubject(Subject):
     def __init__(self, path: Path, sheet: str | None, decimal: str) -> None:
         super().__init__(path)
         self._study, self._sheet, self._decimal = Study.load(path), sheet, decimal
+        self._last: _Rows | None = None
 
     @functools.cached_property
     def terms(self) -> sa.Terms:
         return self._study.terms
 
     def input(self, path: Path, *, configs: bool = False) -> Input:
-        return _Rows(path, self._study, self._sheet, self._decimal)
+        self._last = _Rows(path, self._study, self._sheet, self._decimal)
+        return self._last
+
+    def shown_report(self, report: Report) -> Report:
+        """The noise of the sums says little. The tables state their own."""
+        return dataclasses.replace(report, noise_stds={})
 
     def names(self, paths: Sequence[Path]) -> list[str]:
         by_file: dict[str, str] = {}
@@ -49,10 +56,12 @@ class StudySubject(Subject):
         return list(by_file.values())
 
     def checked(self, path: Path, value: Any, fit: object) -> list[str]:
+        warned = self._last is not None and self._last.warned
+        verdict = "has warnings, above, but would be taken by" if warned else "fits"
         return [
             *self._study._shown(value),
             fingerprint_line(self._study),
-            f"{path} fits the study {self.terms.name!r}; nothing was sent",
+            f"{path} {verdict} the study {self.terms.name!r}; nothing was sent",
         ]
 
     def published(self, result: Result, names: Sequence[str] = ()) -> Result:
@@ -101,6 +110,7 @@ class _Rows(Input):
 
     def __init__(self, path: Path, study: Study, sheet: str | None, decimal: str) -> None:
         self.path, self._study, self._sheet, self._decimal = path, study, sheet, decimal
+        self.warned = False
 
     @property
     def files(self) -> list[Path]:
@@ -125,6 +135,7 @@ class _Rows(Input):
             raise InputError(
                 f"{self.path} does not fit the study, for the reasons above; nothing was sent"
             ) from None
+        self.warned = bool(held)
         for warning in held:
             display.show_lines(f"warning: {self.path}, {warning}".split("\n"), stderr=True)
         return value

@@ -23,7 +23,7 @@ from secure_agg._model_files.tensor_files import Input, Template, first_mismatch
 from secure_agg._parties.collected.sharing import result_digest
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
-from secure_agg_crypto.rounds.report import Result
+from secure_agg_crypto.rounds.report import Report, Result
 from secure_agg_crypto.structure.structure import Structure
 
 SIGNED_CAST = "result_in_kept_dtypes"
@@ -70,6 +70,10 @@ class Subject:
     def checked(self, path: Path, value: Any, fit: object) -> list[str]:
         """What `check` says of a file that fits."""
         return [*summary(self.required()[0]), f"{path} fits the terms; {fit}"]
+
+    def shown_report(self, report: Report) -> Report:
+        """What a terminal is told of a round."""
+        return report
 
     def published(self, result: Result, names: Sequence[str] = ()) -> Result:
         """All of a result that is written, signed or shared. `names` are for numbered clients."""

@@ -76,7 +76,7 @@ def sum_files(
     else:
         with display.status_lines():
             output.deliver(value)
-    display.show_report(result.report, terms.privacy, terms.l2_bound)
+    display.show_report(subject.shown_report(result.report), terms.privacy, terms.l2_bound)
     display.show_warnings(doubts)
 
 

@@ -1,6 +1,8 @@
 """Says in plain words what a study asks of a site, and who learns what."""
 
+import contextlib
 import itertools
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -11,6 +13,8 @@ from secure_agg.studies._statistics import method_of
 from secure_agg.studies._statistics.method import Method, Totals, listed, plain
 from secure_agg.studies._tables import groups_of
 from secure_agg.studies._tally import Tallied, shapes
+from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.privacy.calibration import for_counts
 
 if TYPE_CHECKING:
     from secure_agg.studies._study import Study
@@ -32,7 +36,7 @@ def account(study: "Study") -> list[str]:
             "The names of the sites that took part, and of those that did not.",
         ],
         "The sums that the server sees, for all sites together": list(map(_sums, methods)),
-        "What protects a person": _protection(design),
+        "What protects a person": _protection(design) + _noise(study),
     }
     lines = [f"Study: {design.name}"]
     for heading, entries in sections.items():
@@ -77,17 +81,16 @@ def _some(names: Sequence[str]) -> str:
 
 def _column(column: Column) -> str:
     name = column.name + f" (or {_some(column.names)})" * bool(column.names)
-    if isinstance(column, Boolean):
-        return f"{name}: yes or no."
     if isinstance(column, Number):
         ends = f"from {column.shown(column.low)} to {column.shown(column.high)}"
         groups = f" Its groups are {_some(column.groups)}." * bool(column.bins)
         return f"{name}: a number {ends}, rounded to steps of {column.shown(1)}.{groups}"
-    aliases = _some([f"{alias} as {group}" for alias, group in column.aliases.items()])
+    aliases = _some([f"{alias} as {group}" for alias, group in (column.aliases or {}).items()])
+    other = None if isinstance(column, Boolean) else column.other
     return (
         f"{name}: one of {_some(column.groups)}."
         + f" It reads {aliases}." * bool(aliases)
-        + f" Anything else counts as {column.other}." * bool(column.other)
+        + f" Anything else counts as {other}." * bool(other)
     )
 
 
@@ -109,6 +112,22 @@ def _sums(method: Method) -> str:
     count = sum(groups * width for groups, width in shapes(method))
     size = f"{count:,} number{'s' * (count != 1)}"
     return f"{method.statistic.name} ({size}{_by(method)}): {'; '.join(parts())}."
+
+
+def _noise(study: "Study") -> list[str]:
+    """It depends on the number of sites, which a study does not say."""
+    if not (privacy := study.terms.privacy):
+        return []
+    values, sizes = sum(math.prod(leaf.shape) for leaf in study.terms.like.leaves), []
+    for sites in (3, 5, 10):
+        with contextlib.suppress(InputError):  # The allowances leave so few sites no noise.
+            least = min(x.variance for x in for_counts(sites, values, privacy).values())
+            sizes.append(f"{math.sqrt(sites * least):.3g} with {sites} sites")
+    said = (
+        f"The noise in each count has a standard deviation of {listed(sizes)}. A mean's is about "
+        "that times half its range, over its rows. Quantiles need many more rows, or wide steps."
+    )
+    return [said] * bool(sizes)
 
 
 def _protection(design: Design) -> list[str]:

@@ -14,7 +14,7 @@ MAX_GROUPS = 10_000
 _TYPES = {
     "number": (("range",), ("decimals", "bins")),
     "category": (("values",), ("aliases", "other")),
-    "boolean": ((), ()),
+    "boolean": ((), ("aliases",)),
 }
 
 
@@ -35,7 +35,7 @@ def read(tables: Any, path: str) -> tuple[Column, ...]:
 
 
 def _column(key: str, table: Any, where: str) -> Column:
-    fields = [field for pair in _TYPES.values() for fields in pair for field in fields]
+    fields = {field: None for pair in _TYPES.values() for fields in pair for field in fields}
     check_fields(table, where, ("type",), ("names", *fields))
     with concerning(where):
         kind = choice("type", table["type"], _TYPES)
@@ -47,7 +47,9 @@ def _column(key: str, table: Any, where: str) -> Column:
         names = tuple(others[x] for x in sorted(others) if x != folded(name))
         if kind == "number":
             return _number(name, names, table)
-        return _category(name, names, table) if kind == "category" else Boolean(name, names)
+        if kind == "category":
+            return _category(name, names, table)
+        return Boolean(name, names, _aliases(table, {"no": "no", "yes": "yes"}) or None)
 
 
 def _number(name: str, names: tuple[str, ...], table: dict[str, Any]) -> Number:
@@ -80,17 +82,23 @@ def _category(name: str, names: tuple[str, ...], table: dict[str, Any]) -> Categ
     if "other" in table:
         other = _value("other", table["other"])
         other = groups.setdefault(folded(other), other)
+    return Category(name, names, tuple(groups.values()), _aliases(table, groups), other)
+
+
+def _aliases(table: dict[str, Any], groups: dict[str, str]) -> dict[str, str]:
+    """`groups` has each value under its folded spelling."""
     if not isinstance(given := table.get("aliases", {}), dict):
         raise InputError('write `aliases` like { f = "female", m = "male" }')
     aliases, meanings = {}, dict(groups)
     for key, target in given.items():
         alias, group = text("aliases", key), groups.get(folded(_value("aliases", target)))
         if group is None:
-            raise InputError(f"the alias {alias!r} stands for {target!r}, which is not in `values`")
+            known = shown(", ".join(groups.values()))
+            raise InputError(f"the alias {alias!r} stands for {target!r}, which is not in {known}")
         if (meant := meanings.setdefault(folded(alias), group)) != group:
             raise InputError(f"the alias {alias!r} would mean both {meant!r} and {group!r}")
         aliases[alias] = group
-    return Category(name, names, tuple(groups.values()), aliases, other)
+    return aliases
 
 
 def _value(field: str, given: object) -> str:

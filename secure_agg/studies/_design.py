@@ -62,6 +62,7 @@ class Category:
 class Boolean:
     name: str
     names: tuple[str, ...]
+    aliases: Mapping[str, str] | None = field(default=None, hash=False)
 
     @property
     def groups(self) -> tuple[str, ...]:

@@ -89,7 +89,7 @@ class Study:
 
         Args:
             rows: A DataFrame, or the path of a CSV, TSV, xlsx or Parquet file.
-            sheet: The sheet to read, if a workbook has several.
+            sheet: The sheet to read, if a workbook has several. Other rows pass over it.
             decimal: The decimal mark of numbers that are text: "." or ",".
 
         Returns:
@@ -144,6 +144,8 @@ class Study:
                 raise InputError(f"a site may have {MAX_ROWS:,} rows, and no more")
             for tally in tallies:
                 tally.add(chunk, size)
+        if not seen:
+            warnings.warn("there are no rows below the header", RuntimeWarning, stacklevel=3)
         packed = (x.pack(tally.result()) for x, tally in zip(self._sums, tallies, strict=True))
         return {key: tensor for tensors in packed for key, tensor in tensors.items()}
 

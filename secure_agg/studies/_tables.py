@@ -57,6 +57,11 @@ def table_of(method: Method, design: Design, tallied: Tallied, noise: Noise | No
     notes = [*_missing(method, shown, bool(hidden), design), *method.compare(shown), *_few(notes)]
     if design.privacy:
         notes += filter(None, [method.noise_note])
+        if drowned := sum(method.is_drowned(totals, noise) for totals in shown if noise):
+            notes.append(
+                f"In {drowned:,} of the {len(shown):,} groups shown there are too few rows for "
+                "this much noise, so do not rely on their numbers."
+            )
         notes += ["A group of blanks is left out unless it stands clear of the noise."] * bool(
             statistic.by
         )

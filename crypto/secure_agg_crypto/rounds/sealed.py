@@ -125,7 +125,7 @@ class Sealer:
             raise ProtocolError("it was made with another roster; compare their fingerprints")
         if terms != self._terms[:8]:
             raise ProtocolError(
-                "it was made under other terms; compare their names and fingerprints"
+                "it was made under other terms or another study; compare their fingerprints"
             )
         if recipient != self._keys.party or sender not in senders:
             raise ProtocolError("it is between other parties")

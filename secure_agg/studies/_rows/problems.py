@@ -56,13 +56,14 @@ class Problems:
         words = [*self._words(), f"\n  and {more} more" * (more > 0)]
         if not self.private:
             raise InputError(f"{title}:", *words)
-        warnings.warn(
+        parts = (
             f"{title} in the rows. Under privacy these refuse nothing: a number out of range is "
-            "clamped, any other such cell is blank, and such a row is left out:"
-            + "".join(map(str, words)),
-            RuntimeWarning,
-            stacklevel=2,
+            "clamped, any other such cell is blank, and such a row is left out:",
+            *words,
         )
+        warning = RuntimeWarning("".join(map(str, parts)))
+        vars(warning)["parts"] = parts  # So that the command line can name its flags.
+        warnings.warn(warning, stacklevel=2)
 
     def _words(self) -> list[object]:
         return [word for _, line in sorted(self._lines, key=lambda x: x[0]) for word in line]

@@ -44,7 +44,6 @@ def read(
         raise InputError(Option("decimal"), f' must be "." or ",", found {shown(decimal)}')
     problems = Problems(private=design.privacy is not None)
     if is_frame(source):
-        _check_sheet(sheet, workbook=False)
         blocks = typed_tables.frame_blocks(source, design.columns, decimal)
         yield from _chunks(blocks, design, decimal, problems, progress)
         return
@@ -72,6 +71,8 @@ def _opened(path: object, sheet: str | None) -> Iterator[tuple[BinaryIO, bytes]]
     if not isinstance(path, str | os.PathLike):
         raise InputTypeError(f"rows must be a path or a DataFrame, found {type(path).__name__}")
     name = os.fsdecode(path)
+    if sheet is not None and not isinstance(sheet, str):
+        raise InputError(Option("sheet"), f" must be a sheet's name, found {shown(sheet)}")
     with concerning(name if name.isprintable() else repr(name)):
         try:
             if "\0" in name or not stat.S_ISREG(os.stat(name).st_mode):
@@ -82,18 +83,10 @@ def _opened(path: object, sheet: str | None) -> Iterator[tuple[BinaryIO, bytes]]
                     raise InputError(
                         "it is an xls workbook, or has a password; save it as xlsx with none"
                     )
-                _check_sheet(sheet, workbook=kind == _WORKBOOK)
                 file.seek(0)
                 yield file, kind
         except OSError as error:
             raise InputError(f"it cannot be read: {error.strerror}") from None
-
-
-def _check_sheet(sheet: object, *, workbook: bool) -> None:
-    if sheet is not None and not isinstance(sheet, str):
-        raise InputError(Option("sheet"), f" must be a sheet's name, found {shown(sheet)}")
-    if sheet is not None and not workbook:
-        raise InputError(Option("sheet"), " is only for an xlsx workbook; leave it out")
 
 
 def _chunks(

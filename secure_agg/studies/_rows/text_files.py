@@ -25,6 +25,7 @@ MAX_ROW_BYTES = 2**23
 _READ_BYTES = 2**20
 _MAX_TRAILING = 256
 """Separators after a row's last column."""
+_MAX_REPEATS = 300
 _SEPARATORS = "\t;|,"
 _LINE_END = re.compile(rb"\r\n?|\n")
 _NOT_UTF8 = 'it is not UTF-8 text; save it as "CSV UTF-8", xlsx or Parquet'
@@ -171,7 +172,10 @@ class _Body:
                 by_width[width].append((place, text))
             elif text.replace(self._separator, "").replace('"', "").strip():
                 self._misfit(self._row + place, width)
-        parts = [self._fitting(usual, np.delete(rows, [place for place, _, _ in ragged]))]
+        usual_rows = np.delete(rows, [place for place, _, _ in ragged])
+        if b'"' in data and max(data.count(b"\n"), data.count(b"\r")) > count:
+            self._doubt_long_cells(usual, usual_rows)
+        parts = [self._fitting(usual, usual_rows)]
         for width, found in by_width.items():
             table, _ = self._split("".join(f"{text}\n" for _, text in found).encode(), width)
             parts.append(self._fitting(table, rows[[place for place, _ in found]]))
@@ -188,6 +192,22 @@ class _Body:
             for width, row in self._first_of_width.items():
                 if width != self._width:
                     self._misfit(row, width, self._problems.as_it_stands)
+
+    def _doubt_long_cells(self, table: Any, rows: NDArray[np.int64]) -> None:
+        """Two stray quotes make one valid cell of the rows between them. Three are a sign."""
+        separator = f"\\x{ord(self._separator):02x}"
+        cell = f"[^{separator}\\r\\n]*"
+        line = f"(?:{cell}{separator}){{{min(table.num_columns - 1, _MAX_REPEATS)}}}{cell}"
+        pattern = rf"[\r\n](?:{line}[\r\n]+){{3}}"
+        found = np.any([flags(pc.match_substring_regex(x, pattern)) for x in table.columns], axis=0)
+        for row in rows[found].tolist():
+            self._problems.add(
+                row,
+                None,
+                "a quote opens a cell that holds what look like whole rows; remove the quote, or "
+                "the line breaks in that cell",
+                self._problems.as_it_stands,
+            )
 
     def _split(self, data: bytes, width: int) -> tuple[Any, list[tuple[int, int, str]]]:
         """The rows of this width, and the place, width and text of the others."""

@@ -62,6 +62,8 @@ class Parser:
     def __init__(self, column: Column, decimal: str) -> None:
         self.column, self._decimal, self._headers = column, decimal, spellings(column)
         self._listed = dict(BOOLEANS) if isinstance(column, Boolean) else {}
+        if isinstance(column, Boolean) and column.aliases:
+            self._listed |= {folded(alias): BOOLEANS[to] for alias, to in column.aliases.items()}
         self._other = None
         if isinstance(column, Category):
             place = {group: place for place, group in enumerate(column.groups)}
@@ -129,7 +131,9 @@ class Parser:
         if kind == Kind.BROKEN:
             return (f"{value} is a spreadsheet's error; mend the formula, or empty the cell",)
         if isinstance(column, Boolean):
-            return (f"{value} is not yes or no; write yes, true or 1, or no, false or 0",)
+            return (
+                f"{value} is not yes or no, true or false, 1 or 0; correct it, or add an alias",
+            )
         if isinstance(column, Category):
             if kind == Kind.AMBIGUOUS:
                 return (f"{value} may be one of several codes; write it as the study does",)
@@ -141,8 +145,8 @@ class Parser:
         if kind == Kind.AMBIGUOUS:
             mark = numbers.OTHER_MARK[self._decimal]
             return (
-                f"{value} is ambiguous: if {mark!r} is the decimal mark, give ",
+                f"{value} is ambiguous: if {mark!r} marks thousands, save the numbers without "
+                "thousands separators; if it is this file's decimal mark, give ",
                 Option("decimal", f'"{mark}"'),
-                "; otherwise save the numbers without thousands separators",
             )
         return (f"{value} is not a number; write digits with no unit or date, or empty the cell",)

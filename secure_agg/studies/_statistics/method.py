@@ -19,6 +19,7 @@ from secure_agg.studies._findings import Cell
 Integers: TypeAlias = NDArray[np.int64]
 Values: TypeAlias = Mapping[str, Integers]
 """Rows with no blank in the columns that a statistic needs, by column."""
+_CLEAR_DEVIATIONS = 5
 
 
 class Variable(NamedTuple):
@@ -126,6 +127,10 @@ class Method(abc.ABC):
     def noise(self, totals: Totals, noise: Noise) -> list[tuple[Cell, ...]]:
         """For each of those rows, the standard deviations of its `noisy_columns`."""
         raise NotImplementedError
+
+    def is_drowned(self, totals: Totals, noise: Noise) -> bool:
+        """Whether a group's rows fail to stand clear of the noise in their number."""
+        return bool(totals.count < _CLEAR_DEVIATIONS * noise.count * self.slots**0.5)
 
     def compare(self, groups: Sequence[Totals]) -> list[str]:
         """Notes on the shown groups together."""

@@ -65,6 +65,8 @@ class Ranking(Method):
         places = _places(below, ranks + moved * _NORMAL)
         places -= places[:, :1]  # So that a value which does not move has exactly no noise.
         spreads = np.sqrt((places - places @ _CHANCES[:, None]) ** 2 @ _CHANCES)
+        if self.is_drowned(totals, noise):  # The value could be anywhere, whatever the counts say.
+            spreads = np.maximum(spreads, (self.slots - 1) / 3)
         step = self._steps.step / 10**self._steps.column.decimals
         return [(step * spread,) for spread in spreads.tolist()]
 

@@ -39,6 +39,9 @@ class LeastSquares(Method):
     def part(self, totals: Totals, min_count: int) -> Part:
         part, matrix = Part([]), self._matrix(totals)
         used, hidden = self._choose(matrix, min_count, part)
+        baselines = [f"{x.name}={x.groups[0]}" for x in self._on if isinstance(x, Category)]
+        against = f", with the baseline {listed(baselines)}" * bool(baselines)
+        part.notes.append(f"the fit is of {totals.count:,} rows{against}")
         found: dict[int, tuple[Cell, ...]] = {}
         if totals.count < len(used):
             part.faults.append(

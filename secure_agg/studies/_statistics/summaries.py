@@ -26,7 +26,7 @@ class Summarising(Method):
         total = Fraction(totals.sums[0] + count * self._of.low, self._scale)
         mean = float(total / count) if count > 0 else None
         sd = None if spread is None else spread / self._scale
-        shown = round(total) if self._scale == 1 else float(total)
+        shown = round(total) if self._scale == 1 else float(round(total, self._of.decimals))
         return Part([(count, totals.missing, shown, mean, sd)])
 
     def noise(self, totals: Totals, noise: Noise) -> list[tuple[Cell, ...]]:

@@ -207,7 +207,7 @@ def test_a_number_format_leaves_the_number(saved, form):
 
 def test_bad_options_and_paths(saved, tmp_path):
     for source, options, message in [
-        (saved(CLEAN), {"sheet": "a"}, "only for an xlsx"),
+        (saved(CLEAN), {"sheet": 1}, "a sheet.s name"),
         (saved(CLEAN), {"decimal": ";"}, "decimal must be"),
         (tmp_path, {}, "not a regular file"),
         (tmp_path / "absent", {}, "cannot be read"),
@@ -336,3 +336,19 @@ def test_a_draft_takes_no_data_for_a_header(saved):
         with pytest.raises(sa.InputError, match="no header") as error:
             _rows.header(saved(content))
         assert "Ann" not in str(error.value)
+
+
+def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path):
+    path = tmp_path / "rows.csv"
+    path.write_text('age,note\n1,"oops\n' + "2,fine\n" * 50 + '3,5"\n')
+    with pytest.raises(
+        sa.InputError, match=r"row 2: a quote opens a cell that holds .* whole rows"
+    ):
+        read(path, [AGE])
+    with pytest.warns(RuntimeWarning, match="whole rows"):
+        assert read(path, [AGE], private=True) == [(1,)]
+
+
+def test_a_boolean_takes_aliases():
+    column = Boolean("died", (), {"ja": "yes", "nein": "no"})
+    assert read(pd.DataFrame({"died": ["Ja", "nein", "TRUE"]}), [column]) == [(1,), (0,), (1,)]

@@ -212,7 +212,7 @@ def test_min_count_hides_a_small_group_in_every_kind(tmp_path, rossi):
 
 
 def test_sites_with_no_rows(tmp_path, rossi):
-    with pytest.warns(RuntimeWarning, match="fewer rows"):
+    with pytest.warns(match="no rows below"), pytest.warns(match="fewer rows"):
         tables = run(make(tmp_path, ROSSI, *EVERY_KIND), rossi.head(0))
     assert tables["count"]["count"].tolist() == [0] and tables["survival"].empty
 

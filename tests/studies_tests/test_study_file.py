@@ -93,7 +93,7 @@ def test_the_same_study_typed_otherwise_has_equal_terms(tmp_path, old, new):
         ('"Alter"', '"COST"', "two columns would be read from the header"),
         ('["female", "male"]', '["female", "male", "Male"]', "twice"),
         ('["female", "male"]', '["female", "male", "(blank)"]', "empty cells"),
-        ('m = "male"', 'm = "man"', "not in `values`"),
+        ('m = "male"', 'm = "man"', "not in 'female, male'"),
         ('m = "male"', 'male = "female"', "would mean both"),
         ('of = "cost"', 'of = "costs"', "not among the columns"),
         ('of = "cost"', 'of = "sex"', "needs a number or boolean, and 'sex' is a category"),

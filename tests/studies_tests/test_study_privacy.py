@@ -78,3 +78,19 @@ def test_a_group_is_hidden_by_its_noisy_count(tmp_path):
 def test_refused_by_name(tmp_path, asked):
     with pytest.raises(sa.InputError, match=rf"{asked['kind']} cannot go with \[privacy\]"):
         make(tmp_path, {"x": number(0, 9), "b": BOOLEAN}, asked, privacy=PRIVACY)
+
+
+def test_a_table_says_when_the_noise_drowns_its_rows(tmp_path):
+    columns = {"x": number(0, 600), "g": category("a", "b")}
+    study = make(tmp_path, columns, QUANTILES, privacy=PRIVACY)
+    rows = pd.DataFrame({"x": 300, "g": ["a"] * 20_000 + ["b"] * 50})
+    table = run(study, rows)["quantiles"].dropna()
+    assert "too few rows for this much noise" in str(table.attrs["notes"])
+    assert (table.value_noise >= 200).tolist() == (table.g != "a").tolist()
+
+
+def test_the_account_foretells_the_noise(cli, tmp_path):
+    study = make(tmp_path, {"x": number(0, 9), "g": category("a")}, SUMMARY, privacy=PRIVACY)
+    noise = run(study, pd.DataFrame({"x": range(9), "g": "a"}))["summary"].count_noise[0]
+    said = " ".join(cli("study", "--from", "study.toml").out.split())
+    assert f"{noise:.3g} with 3 sites" in said

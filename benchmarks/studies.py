@@ -67,7 +67,7 @@ def run():
                 ]
                 our, their = np.median(runs, axis=0).tolist()
                 found.append({"rows": count, "format": name, "ours": our, "pandas": their})
-    return found
+    return {"rows": found}
 
 
 def write(found):
@@ -80,5 +80,7 @@ def write(found):
 
     header = ["Rows", "Format", "Time", "Time over pandas's", "Peak memory", "pandas's memory"]
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("pyarrow", "pandas"))
-    block = f"{page.table(header, map(line, found))}\n\nHardware: {page.machine()}, {versions}."
+    block = (
+        f"{page.table(header, map(line, found['rows']))}\n\nHardware: {page.machine()}, {versions}."
+    )
     page.fill(ROOT / "docs/studies.md", "scale", block)

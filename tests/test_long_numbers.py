@@ -19,6 +19,7 @@ from secure_agg._cli.main import app
 from secure_agg.protocols import Floors
 from secure_agg_crypto.identity import key_files
 from secure_agg_crypto.identity.roster import Roster
+from support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # Some of the odd settings are merely unwise.
 LONG = 10**5000
@@ -140,6 +141,7 @@ COMMANDS = {
     "keygen": "eve",
     "roster": "--from roster.toml --out new.toml",
     "terms": "--like a.npy --mean --float-bound 1 --out new.toml",
+    "study": f"--from {ROOT}/examples/study/study.toml",
     "check": "a.npy --terms terms.toml",
     "serve": f"{WHO} hub.key --listen ADDRESS --like a.npy --mean --float-bound 1 --out sum.npy",
     "join": f"{WHO} ann.key --connect ADDRESS a.npy --terms terms.toml --weight 1",

@@ -1,9 +1,12 @@
 """The errors of every layer. No message holds a secret or a private value."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import types
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
+
+_DETAILS = "unknown_labels", "misfits"
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ class InputError(SecureAggError, ValueError):
 
     unknown_labels: tuple[object, ...] = ()
     """A table's own labels that are not public, if that is the fault. No message quotes them."""
+    misfits: Mapping[str, float] = types.MappingProxyType({})
+    """The largest size in each tensor that breaks its bound, by path. No message quotes it."""
 
 
 class InputTypeError(InputError, TypeError):
@@ -170,7 +175,7 @@ def concerning(whose: Party | Option | str) -> Iterator[None]:
         yield
     except InputError as error:
         named = type(error)(whose, ", ", *error.parts)
-        named.unknown_labels = error.unknown_labels
+        vars(named).update({k: x for k, x in vars(error).items() if k in _DETAILS})
         raise named from None
 
 

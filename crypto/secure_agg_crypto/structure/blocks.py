@@ -1,0 +1,62 @@
+"""Walks tensors of any size a block at a time, so that nothing as large as they are is made."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from secure_agg_crypto.structure.tensors import Array
+
+VALUES = 2**18
+"""In a block. It is a multiple of 8."""
+
+
+def spans(length: int) -> Iterator[slice]:
+    return (slice(start, min(start + VALUES, length)) for start in range(0, length, VALUES))
+
+
+def flat(tensor: Any) -> Any:
+    """A tensor's numbers in order, to be sliced. It needs only `size` and `flat`."""
+    plain = isinstance(tensor, np.ndarray) and tensor.flags.c_contiguous
+    return tensor.reshape(-1) if plain else tensor.flat
+
+
+def of(tensors: Iterable[Any]) -> Iterator[Array]:
+    """The tensors' numbers end to end, in the blocks that `spans` gives."""
+    held, room = list[Array](), VALUES
+    for tensor in tensors:
+        if tensor.size < room and type(tensor) is np.ndarray:
+            held.append(tensor)
+            room -= tensor.size
+            continue
+        numbers, start = flat(tensor), 0
+        while start < tensor.size:
+            held.append(numbers[start : start + room])
+            start, room = start + len(held[-1]), room - len(held[-1])
+            if not room:
+                yield _joined(held)
+                held, room = [], VALUES
+    if room < VALUES:
+        yield _joined(held)
+
+
+def peak(tensor: Any) -> float:
+    """The size of the largest number, which is NaN if any is."""
+    with np.errstate(invalid="ignore"):
+        found = [peaks(block, np.zeros(1, np.intp))[0] for block in of([tensor])]
+    return float(np.max(found, initial=0))
+
+
+def peaks(numbers: Array, starts: Array) -> Array:
+    """The same for each run of a flat array, of which none is empty."""
+    if numbers.dtype.itemsize == 2 and numbers.dtype.kind not in "iu":
+        # Short floats are slow to compare. Without its sign each is in the order of its bits.
+        signed, unsigned = (np.maximum.reduceat(numbers.view(x), starts) for x in ("i2", "u2"))
+        most = np.maximum(signed, (unsigned & 0x7FFF).view("i2"))
+        return np.asarray(most.view(numbers.dtype).astype(np.float64))
+    ends = [x.reduceat(numbers, starts).astype(np.float64) for x in (np.minimum, np.maximum)]
+    return np.asarray(np.maximum(*map(np.abs, ends)))
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0].reshape(-1) if len(parts) == 1 else np.concatenate(parts, axis=None)

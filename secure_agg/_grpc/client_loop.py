@@ -120,6 +120,7 @@ class ClientLoop:
             return
         with self._staying_after_refusal(opening.round), self._leaving_on_failure(packet):
             current = self._round = _Round(self._setup, opening, accept, self._record)
+            current.side.streams = True
             current.replays, workload = replays, current.workload
             current.like = workload.terms.like if isinstance(workload, ArrayWork) else None
             try:

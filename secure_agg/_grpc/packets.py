@@ -12,19 +12,21 @@ from typing import IO, Any
 from google.protobuf.message import DecodeError
 
 from secure_agg._grpc.network_pb2 import Frame
+from secure_agg_crypto import progress
 from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
 from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.envelopes import Message, Streamed
 from secure_agg_crypto.rounds.messages import Opening, Reply, Request, StepValues
 from secure_agg_crypto.rounds.plan import describe_run, read_run
 from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors.uploads import Upload
 
 CHUNK_BYTES = 2**20
 MAX_HEADER_BYTES = 2**21
 MAX_PACKET_BYTES = 2**36
 _IN_MEMORY_BYTES = 2**18
 _PARTS = {"opening": 3, "step": 2, "request": 2, "consult": 3, "reply": 2, "result": 2}
-Part = Sequence[Buffer]
+Part = Sequence[Buffer | Upload]
 """Buffers that the receiver gets joined."""
 
 
@@ -34,8 +36,8 @@ class Packet:
     parts: Sequence[Part] = ()
 
     @classmethod
-    def of(cls, *parts: Buffer | list[Buffer], **fields: Any) -> "Packet":
-        split = [part if isinstance(part, list) else [part] for part in parts]
+    def of(cls, *parts: Buffer | Upload | list[Buffer], **fields: Any) -> "Packet":
+        split: list[Part] = [part if isinstance(part, list) else [part] for part in parts]
         return cls(Frame(sizes=[sum(map(len, part)) for part in split], **fields), split)
 
     @property
@@ -49,7 +51,7 @@ class Packet:
     @property
     def buffers(self) -> list[Buffer]:
         """A received packet's parts."""
-        return [buffer for (buffer,) in self.parts]
+        return [x.whole() if isinstance(x, Upload) else x for (x,) in self.parts]
 
     def with_ticket(self, ticket: bytes) -> "Packet":
         frame = Frame(ticket=ticket)
@@ -58,9 +60,16 @@ class Packet:
 
     def chunks(self) -> Iterator[bytes]:
         yield self.frame.SerializeToString()
+        with progress.bar("sending", self.size) as advance:
+            for chunk in self._body():
+                yield chunk
+                advance(len(chunk))
+
+    def _body(self) -> Iterator[bytes]:
         pieces: list[memoryview] = []
         room = CHUNK_BYTES
-        for buffer in itertools.chain.from_iterable(self.parts):
+        parts = itertools.chain.from_iterable(self.parts)
+        for buffer in (y for x in parts for y in (x.pieces() if isinstance(x, Upload) else [x])):
             rest = memoryview(buffer)
             while rest:
                 pieces.append(rest[:room])
@@ -111,7 +120,8 @@ def to_consultation(packet: Packet, roster: Roster) -> Request:
 
 def of_reply(reply: Reply) -> Packet:
     message = reply.message or Message(b"", reply.clear)
-    return Packet.of(message.header, message.payload, reply={})
+    payload = message.source if isinstance(message, Streamed) else message.payload
+    return Packet.of(message.header, payload, reply={})
 
 
 def refusal(error: Exception, *, returning: bool = False) -> Packet:
@@ -151,11 +161,14 @@ class Assembly:
         self._file: IO[bytes] | None = None
         self._discard = discard
         self._fault: OSError | None = None
+        self._bar = contextlib.ExitStack()
+        self._advance = self._bar.enter_context(progress.bar("receiving", self.missing))
 
     def add(self, chunk: bytes) -> None:
         if not 0 < len(chunk) <= self.missing:
             raise ProtocolError("a message is not of the size that its frame gives")
         large, self.missing = self.missing > _IN_MEMORY_BYTES, self.missing - len(chunk)
+        self._advance(len(chunk))
         try:
             if self._file is None and not self._discard:
                 self._file = tempfile.TemporaryFile() if large else io.BytesIO()  # noqa: SIM115
@@ -184,6 +197,7 @@ class Assembly:
         return Packet(self._frame, [[whole[start:stop]] for start, stop in ends])
 
     def close(self) -> None:
+        self._bar.close()
         if self._file is not None:
             with contextlib.suppress(OSError):  # It tries once more to write what did not fit.
                 self._file.close()

@@ -128,7 +128,9 @@ class Server:
         """
         round_options = self._round_options(require_all=require_all, share_result=share_result)
         size, choose = self._cohort(clients)
-        content = RoundContent.of_arrays(ArrayProgram(terms, size, broadcast))
+        program = ArrayProgram(terms, size, broadcast)
+        program.check_room(size)
+        content = RoundContent.of_arrays(program)
         result = self._round(content, choose(self._needs(content)), round_options)
         warn_of_unchecked_settings(self._hub, terms, result.report.included)
         return result

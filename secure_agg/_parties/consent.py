@@ -11,14 +11,13 @@
 
 import contextlib
 import functools
-import hashlib
-import hmac
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from secure_agg._parties.input_hashes import HASH_PREFIX, keyed_hash, released_hash
 from secure_agg._records.entries import Entries, Entry
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
 from secure_agg_crypto.privacy.accounting import Noise
@@ -213,8 +212,11 @@ class RoundConsent(Consent):
 
     def _check_unchanged(self, entries: Entries, inputs: Sequence[np.ndarray]) -> None:
         """Inputs that stay the same cancel in the difference of two sums, and hide no other."""
-        plan, self.input_hash = self._plan, keyed_hash(self._consent.input_key(), inputs)
+        plan, key = self._plan, self._consent.input_key()
+        self.input_hash = keyed_hash(key, inputs)
         earlier = entries.last_upload(plan.round_id, input_hash=self.input_hash)
+        if earlier is None and entries.has_hash_below(HASH_PREFIX):
+            earlier = entries.last_upload(plan.round_id, input_hash=released_hash(key, inputs))
         if earlier is None:
             return
         found = f"{plan.title}: this input is unchanged since its upload at {earlier.time}"
@@ -266,11 +268,3 @@ def _refuse_repeat(earlier: Entry | None) -> None:
             "two sums over different members reveal their difference. To go ahead all the same, "
             "give it allow_repeats=True or --allow-repeats"
         )
-
-
-def keyed_hash(key: bytes, arrays: Sequence[np.ndarray]) -> str:
-    hashed = hmac.new(key, digestmod=hashlib.sha256)
-    for array in arrays:
-        hashed.update(f"{array.dtype.name}{array.shape}".encode())
-        hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return hashed.hexdigest()[:32]

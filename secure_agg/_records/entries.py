@@ -121,6 +121,11 @@ class Entries:
         with self._record.transaction() as db:
             return _select(db, "1", [])
 
+    def has_hash_below(self, text: str) -> bool:
+        with self._record.transaction() as db:
+            query = "SELECT 1 FROM rounds WHERE uploaded AND input_hash < ? LIMIT 1"
+            return db.execute(query, [text]).fetchone() is not None
+
     def last_upload(self, other_than: str, **equal: str) -> Entry | None:
         """The latest upload in another round that has this `name`, or this `input_hash`."""
         ((column, value),) = equal.items()

@@ -5,8 +5,8 @@ import pytest
 
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
-from secure_agg_crypto.encoding.codec import Encoded
 from secure_agg_crypto.errors import Party
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.vectors.draws import Randomness
 
 pytestmark = pytest.mark.filterwarnings("ignore:the error bound")
@@ -50,35 +50,23 @@ def test_agreed_terms_in_a_simulation(options):
     check(mean.value, mean.report.error_bound, options, weights)
 
 
-@pytest.mark.parametrize("size", [1, 10, 1000])
+@pytest.mark.parametrize("size", [8, 16, 1000])
 @pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
-def test_blocks_of_any_size_add_up_to_the_mean(options, size):
+def test_blocks_of_any_size_add_up_to_the_mean(options, size, monkeypatch):
+    monkeypatch.setattr(blocks, "VALUES", size)
     terms = sa.Terms(VALUES[0], mean=True, **options)
-    encoding, weights = ArrayEncoding(terms, 3), [1, 2, 4] if terms.max_weight else None
-    total = [segment.ring.zeros(segment.length) for segment in encoding.layout]
-    for client, value in enumerate(VALUES):
-        arrays = [*value.values(), *([np.array(weights[client])] if weights else [])]
-        blocks = encoding.blocks(arrays, Party(client), Randomness(b"round"), Encoded(), size)
-        for segment, lanes in zip(encoding.layout, total, strict=True):
-            start = 0
-            while start < segment.length:
-                block = next(blocks)
-                assert len(block) <= size
-                segment.ring.add(lanes[start : start + len(block)], block)
-                start += len(block)
-            segment.ring.reduce(lanes)
-        assert next(blocks, None) is None
-    decoded = encoding.decode(total, 3, b"round")
-    check(terms.like.unflatten(decoded.arrays), decoded.error_bounds.max(), options, weights)
+    weights = [1, 2, 4] if terms.max_weight else None
+    mean = sa.secure_mean(VALUES, weights, terms=terms)
+    check(mean.value, mean.report.error_bound, options, weights)
     beyond = sum((np.abs(value[key]) > 0.0625).sum() for value in VALUES for key in "abc")
-    assert decoded.clipped == beyond * terms.clip
+    assert mean.report.clipped == beyond * terms.clip
 
 
-def test_a_tensor_that_rounds_to_nothing_is_found_in_blocks_too():
-    value, findings = [np.full(9, 1e-9, np.float32), np.ones(9, np.float32)], Encoded()
+def test_a_tensor_that_rounds_to_nothing_is_found_in_blocks_too(monkeypatch):
+    monkeypatch.setattr(blocks, "VALUES", 8)
+    value = [np.full(9, 1e-9, np.float32), np.float32([0] * 8 + [1]), np.zeros(9, np.float32)]
     encoding = ArrayEncoding(sa.Terms(value, float_bound=1), 3)
-    assert len(list(encoding.blocks(value, Party(0), Randomness(), findings, 4))) == 5
-    assert findings.wiped == ["value[0]"]
+    assert encoding.encode(value, Party(0), Randomness()).wiped == ["value[0]"]
 
 
 def test_terms_with_updates_take_the_broadcast():

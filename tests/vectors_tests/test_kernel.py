@@ -15,7 +15,8 @@ from secure_agg_crypto.privacy import skellam
 from secure_agg_crypto.vectors import kernel, packing
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.masks import apply_masks
-from secure_agg_crypto.vectors.rings import Ring, Segment, aligned
+from secure_agg_crypto.vectors.rings import Ring, Segment
+from secure_agg_crypto.vectors.scratch import allocate
 
 needs_kernel = pytest.mark.skipif(not kernel.LEVELS, reason="the kernel is not built")
 LENGTHS = st.integers(0, 70) | st.builds(
@@ -167,15 +168,15 @@ def test_noise(variance, count):
 
 @needs_kernel
 def test_buffers_that_do_not_fit_together_are_refused():
-    c, top, lanes = kernel.compiled, len(kernel.LEVELS) - 1, aligned(64)
+    c, top, lanes = kernel.compiled, len(kernel.LEVELS) - 1, allocate(64)
     calls = [
         (c.add_masks, top + 1, lanes, 4, bytes(32), 1, 0, 0),
         (c.add_masks, 0, lanes, 4, bytes(32), 1, 0, 0),
         (c.add_masks, top, lanes[:63], 4, bytes(32), 1, 0, 0),
         (c.add_masks, top, lanes, 4, bytes(31), 0, 0, 0),
         (c.add_masks, top, lanes, 4, bytes(32), 2, 0, 0),
-        (c.pack, top, lanes, 4, 9, aligned(18)),
-        (c.pack, top, lanes, 4, 17, aligned(33)),
+        (c.pack, top, lanes, 4, 9, allocate(18)),
+        (c.pack, top, lanes, 4, 17, allocate(33)),
         (c.pack_over, top, lanes, 4, 33),
         (c.pack_over, top, lanes[:63], 4, 17),
         (c.add_packed, top, lanes, 4, 17, bytes(33), 1),
@@ -183,7 +184,7 @@ def test_buffers_that_do_not_fit_together_are_refused():
         (c.add_packed, top, lanes, 4, 33, bytes(66), 1),
         (c.to_lanes, top, bytes(68), 4, lanes, 4, 1.0, 1.0, 1, 1, b""),
         (c.scale_and_flip, top, lanes, 1.0, b""),
-        (c.multiply, top, lanes, bytes(32), 2, aligned(48)),
+        (c.multiply, top, lanes, bytes(32), 2, allocate(48)),
         (c.look_up, top, bytes(32), bytes(8), bytes(4), 0, lanes),
     ]
     for function, *arguments in calls:

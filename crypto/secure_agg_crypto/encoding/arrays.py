@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,9 @@ from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms import schemes
 from secure_agg_crypto.terms.schemes import Scheme
 from secure_agg_crypto.terms.terms import Terms, schemes_of
+from secure_agg_crypto.vectors import rings
 from secure_agg_crypto.vectors.draws import Randomness
-from secure_agg_crypto.vectors.rings import Lanes, Segment, Vector
+from secure_agg_crypto.vectors.rings import Segment, Vector
 
 _ENCODINGS: dict[type[Scheme], Callable[[Any, Any, Setting], Any]] = {
     schemes.Sampled: noisy_records.NoisyRecords,
@@ -63,6 +64,9 @@ class ArrayEncoding:
         counters += [sum(part.most_clipped for part in parts)] * read.counts_clipping
         self._counters = [Segment(integers.ring_for(clients, most), 1, most) for most in counters]
         self.layout = (*(segment for part in parts for segment in part.layout), *self._counters)
+        rotated_values = sum(x.layout[0].length for x in parts[1:])
+        self.working_bytes = rings.size_of(self.layout) + 8 * rotated_values
+        """What a party holds beside values and messages: a vector, and any rotation of it."""
         self.noises = tuple(noise for part in parts for noise in part.noises)
         self.float_limits = np.array(self._in_order(part.float_limits for part in parts), float)
         self.least_clip = min((x.clips_at for x in set(read.tensors) if x.clips_at), default=None)
@@ -75,33 +79,19 @@ class ArrayEncoding:
         )
 
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
-        vector = Encoded()
+        weights, vector = self._weights, Encoded(rings.empty(self.layout))
+        segments = iter(vector)
         with np.errstate(all="ignore"):  # A program's own setting must not refuse some values.
-            vector += self.blocks(arrays, who, randomness, vector)
-        return vector
-
-    def blocks(
-        self,
-        arrays: Sequence[Array],
-        who: Party,
-        randomness: Randomness,
-        findings: Encoded,
-        size: int | None = None,
-    ) -> Iterator[Lanes]:
-        """Yields each segment in turn, in blocks of up to `size` values, or whole.
-
-        `findings` is complete once the last has been taken.
-        """
-        weights = self._weights
-        weight = weights.read(arrays[-1], who) if weights.are_sent else 1.0
-        for part, held in self._parts:
-            own = [arrays[index] for index in held]
-            yield from part.blocks(own, who, randomness, weight, findings, size)
-        findings.mostly_clipped &= findings.floats >= _FLOATS_TO_JUDGE
+            weight = weights.read(arrays[-1], who) if weights.are_sent else 1.0
+            for part, held in self._parts:
+                own, out = [arrays[i] for i in held], itertools.islice(segments, len(part.layout))
+                part.write(own, who, randomness, weight, vector, list(out))
+        vector.mostly_clipped &= vector.floats >= _FLOATS_TO_JUDGE
         counts = [round(weight / weights.step)] * weights.are_sent
-        counts += [findings.clip_count] * self._counts_clipping
-        for segment, number in zip(self._counters, counts, strict=True):
-            yield segment.ring.from_ints([number])
+        counts += [vector.clip_count] * self._counts_clipping
+        for segment, lanes, number in zip(self._counters, segments, counts, strict=True):
+            lanes[:] = segment.ring.from_ints([number])
+        return vector
 
     def decode(self, total: Vector, count: int, context: bytes) -> Decoded:
         weights, counted = self._weights, total[len(total) - len(self._counters) :]

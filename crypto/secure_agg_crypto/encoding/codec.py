@@ -10,29 +10,43 @@ import math
 import operator
 import typing
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
+from secure_agg_crypto import progress
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest_texts
 from secure_agg_crypto.privacy.accounting import Noise
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Tensors
 from secure_agg_crypto.structure.tensors import Array, is_float
+from secure_agg_crypto.vectors import rings, scratch
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
 RefusalBounds = frozenset[tuple[str, float]]
 """By tensor, the bounds beyond which a client's value is refused."""
 _PROBES = 4
+_MISFITS_NAMED = 500
 
 
 class UnfitError(Exception):
     """Values break their rule. The codec adds the client and the tensor to the reason's parts."""
+
+
+def misfit(who: Party, reason: Sequence[object], peaks: dict[str, float]) -> InputError:
+    """Names every tensor that is out. The `reason` is the first one's."""
+    first, *others = peaks
+    more = len(others) - _MISFITS_NAMED
+    also = f". Also out of bounds: {', '.join(others[:_MISFITS_NAMED])}" * bool(others)
+    error = InputError(who, f", {first}: ", *reason, also + f" and {more:,} more" * (more > 0))
+    error.misfits = peaks
+    return error
 
 
 class Encoded(list[Lanes]):
@@ -90,6 +104,11 @@ class Rule(abc.ABC):
     def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         """Returns fresh lanes for a flat array that is not empty, or raises `UnfitError`."""
 
+    def write(self, values: Array, weight: float, randomness: Randomness, out: Lanes) -> int:
+        """Encodes into `out`, and returns how many of the values were clipped."""
+        out[:] = self.encode(values, weight, randomness)
+        return 0
+
     @abc.abstractmethod
     def decode(self, lanes: Lanes, count: int, divisor: Fraction) -> Array:
         """Returns the sum of `count` clients' values over `divisor`, or raises `UnfitError`."""
@@ -113,9 +132,9 @@ class Rule(abc.ABC):
     def added_noise(self) -> Noise | None:
         return None
 
-    def clipped(self, values: Array) -> int | None:
-        """How many of the values are clipped. None if the rule clips none, whatever they are."""
-        return None
+    @property
+    def clips(self) -> bool:
+        return False
 
     def is_possible(self, lanes: Lanes, count: int) -> bool:
         """Whether `count` clients that keep to the rule can give these totals."""
@@ -166,36 +185,6 @@ def _shape_text(shape: Sequence[int]) -> str:
     return f"({shape[0]},)" if len(shape) == 1 else f"({_listed(shape)})"
 
 
-def _joined(parts: Sequence[Array]) -> Array:
-    return parts[0].reshape(-1) if len(parts) == 1 else np.concatenate(parts, axis=None)
-
-
-def _in_blocks(parts: Sequence[Array], size: int | None) -> Iterator[Array]:
-    """The parts' numbers in order, `size` at a time. No more than that is copied."""
-    if size is None:
-        yield _joined(parts)
-        return
-    held, room = list[Array](), size
-    for part in parts:
-        flat = part.reshape(-1) if part.flags.c_contiguous else part.flat
-        start = 0
-        while start < part.size:
-            held.append(flat[start : start + room])
-            start, room = start + len(held[-1]), room - len(held[-1])
-            if not room:
-                yield _joined(held)
-                held, room = [], size
-    if held:
-        yield _joined(held)
-
-
-def _peaks(flat: Array, sizes: Array) -> Array:
-    """The size of the largest entry in each of consecutive tensors, of which none is empty."""
-    starts = sizes.cumsum() - sizes
-    low, high = np.minimum.reduceat(flat, starts), np.maximum.reduceat(flat, starts)
-    return np.maximum(np.abs(low), np.abs(high)).astype(np.float64)
-
-
 class _Group:
     """The tensors of one segment."""
 
@@ -215,24 +204,31 @@ class _Group:
         return np.diff([*(self.spans[index].start for index in self.filled), self.length])
 
     @functools.cached_property
+    def starts(self) -> Array:
+        return np.asarray(self.sizes.cumsum() - self.sizes)
+
+    @functools.cached_property
     def _probes(self) -> Array:
         spread = np.outer(np.arange(_PROBES), self.sizes) // _PROBES
-        return np.asarray(self.sizes.cumsum() - self.sizes + spread)
+        return np.asarray(self.starts + spread)
 
-    def wiped(self, flat: Array, arrays: Sequence[Array], weight: float) -> list[int]:
+    def wiped(self, last: Array, arrays: Sequence[Array], weight: float) -> list[int]:
         """The tensors that round to all zeros. A few entries of each clear nearly all of them."""
         if not (vanishing := self.rule.vanishing(weight)):
             return []
-        if len(flat) < self.length:  # It is only the last block.
-            sizes = (max(-float(arrays[i].min()), float(arrays[i].max())) for i in self.filled)
-            return [i for i, x in zip(self.filled, sizes, strict=True) if 0 < x <= vanishing]
-        small = np.abs(flat[self._probes].astype(np.float64)).max(axis=0) <= vanishing
+        if len(last) < self.length:
+            suspects = [i for i in self.filled if _starts_within(arrays[i], vanishing)]
+            return [i for i in suspects if 0 < blocks.peak(arrays[i]) <= vanishing]
+        small = np.abs(last[self._probes].astype(np.float64)).max(axis=0) <= vanishing
         if not small.any():
             return []
-        suspects = np.compress(small, self.filled)
-        peaks = _peaks(_joined([arrays[index] for index in suspects]), self.sizes[small])
-        wiped: list[int] = suspects[(peaks > 0) & (peaks <= vanishing)].tolist()
+        peaks = blocks.peaks(last, self.starts)
+        wiped: list[int] = np.compress((peaks > 0) & (peaks <= vanishing), self.filled).tolist()
         return wiped
+
+
+def _starts_within(tensor: Array, size: float) -> bool:
+    return all(abs(x) <= size for x in blocks.flat(tensor)[:_PROBES].tolist())
 
 
 class Codec:
@@ -278,38 +274,38 @@ class Codec:
         return [rule.float_limit for rule in self.rules]
 
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
-        vector = Encoded()
-        vector += self.blocks(arrays, who, randomness, 1, vector, None)
+        vector = Encoded(rings.empty(self.layout))
+        self.write(arrays, who, randomness, 1, vector, vector)
         return vector
 
-    def blocks(
+    def write(
         self,
         arrays: Sequence[Array],
         who: Party,
         randomness: Randomness,
         weight: float,
         findings: Encoded,
-        size: int | None,
-    ) -> Iterator[Lanes]:
+        out: Vector,
+    ) -> None:
         clipped = floats = 0
-        for group in self._groups:
-            rule, doubtful = group.rule, False
-            if not group.length:
-                yield rule.ring.zeros(0)
-                continue
-            for flat in _in_blocks([arrays[index] for index in group.members], size):
-                try:
-                    lanes = rule.encode(flat, weight, randomness)
-                except UnfitError:
-                    self._explain(rule, group.members, arrays, who, weight)
-                    raise
-                doubtful |= bool(rule.warning(flat))
-                if (beyond := rule.clipped(flat)) is not None:
-                    clipped, floats = clipped + beyond, floats + len(flat)
-                yield lanes
-            if doubtful:
-                self._explain(rule, group.members, arrays, who, weight)
-            findings.wiped += [self.leaves[i].path for i in group.wiped(flat, arrays, weight)]
+        with progress.bar("encoding", sum(map(len, out))) as advance:
+            for group, lanes in zip(self._groups, out, strict=True):
+                if not group.length:
+                    continue
+                rule, doubtful = group.rule, False
+                numbers = blocks.of(arrays[index] for index in group.members)
+                for span, block in zip(blocks.spans(group.length), numbers, strict=True):
+                    try:
+                        clipped += rule.write(block, weight, randomness, lanes[span])
+                    except UnfitError:
+                        self._refuse(arrays, who, weight)
+                        raise
+                    doubtful |= bool(rule.warning(block))
+                    advance(len(block))
+                if doubtful:
+                    self._warn(group, arrays, who)
+                floats += group.length * rule.clips
+                findings.wiped += [self.leaves[i].path for i in group.wiped(block, arrays, weight)]
         findings.clipped += clipped
         findings.clip_count += clipped
         findings.floats += floats
@@ -321,22 +317,15 @@ class Codec:
         arrays: dict[int, Array] = {}
         impossible: list[int] = []
         peaks, error_bounds = np.zeros((2, len(self.leaves)))
-        for group, lanes in zip(self._groups, total, strict=True):
+        for group, lanes, flat in zip(
+            self._groups, total, self._decode(total, count, divisor), strict=True
+        ):
             rule, spans, filled = group.rule, group.spans, group.filled
-            try:
-                flat = rule.decode(lanes, count, divisor)
-            except UnfitError:
-                for index, span in spans.items():
-                    try:
-                        rule.decode(lanes[span], count, divisor)
-                    except UnfitError as error:
-                        raise InputError(f"{self.leaves[index].path}: ", *error.args) from None
-                raise
             arrays |= {i: flat[span].reshape(self.leaves[i].shape) for i, span in spans.items()}
-            if not rule.is_possible(lanes, count):
-                impossible += [i for i in filled if not rule.is_possible(lanes[spans[i]], count)]
+            if not _is_possible(rule, lanes, count):
+                impossible += [i for i in filled if not _is_possible(rule, lanes[spans[i]], count)]
             if filled and is_float(flat.dtype):
-                peaks[filled] = _peaks(flat, group.sizes)
+                peaks[filled] = blocks.peaks(flat, group.starts)
                 error_bounds[filled] = rule.error_bounds(peaks[filled], count, float(divisor))
         ordered = [arrays[index] for index in range(len(arrays))]
         paths = [leaf.path for leaf in self.leaves]
@@ -348,17 +337,50 @@ class Codec:
             clipping_errors=[rule.clipping_error for rule in self.rules],
         )
 
-    def _explain(
-        self, rule: Rule, members: list[int], arrays: Sequence[Array], who: Party, weight: float
-    ) -> None:
-        """Repeats a group's error or warning tensor by tensor, to name the one at fault."""
-        for index in members:
-            values, where = arrays[index].reshape(-1), f", {self.leaves[index].path}"
-            if not values.size:
-                continue
+    def _decode(self, total: Vector, count: int, divisor: Fraction) -> list[Array]:
+        """Each group's numbers."""
+        pairs = list(zip(self._groups, total, strict=True))
+        results = scratch.arrays(
+            ((len(lanes),), x.rule.decode(lanes[:0], count, divisor).dtype) for x, lanes in pairs
+        )
+        with progress.bar("decoding", sum(map(len, total))) as advance:
+            for (group, lanes), flat in zip(pairs, results, strict=True):
+                for span in blocks.spans(group.length):
+                    try:
+                        flat[span] = group.rule.decode(lanes[span], count, divisor)
+                    except UnfitError:
+                        for index, own in group.spans.items():
+                            part = lanes[max(own.start, span.start) : min(own.stop, span.stop)]
+                            try:
+                                group.rule.decode(part, count, divisor)
+                            except UnfitError as error:
+                                path = self.leaves[index].path
+                                raise InputError(f"{path}: ", *error.args) from None
+                        raise
+                    advance(span.stop - span.start)
+        return results
+
+    def _refuse(self, arrays: Sequence[Array], who: Party, weight: float) -> None:
+        """Tries each tensor alone, to name all that are at fault."""
+        reasons: list[tuple[object, ...]] = []
+        peaks: dict[str, float] = {}
+        for leaf, rule, tensor in zip(self.leaves, self.rules, arrays, strict=True):
             try:
-                rule.encode(values, weight, Randomness())
+                for block in blocks.of([tensor]):
+                    rule.encode(block, weight, Randomness())
             except UnfitError as error:
-                raise InputError(who, f"{where}: ", *error.args) from None
-            if warning := rule.warning(values):
-                warnings.warn(f"{who}{where}: {warning}", RuntimeWarning, stacklevel=2)
+                reasons.append(error.args)
+                peaks[leaf.path] = blocks.peak(tensor)
+        if reasons:
+            raise misfit(who, reasons[0], peaks) from None
+
+    def _warn(self, group: _Group, arrays: Sequence[Array], who: Party) -> None:
+        for index in group.members:
+            doubts = map(group.rule.warning, blocks.of([arrays[index]]))
+            if warning := next(filter(None, doubts), None):
+                where = f"{who}, {self.leaves[index].path}"
+                warnings.warn(f"{where}: {warning}", RuntimeWarning, stacklevel=2)
+
+
+def _is_possible(rule: Rule, lanes: Lanes, count: int) -> bool:
+    return all(rule.is_possible(lanes[span], count) for span in blocks.spans(len(lanes)))

@@ -13,6 +13,7 @@ from secure_agg_crypto.encoding.integers import make_whole, ring_for, to_float
 from secure_agg_crypto.encoding.parts import Setting
 from secure_agg_crypto.encoding.weights import TOTAL_WEIGHT_BITS
 from secure_agg_crypto.errors import Option
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array, dtype_range, widened_limit
 from secure_agg_crypto.terms import schemes
@@ -106,8 +107,9 @@ class FixedPoint(Rule):
     def clipping_error(self) -> float:
         return self.bound - self.edge
 
-    def clipped(self, values: Array) -> int | None:
-        return count_beyond(values, self.bound) if self.clip else None
+    @property
+    def clips(self) -> bool:
+        return bool(self.clip)
 
     @property
     def edge(self) -> float:
@@ -115,11 +117,22 @@ class FixedPoint(Rule):
         return self.clip or self.bound
 
     def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
-        reach, scale = self.largest // 2, weight / self.step
         lanes = self.ring.empty(len(values))
-        level = kernel.level()
-        if reach < _EXACT_BELOW and self.by_kernel(level, values, scale, b"", lanes):
-            return lanes
+        self.write(values, weight, randomness, lanes)
+        return lanes
+
+    def write(self, values: Array, weight: float, randomness: Randomness, out: Lanes) -> int:
+        if values.dtype.itemsize < 4:  # It is exact, and short floats are slow.
+            values = values.astype(np.float32)
+        within = self.round(values, weight / self.step, randomness, out)
+        return 0 if within else count_beyond(values, self.bound)
+
+    def round(self, values: Array, scale: float, randomness: Randomness, lanes: Lanes) -> bool:
+        """Returns whether all values were within the bound."""
+        reach, all_within = self.largest // 2, True
+        level = kernel.level() if reach < _EXACT_BELOW else None
+        if (within := self.by_kernel(level, values, scale, b"", lanes)) is not None:
+            return within
         # Scaling by a power of two is exact in float32 too, which is twice as fast.
         single = values.dtype == np.float32 and reach <= 2**21 and math.frexp(scale)[0] == 0.5
         single = single and not self.clip and 2.0**-100 < scale < 2.0**100
@@ -129,7 +142,7 @@ class FixedPoint(Rule):
             block, out = values[start : start + _BLOCK], lanes[start : start + _BLOCK]
             scaled = scratch[: len(block)]
             if not self.check(block):
-                block = np.clip(block.astype(work), -self.edge, self.edge)
+                block, all_within = np.clip(block.astype(work), -self.edge, self.edge), False
             np.multiply(block, scale, out=scaled, dtype=work)
             if reach < _EXACT_BELOW and not self.ring.wide:
                 # This addition rounds to the nearest integer, and leaves it in the low bits.
@@ -138,20 +151,20 @@ class FixedPoint(Rule):
             else:
                 np.rint(scaled, out=scaled)
                 self._encode_large(scaled.clip(-float(reach), float(reach), out=scaled), out)
-        return lanes
+        return all_within
 
     def by_kernel(
         self, level: int | None, values: Array, scale: float, key: bytes, out: Lanes
-    ) -> bool:
-        """Checks and rounds in one pass, at random if there is a key. False if it cannot."""
-        if level is None or self.ring.wide or values.dtype.itemsize < 4:
-            return False
+    ) -> bool | None:
+        """Like `round`, in one pass, and at random if there is a key. None if it cannot."""
+        if level is None or self.ring.wide:
+            return None
         values, reach = np.ascontiguousarray(values), self.largest // 2
         buffers = values, values.itemsize, out, out.itemsize
         faults = kernel.compiled.to_lanes(level, *buffers, self.edge, scale, reach, reach, key)
         if faults > bool(self.clip):
             self.check(values)
-        return True
+        return not faults
 
     def check(self, values: Array) -> bool:
         """Whether all values are within the bound. Raises if they must be."""
@@ -193,7 +206,7 @@ class FixedPoint(Rule):
             block /= float(divisor)
             with np.errstate(over="ignore"):
                 result[start : start + _BLOCK] = block
-        if len(result) and not math.isfinite(max(-float(result.min()), float(result.max()))):
+        if not math.isfinite(blocks.peak(result)):
             raise UnfitError(f"the sum does not fit {self.dtype.name}; use a wider dtype")
         return result
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -12,12 +12,13 @@ from secure_agg_crypto.encoding.parts import Setting
 from secure_agg_crypto.errors import InputError, Option, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.privacy import calibration, gaussian, skellam
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.records import MAX_RECORDS
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms import schemes
 from secure_agg_crypto.vectors.draws import Randomness
-from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
+from secure_agg_crypto.vectors.rings import Layout, Ring, Segment, Vector
 
 _WRAP_BITS = 100
 """A sample, or a value's noise, passes the room that is left for it with a chance below 2 to minus
@@ -58,22 +59,19 @@ class NoisyRecords:
             *(float(number).hex() for number in numbers),
         )
 
-    def blocks(
+    def write(
         self,
         arrays: Sequence[Array],
         who: Party,
         randomness: Randomness,
         weight: float,
         findings: Encoded,
-        size: int | None,
-    ) -> Iterator[Lanes]:
-        vector = np.concatenate(arrays, dtype=np.int64, casting="no")
-        if not len(vector):
-            yield self._ring.zeros(0)
-            return
-        vector += gaussian.sample(self._noise.variance, len(vector), randomness)
-        for start in range(0, len(vector), size or len(vector)):
-            yield vector[start : start + (size or len(vector))].astype(self._ring.lane)
+        out: Vector,
+    ) -> None:
+        (lanes,) = out
+        for span, block in zip(blocks.spans(len(lanes)), blocks.of(arrays), strict=True):
+            noise = gaussian.sample(self._noise.variance, len(block), randomness)
+            lanes[span] = block.astype(np.int64, casting="no", copy=False) + noise
 
     def decode(self, total: Vector, count: int, context: bytes, divisor: Fraction) -> Decoded:
         (lanes,), spare = total, 64 - self._ring.bits

@@ -1,7 +1,7 @@
 """What the encoding of a scheme is given, and what it must offer."""
 
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -11,7 +11,7 @@ from secure_agg_crypto.errors import Party
 from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors.draws import Randomness
-from secure_agg_crypto.vectors.rings import Lanes, Layout, Vector
+from secure_agg_crypto.vectors.rings import Layout, Vector
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,18 @@ class Part(typing.Protocol):
     def float_limits(self) -> Sequence[float]:
         """The greatest size of a float in each tensor, or 0 for integers."""
 
-    def blocks(
+    def write(
         self,
         arrays: Sequence[Array],
         who: Party,
         randomness: Randomness,
         weight: float,
         findings: Encoded,
-        size: int | None,
-    ) -> Iterator[Lanes]:
-        """Yields each segment in turn, in blocks of up to `size` values, or whole.
+        out: Vector,
+    ) -> None:
+        """Fills its segments, a block at a time. What was clipped or wiped out goes in `findings`.
 
-        What was clipped or wiped out is added to `findings`.
+        It reads the arrays only as `blocks` does.
         """
 
     def decode(self, total: Vector, count: int, context: bytes, divisor: Fraction) -> Decoded:

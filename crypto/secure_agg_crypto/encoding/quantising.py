@@ -54,16 +54,16 @@ class _Quantised(FixedPoint):
     def description(self) -> str:
         return f"random rounding of {super().description}"
 
-    def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
-        reach, scale, key = self.largest // 2, weight / self.step, randomness.key()
-        lanes = self.ring.empty(len(values))
-        if self.by_kernel(kernel.aes_level(), values, scale, key, lanes):
-            return lanes
-        if not self.check(values):
+    def round(self, values: Array, scale: float, randomness: Randomness, lanes: Lanes) -> bool:
+        reach, key = self.largest // 2, randomness.key()
+        if (within := self.by_kernel(kernel.aes_level(), values, scale, key, lanes)) is not None:
+            return within
+        if not (within := self.check(values)):
             values = np.clip(values.astype(np.float64), -self.edge, self.edge)
         rounded = np.empty(len(values), np.int64)
         round_randomly(values, scale, key, reach, rounded)
-        return np.add(rounded, reach, out=lanes, casting="unsafe")
+        np.add(rounded, reach, out=lanes, casting="unsafe")
+        return within
 
     def vanishing(self, weight: float) -> float:
         return 0.0  # On average nothing is lost.

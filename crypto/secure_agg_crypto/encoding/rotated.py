@@ -7,22 +7,25 @@ wrap in a round is near 2**-30.
 import itertools
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
+from secure_agg_crypto import progress
 from secure_agg_crypto.encoding import rotation
-from secure_agg_crypto.encoding.codec import Decoded, Encoded, RefusalBounds
+from secure_agg_crypto.encoding.codec import Decoded, Encoded, RefusalBounds, misfit
 from secure_agg_crypto.encoding.fixed_point import cast_error
 from secure_agg_crypto.encoding.parts import Setting
 from secure_agg_crypto.encoding.quantising import MAX_REACH, round_randomly
 from secure_agg_crypto.errors import InputError, Option, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.privacy import calibration, skellam
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms import schemes
+from secure_agg_crypto.vectors import scratch
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
@@ -63,28 +66,36 @@ class RotatedFloats:
             *(float(number).hex() for number in numbers),
         )
 
-    def blocks(
+    def write(
         self,
         arrays: Sequence[Array],
         who: Party,
         randomness: Randomness,
         weight: float,
         findings: Encoded,
-        size: int | None,
-    ) -> Iterator[Lanes]:
-        """The rotation needs the whole vector, whatever the size of a block."""
-        share = weight / self._heaviest
-        vector = np.zeros(self._length)
-        for array, (start, stop) in zip(arrays, itertools.pairwise(self._ends), strict=True):
-            vector[start:stop] = array.reshape(-1)
+        out: Vector,
+    ) -> None:
+        (lanes,), share = out, weight / self._heaviest
+        (vector,) = scratch.arrays([((self._length,), np.float64)])
+        with progress.bar("encoding", self._ends[-1]) as advance:
+            for tensor, start in zip(arrays, self._ends, strict=False):
+                numbers, own = blocks.flat(tensor), vector[start : start + tensor.size]
+                for span in blocks.spans(tensor.size):
+                    own[span] = numbers[span]
+                advance(tensor.size)
+        vector[self._ends[-1] :] = 0
         norm = self._norm(vector, who)
         to_whole = self._whole_norm / max(norm, self._bound)
-        vector = rotation.rotate(vector, to_whole, randomness.shared, self._factors)
+        rotation.rotate(vector, to_whole, randomness.shared, self._factors)
         scale = share * self._scale * self._bound / self._whole_norm / math.sqrt(self._length)
-        rounded = self._round(vector, scale, randomness)
-        del vector  # The noise then reuses its pages.
+        self._round(vector, scale, randomness, lanes)
+        del vector
         if self.noise:
-            rounded += skellam.sample(self.noise.variance, self._length, randomness)
+            with progress.bar("adding noise", self._length) as advance:
+                for span in blocks.spans(self._length):
+                    noise = skellam.sample(self.noise.variance, span.stop - span.start, randomness)
+                    lanes[span] += noise.astype(lanes.dtype)
+                    advance(len(noise))
         # A value that its owner scaled to the bound may pass it by its dtype's rounding.
         if norm > self._bound * (1 + 2**-20) and self._ends[-1]:
             findings.clipped += self._ends[-1]
@@ -92,24 +103,26 @@ class RotatedFloats:
         findings.floats += self._ends[-1]
         # Under noise a refusal that depends on the value would be the one thing not noised.
         findings.mostly_clipped |= norm > 2 * self._bound and not self.noise
-        for start in range(0, self._length, size or self._length):
-            yield rounded[start : start + (size or self._length)].astype(self.segment.ring.lane)
 
     def decode(self, total: Vector, count: int, context: bytes, divisor: Fraction) -> Decoded:
         (lanes,), divisor = total, divisor / Fraction(self._heaviest)
         spare = 64 - self.segment.ring.bits
-        centred = (lanes.astype(np.uint64) << np.uint64(spare)).view(np.int64) >> spare
-        vector = rotation.rotate_back(centred.astype(np.float64), context, self._factors)
+        (vector,) = scratch.arrays([((self._length,), np.float64)])
+        for span in blocks.spans(self._length):
+            vector[span] = (lanes[span].astype(np.uint64) << np.uint64(spare)).view(
+                np.int64
+            ) >> spare
+        rotation.rotate_back(vector, context, self._factors)
         step = 1 / self._scale / float(divisor)
         vector *= step / math.sqrt(self._length)
-        arrays, peaks, errors = [], [], []
+        arrays, peaks, errors = scratch.arrays((x.shape, x.dtype) for x in self._leaves), [], []
         # Hoeffding's bound on the random rounding, and the rounding before the rotation.
         rounding = calibration.deviations(self._length) * math.sqrt(count) / 2 * step
         rounding += count * self._bound / self._whole_norm / float(divisor)
-        for leaf, (start, stop) in zip(self._leaves, itertools.pairwise(self._ends), strict=True):
+        for leaf, array, start in zip(self._leaves, arrays, self._ends, strict=False):
             with np.errstate(over="ignore"):
-                arrays.append(vector[start:stop].astype(leaf.dtype).reshape(leaf.shape))
-            peaks.append(float(np.abs(arrays[-1]).max(initial=0)))
+                array.reshape(-1)[:] = vector[start : start + array.size]
+            peaks.append(blocks.peak(array))
             if not math.isfinite(peaks[-1]):
                 raise InputError(
                     f"{leaf.path}: the sum does not fit {leaf.dtype.name}; use a wider dtype"
@@ -139,22 +152,30 @@ class RotatedFloats:
             norm = math.sqrt(np.einsum("i,i", vector, vector))
         if math.isfinite(norm):
             return norm
-        if (bad := np.flatnonzero(~np.isfinite(vector))).size:
-            leaf = self._leaves[int(np.searchsorted(self._ends, bad[0], "right")) - 1]
+        peaks = [blocks.peak(vector[start:stop]) for start, stop in itertools.pairwise(self._ends)]
+        if bad := {
+            x.path: y for x, y in zip(self._leaves, peaks, strict=True) if not math.isfinite(y)
+        }:
+            path = next(iter(bad))
             if not self.noise:
-                raise InputError(who, f", {leaf.path}: a value is NaN or infinite; remove it")
+                raise misfit(who, ("a value is NaN or infinite; remove it",), bad)
             # A server can craft a model that gives NaN for one record, and would see a refusal.
-            log.warning("%s, %r: a value is NaN or infinite, so it sends zeros", who, leaf.path)
+            log.warning("%s, %r: a value is NaN or infinite, so it sends zeros", who, path)
             vector[:] = 0
             return 0.0
-        vector *= 1e130 / np.abs(vector).max()  # Still far past any bound, and its square fits.
+        vector *= 1e130 / max(peaks)  # Still far past any bound, and its square fits.
         return self._norm(vector, who)
 
-    def _round(self, vector: Array, scale: float, randomness: Randomness) -> Array:
+    def _round(self, vector: Array, scale: float, randomness: Randomness, out: Lanes) -> None:
         """Under noise, the norm that the accounting assumes is checked in integers."""
-        rounded = np.empty(self._length, np.int64)
+        room = np.empty(min(self._length, blocks.VALUES), np.int64)
         for _ in range(_MAX_REDRAWS):
-            round_randomly(vector, scale, randomness.key(), MAX_REACH, rounded)
-            if not self.noise or int(rounded @ rounded) <= Fraction(self.noise.l2) ** 2:
-                return rounded
+            squares = 0
+            for span in blocks.spans(self._length):
+                rounded = room[: span.stop - span.start]
+                round_randomly(vector[span], scale, randomness.key(), MAX_REACH, rounded)
+                out[span] = rounded
+                squares += int(rounded @ rounded) if self.noise else 0
+            if not self.noise or squares <= Fraction(self.noise.l2) ** 2:
+                return
         raise InputError("rounding could not keep this value within ", Option("l2_bound"))

@@ -11,7 +11,9 @@ import math
 
 import numpy as np
 
+from secure_agg_crypto import progress
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors import kernel
 from secure_agg_crypto.vectors.draws import words
@@ -22,6 +24,9 @@ _ODD_ORDERS = sorted(order for order in _PALEY if order <= 384 and order % 8 and
 """Four times an odd number, by Paley's two constructions from a prime."""
 _SMALL = 84
 _LARGEST_POWER = 5
+ROW_VALUES = 2**20
+_TILE_VALUES = 2**19
+_LEAST_COLUMNS = 8
 
 
 @functools.lru_cache(maxsize=32)
@@ -60,23 +65,26 @@ def hadamard(order: int) -> Array:
 
 
 def rotate(vector: Array, scale: float, context: bytes, factors: tuple[int, ...]) -> Array:
-    """Scales to whole numbers, flips the round's signs, and multiplies by the matrix.
+    """Scales to whole numbers, flips the round's signs, and multiplies by the matrix, in place.
 
-    Norms grow by `scale * sqrt(len(vector))`. It overwrites `vector`.
+    Norms grow by `scale * sqrt(len(vector))`.
     """
     flips, level = _flips(context, len(vector)), kernel.level()
-    if level is None:
-        np.rint(np.multiply(vector, scale, out=vector), out=vector)
-        vector *= _signs(flips, len(vector))
-        return _multiply(vector, [hadamard(order).T for order in factors], None)
-    kernel.compiled.scale_and_flip(level, vector, scale, flips)
-    return _multiply(vector, [hadamard(order).T.copy() for order in factors], level)
+    if level is not None:
+        kernel.compiled.scale_and_flip(level, vector, scale, flips)
+    else:
+        for span in blocks.spans(len(vector)):
+            vector[span] = np.rint(vector[span] * scale) * _signs(flips, span)
+    _transform(vector, [hadamard(order).T.copy() for order in factors], level)
+    return vector
 
 
 def rotate_back(vector: Array, context: bytes, factors: tuple[int, ...]) -> Array:
-    """Norms grow by `sqrt(len(vector))` again. It overwrites `vector`."""
-    vector = _multiply(vector, [hadamard(order) for order in factors], None)
-    vector *= _signs(_flips(context, len(vector)), len(vector))
+    """Norms grow by `sqrt(len(vector))` again. It works in place too."""
+    _transform(vector, [hadamard(order) for order in factors], None)
+    flips = _flips(context, len(vector))
+    for span in blocks.spans(len(vector)):
+        vector[span] *= _signs(flips, span)
     return vector
 
 
@@ -85,12 +93,39 @@ def _flips(context: bytes, count: int) -> Array:
     return words(digest(Label.ROTATION, context), -(-count // 32)).view(np.uint8)
 
 
-def _signs(flips: Array, count: int) -> Array:
-    return 1 - 2 * np.unpackbits(flips, count=count, bitorder="little").view(np.int8)
+def _signs(flips: Array, span: slice) -> Array:
+    own, count = flips[span.start // 8 : -(-span.stop // 8)], span.stop - span.start
+    return 1 - 2 * np.unpackbits(own, count=count, bitorder="little").view(np.int8)
 
 
-def _multiply(vector: Array, matrices: list[Array], level: int | None) -> Array:
-    spare = np.empty_like(vector)
+def _transform(vector: Array, matrices: list[Array], level: int | None) -> None:
+    """Takes the vector as a table. The last factors mix each row, and the others each column.
+
+    So it passes over the vector twice, and holds only a row or a few columns beside it.
+    """
+    split = len(matrices)
+    while split and math.prod(map(len, matrices[split - 1 :])) <= ROW_VALUES:
+        split -= 1
+    table = vector.reshape(math.prod(map(len, matrices[:split])), -1)
+    height, width = table.shape
+    with progress.bar("rotating", 2 * len(vector)) as advance:
+        spare = np.empty(width)
+        for row in table:
+            if (mixed := _multiply(row, spare, matrices[split:], level)) is not row:
+                row[:] = mixed
+            advance(width)
+        columns = min(max(_TILE_VALUES // height, _LEAST_COLUMNS), width) * bool(split)
+        tile, spare = np.empty((2, height * columns))
+        for start in range(0, width, columns) if columns else ():
+            part = table[:, start : start + columns]
+            tile[: part.size].reshape(part.shape)[:] = part
+            mixed = _multiply(tile[: part.size], spare[: part.size], matrices[:split], level)
+            part[:] = mixed.reshape(-1, height).T
+            advance(part.size)
+
+
+def _multiply(vector: Array, spare: Array, matrices: list[Array], level: int | None) -> Array:
+    """Overwrites both arrays, and returns the one that holds the product."""
     for matrix in matrices:  # Each product moves the first axis to the end.
         order = len(matrix)
         if level is None:

@@ -3,14 +3,17 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from secure_agg_crypto.encoding.codec import Decoded
 from secure_agg_crypto.encoding.fixed_point import cast_error
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import Array, is_float
+from secure_agg_crypto.vectors import scratch
 
 _FLOAT32 = np.dtype(np.float32)
 
@@ -39,38 +42,66 @@ class StartingModel:
 
     def copy(self) -> "StartingModel":
         """One that later changes to the caller's arrays do not reach."""
-        return StartingModel(self._leaves, {path: x.copy() for path, x in self.by_path().items()})
+        own = self.by_path()
+        return StartingModel(
+            self._leaves, dict(zip(own, scratch.copies([*own.values()]), strict=True))
+        )
 
     def subtract(self, arrays: Sequence[Array]) -> list[Array]:
-        """A client starts from the broadcast as its own dtype holds it, so that is taken off.
-
-        One that changes nothing then sends zeros, whatever the dtypes.
-        """
-        differences = list(arrays)
-        with np.errstate(all="ignore"):  # The encoding names a tensor that is not finite.
-            for index, base in self._arrays.items():
-                own, sent = arrays[index], difference_leaf(self._leaves[index]).dtype
-                work = max(sent, own.dtype, key=lambda dtype: dtype.itemsize)
-                start = np.asarray(base, own.dtype).astype(work, copy=False)
-                difference = np.asarray(own.astype(work, copy=False) - start)
-                if work != sent:  # What is finite stays so, and can be clipped.
-                    most = float(np.finfo(sent).max)
-                    difference.clip(-most, most, out=difference, where=np.isfinite(difference))
-                differences[index] = difference.astype(sent, copy=False)
+        """Each float tensor becomes one that `blocks` can read, and is worked out only then."""
+        differences: list[Any] = list(arrays)
+        for index, base in self._arrays.items():
+            sent = difference_leaf(self._leaves[index]).dtype
+            differences[index] = _Difference(arrays[index], np.asarray(base), sent)
         return differences
 
     def add(self, decoded: Decoded, bounds: Array) -> Decoded:
-        """`bounds` holds the most that each tensor's differences can be."""
+        """`bounds` holds the most that each tensor's differences can be. They are overwritten."""
         arrays, errors = list(decoded.arrays), decoded.error_bounds.copy()
+        short = [i for i in self._arrays if arrays[i].dtype != self._leaves[i].dtype]
+        made = scratch.arrays((self._leaves[i].shape, self._leaves[i].dtype) for i in short)
+        for index, array in zip(short, made, strict=True):
+            arrays[index] = array
         for index, base in self._arrays.items():
-            leaf, dtype = self._leaves[index], arrays[index].dtype
+            leaf, change = self._leaves[index], decoded.arrays[index].reshape(-1)
+            start, result, dtype = (
+                blocks.flat(np.asarray(base)),
+                arrays[index].reshape(-1),
+                change.dtype,
+            )
             with np.errstate(all="ignore"):
-                arrays[index] = np.asarray(np.asarray(base, dtype) + arrays[index], leaf.dtype)
-            peak = float(np.abs(arrays[index]).max(initial=0))
-            if not math.isfinite(peak):
+                for span in blocks.spans(len(change)):
+                    result[span] = np.asarray(start[span], dtype) + change[span]
+            if not math.isfinite(peak := blocks.peak(result)):
                 raise InputError(f"{leaf.path}: the result does not fit {leaf.dtype.name}")
             errors[index] += cast_error(dtype, bounds[index] + peak) + cast_error(
                 leaf.dtype, np.array(peak)
             )
         # Accuracy is judged against the update, so `peaks` stay those of the differences.
         return dataclasses.replace(decoded, arrays=arrays, error_bounds=errors)
+
+
+class _Difference:
+    """A client starts from the broadcast as its own dtype holds it, so that is taken off.
+
+    One that changes nothing then sends zeros, whatever the dtypes.
+    """
+
+    def __init__(self, own: Array, base: Array, sent: np.dtype[Any]) -> None:
+        self.size, self._sent = own.size, sent
+        self._own, self._base = blocks.flat(own), blocks.flat(base)
+
+    @property
+    def flat(self) -> "_Difference":
+        return self
+
+    def __getitem__(self, span: slice) -> Array:
+        own, sent = self._own[span], self._sent
+        work = max(sent, own.dtype, key=lambda dtype: dtype.itemsize)
+        with np.errstate(all="ignore"):  # The encoding names a tensor that is not finite.
+            start = np.asarray(self._base[span], own.dtype).astype(work, copy=False)
+            difference: Array = own.astype(work, copy=False) - start
+            if work != sent:  # What is finite stays so, and can be clipped.
+                most = float(np.finfo(sent).max)
+                difference.clip(-most, most, out=difference, where=np.isfinite(difference))
+            return difference.astype(sent, copy=False)

@@ -9,6 +9,7 @@ from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.messages_pb2 import Envelope
 from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors.uploads import Upload
 
 _WITH_PAYLOAD = {"upload", "submission", "forward", "released"}
 
@@ -38,8 +39,23 @@ class Message:
         return f"Message({self.size} bytes)"
 
 
-def write(context: Context, payload: Buffer = b"", **body: Any) -> Message:
-    return Message(Envelope(context=context.digest, **body).SerializeToString(), payload)
+class Streamed(Message):
+    """A message whose payload is masked only as it is read, so that a link can send meanwhile."""
+
+    source: Buffer | Upload
+
+    def __init__(self, header: bytes, payload: Buffer | Upload) -> None:
+        object.__setattr__(self, "header", header)
+        object.__setattr__(self, "source", payload)
+
+    @property
+    def payload(self) -> Buffer:  # type: ignore[override]
+        return self.source.whole() if isinstance(self.source, Upload) else self.source
+
+
+def write(context: Context, payload: Buffer | Upload = b"", **body: Any) -> Message:
+    header = Envelope(context=context.digest, **body).SerializeToString()
+    return Streamed(header, payload) if isinstance(payload, Upload) else Message(header, payload)
 
 
 def read(context: Context, message: Message, *kinds: str) -> Envelope:

@@ -7,7 +7,7 @@ from secure_agg_crypto.errors import Party, ProtocolError, TooFewClientsError
 from secure_agg_crypto.parties import AGGREGATOR
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.protocols.context import Context
-from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.protocols.envelopes import Message, Streamed
 from secure_agg_crypto.vectors.rings import Vector
 
 
@@ -23,6 +23,8 @@ class Responder(Secret, abc.ABC):
     """
 
     _aborted = False
+    _streams = False
+    """Whether the carrier takes a `Streamed` reply as it is."""
 
     def receive(self, request: Message) -> Message:
         """Returns the reply that `answer` gives. After one error it answers nothing.
@@ -36,7 +38,9 @@ class Responder(Secret, abc.ABC):
         if self._aborted:
             raise ProtocolError("this party has aborted the round and answers nothing")
         try:
-            return self.answer(request)
+            reply = self.answer(request)
+            unfinished = isinstance(reply, Streamed) and not self._streams
+            return Message(reply.header, reply.payload) if unfinished else reply
         except BaseException:
             self._aborted = True
             raise

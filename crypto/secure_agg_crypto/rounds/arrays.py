@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import json
 import logging
+import math
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
@@ -50,7 +51,8 @@ from secure_agg_crypto.terms.terms import (
     read_terms,
     schemes_of,
 )
-from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors import scratch
+from secure_agg_crypto.vectors.packing import Buffer, packed_size
 
 _MOST_KEPT_BYTES = 2**20
 _NOTES_SHOWN = 10
@@ -89,9 +91,9 @@ class ArrayProgram:
         self.encoding = ArrayEncoding(terms, clients)
         self._clients = clients
         self._form, self.public = write_broadcast(broadcast, terms)
-        self._step_broadcast = b""
+        self._step_broadcast: Buffer = b""
         if with_step:
-            self._step_broadcast, self.public = b"".join(self.public), []
+            self._step_broadcast, self.public = scratch.joined(self.public), []
         self.starting_model = starting_model_of(
             terms, self._form, self.public or [self._step_broadcast]
         )
@@ -112,6 +114,14 @@ class ArrayProgram:
             | needs_of_noise(self.terms.privacy, self._clients)
             | needs_of_width(self.encoding)
         )
+
+    def check_room(self, waiting: int) -> None:
+        """For a server that may hold so many uploads at once. A result can be shared or widened."""
+        uploads = waiting * packed_size(self.encoding.layout)
+        results = sum(
+            math.prod(x.shape) * max(2 * x.dtype.itemsize, 6) for x in self.terms.like.leaves
+        )
+        scratch.check_room(uploads + self.encoding.working_bytes + results)
 
     def describe(self) -> dict[str, Any]:
         """For the announcement."""
@@ -242,6 +252,9 @@ class CallbackWork(ArrayWork):
             read = _read_kept if keep else _read_description
             terms, encoding, self._form = read(json.dumps(described), len(cohort))
             super().__init__(terms, encoding, cohort)
+        leaves = self._form.leaves if self._form else ()
+        broadcast = sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
+        scratch.check_room(encoding.working_bytes + broadcast)
         self.readings = [terms]
         """What the server may mean: release 0.1 announces the default precision as a number."""
         if "default_precision" not in described and terms.precision_bits == DEFAULT_PRECISION:

@@ -21,6 +21,7 @@ from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tables import Table
 from secure_agg_crypto.structure.tensors import Array, is_float
 from secure_agg_crypto.terms.terms import Terms
+from secure_agg_crypto.vectors import scratch
 from secure_agg_crypto.vectors.packing import Buffer
 
 
@@ -34,7 +35,9 @@ def write_broadcast(
         form, arrays = Structure.of_broadcast(value)
         if terms and terms.updates and terms.like.has_labels:
             form, arrays = Structure.of_broadcast(_in_order_of(terms.like, form, value))
-    return form, [np.ascontiguousarray(x).reshape(-1).view(np.uint8).data for x in arrays]
+    copies = iter(scratch.copies([x for x in arrays if not x.flags.c_contiguous]))
+    plain = (x if x.flags.c_contiguous else next(copies) for x in arrays)
+    return form, [x.reshape(-1).view(np.uint8).data for x in plain]
 
 
 def _in_order_of(like: Structure, form: Structure, value: Any) -> Any:
@@ -73,7 +76,7 @@ def read_form(described: Any) -> Structure | None:
 
 
 def read_broadcast(form: Structure | None, data: Buffer) -> Any:
-    arrays = [array.copy() for array in _views(form, [data])]
+    arrays = scratch.copies(_views(form, [data]))
     return form and form.unflatten(arrays)
 
 
@@ -91,7 +94,7 @@ def _write_result(value: Any, columns: Mapping[str, Array]) -> list[Buffer]:
     form, buffers = write_broadcast([value, columns] if columns else value)
     described = form and descriptions.describe(form)
     text = json.dumps({"with_columns": described} if columns else described)
-    return [text.encode(), b"".join(buffers)]
+    return [text.encode(), scratch.joined(buffers)]
 
 
 def read_result(

@@ -80,6 +80,8 @@ class ClientSide(Secret):
         consent: Consent | None = None,
     ) -> None:
         self.plan = plan
+        self.streams = False
+        """Whether an upload may be returned as `Streamed`."""
         self._keys = keys
         self._workload = workload
         self._consent = consent or Consent()
@@ -164,6 +166,7 @@ class ClientSide(Secret):
         self._consent.check_sum(secure)
         context = self._context(secure)
         self._role = self.plan.protocol.client(context, self._keys, _taking(self._vector))
+        self._role._streams = self.streams
         return self._role
 
     def _compute(self, values: StepValues, work: Workload, consent: Consent) -> Reply:

@@ -53,7 +53,7 @@ class Step:
     aggregates: bool
     """Whether the step aggregates, and so fixes a set of survivors."""
     secure: SumSpec | None
-    broadcast: bytes = b""
+    broadcast: Buffer = b""
     personal: Callable[[int], bytes] | None = None
     take: Callable[[int, Buffer], None] | None = None
     """Receives a client's bytes in the clear. `InputError` drops that client."""

@@ -6,6 +6,7 @@ import os
 
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.vectors import scratch
 
 MAX_VALUES = 2**39
 """At a bit each, they fill the largest message."""
@@ -22,10 +23,11 @@ def check_count(like: Structure) -> None:
 def check_memory(like: Structure) -> None:
     """Goes by the least that any party holds: one value, and a byte a number for its vector."""
     needed = sum(math.prod(x.shape) * (x.dtype.itemsize + 1) for x in like.leaves)
-    if needed > _ALWAYS_TRIED and not _can_hold(needed):
+    if needed > _ALWAYS_TRIED and needed > scratch.free_bytes() and not _can_hold(needed):
         raise InputError(
-            f"these terms need at least {needed / 2**30:,.1f} GiB of memory, which is more than "
-            "this machine gives; check the shapes, or sum fewer tensors in each round"
+            f"these terms need at least {needed / 2**30:,.1f} GiB of memory or temporary files, "
+            "which is more than this machine gives; check the shapes, or sum fewer tensors in "
+            "each round"
         )
 
 

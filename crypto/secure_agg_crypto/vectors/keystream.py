@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from numpy.typing import NDArray
 
-from secure_agg_crypto.vectors.rings import aligned
+from secure_agg_crypto.vectors.scratch import allocate
 
 BLOCK_BYTES = 1 << 18
 SLACK = 16  # Both routes want this much room after the stream.
@@ -31,7 +31,7 @@ _START = modes.CTR(bytes(16))
 
 def scratch() -> NDArray[np.uint8]:
     """A buffer for one block."""
-    return aligned(BLOCK_BYTES + SLACK)
+    return allocate(BLOCK_BYTES + SLACK)
 
 
 def through_ctr(key: bytes) -> Fill:

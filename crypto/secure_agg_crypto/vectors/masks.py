@@ -8,6 +8,7 @@ part of a stream is used twice.
 import math
 import struct
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,15 @@ _KEYS_AT_ONCE = 256
 _Blocks = tuple[Ring, Lanes, int, int]
 """Consecutive blocks: their ring and lanes, their segment, and the number of the first."""
 _Keys = Sequence[tuple[bytes, bool]]
+
+
+class Run(NamedTuple):
+    """Part of a segment. It starts on a block."""
+
+    ring: Ring
+    lanes: Lanes
+    segment: int
+    start: int
 
 
 def apply_masks(
@@ -50,18 +60,23 @@ def apply_masks(
         >>> vector[0].tolist()
         [1, 2, 3]
     """
+    pairs = enumerate(zip(layout, vector, strict=True))
+    apply_to_runs([Run(x.ring, lanes, index, 0) for index, (x, lanes) in pairs], add, subtract)
+
+
+def apply_to_runs(runs: Sequence[Run], add: Sequence[bytes], subtract: Sequence[bytes]) -> None:
     keys = [(key, True) for key in add] + [(key, False) for key in subtract]
     if any(len(key) != _KEY_BYTES for key, _ in keys):
         raise InputError(f"a mask's key has {_KEY_BYTES} bytes")
-    work = len(keys) * sum(lanes.nbytes for lanes in vector)
+    work = len(keys) * sum(run.lanes.nbytes for run in runs)
     workers = max(1, min(threads.cores(), work // _BYTES_WORTH_A_THREAD))
     shares: list[list[_Blocks]] = [[] for _ in range(workers)]
     turn = 0
-    for index, (segment, lanes) in enumerate(zip(layout, vector, strict=True)):
-        step = keystream.BLOCK_BYTES // segment.ring.value_bytes
-        run = step * max(1, math.ceil(segment.length / step / workers))
-        for start in range(0, segment.length, run):
-            blocks = segment.ring, lanes[start : start + run], index, start // step
+    for ring, lanes, index, offset in runs:
+        step = keystream.BLOCK_BYTES // ring.value_bytes
+        length = step * max(1, math.ceil(len(lanes) / step / workers))
+        for start in range(0, len(lanes), length):
+            blocks = ring, lanes[start : start + length], index, (offset + start) // step
             shares[turn % workers].append(blocks)
             turn += 1
     level, joined = kernel.aes_level(), b"".join([*add, *subtract])

@@ -11,8 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secure_agg_crypto.errors import ProtocolError
-from secure_agg_crypto.vectors import kernel
-from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Vector, is_plain, room_of, zeros
+from secure_agg_crypto.vectors import kernel, scratch
+from secure_agg_crypto.vectors.rings import (
+    Lanes,
+    Layout,
+    Ring,
+    Segment,
+    Vector,
+    is_plain,
+    room_of,
+    zeros,
+)
 
 Buffer = bytes | memoryview
 _BLOCK = 1 << 17
@@ -38,26 +47,36 @@ def pack(layout: Layout, vector: Vector) -> memoryview:
         >>> bytes(pack(layout, [np.uint8([1, 2, 3])]))
         b'\\x01\\x02\\x03'
     """
-    packed = np.empty(packed_size(layout), np.uint8)
+    return _pack_into(scratch.allocate(packed_size(layout)), layout, vector).data.toreadonly()
+
+
+def pack_over(layout: Layout, vector: Vector, trailer: bytes = b"") -> memoryview:
+    """Like `pack`, but may overwrite the vector, since fresh pages cost more than the packing."""
+    room, size = room_of(layout, vector), packed_size(layout)
+    if room is None or len(room) < size + len(trailer):
+        room = _pack_into(scratch.allocate(size + len(trailer)), layout, vector)
+    else:
+        level, first = kernel.level(), layout[0].ring
+        done = int(level is not None and not first.wide)
+        if level is not None and done:
+            kernel.compiled.pack_over(level, vector[0], first.value_bytes, first.bits)
+        for ring, index, span, out in _blocks(layout[done:], room[packed_size(layout[:done]) :]):
+            _pack_block(ring, vector[done + index][span].copy(), out)  # It ends before the next.
+    room[size : size + len(trailer)] = np.frombuffer(trailer, np.uint8)
+    return room[: size + len(trailer)].data.toreadonly()
+
+
+def pack_run(ring: Ring, lanes: Lanes) -> memoryview:
+    """The bytes of part of a segment that starts on a block. They may be a view of the lanes."""
+    if ring.bits == 8 * ring.lane.itemsize and is_plain(ring, lanes):
+        return lanes.view(np.uint8).data.toreadonly()
+    return pack((Segment(ring, len(lanes), 0),), [lanes])
+
+
+def _pack_into(packed: _Bytes, layout: Layout, vector: Vector) -> _Bytes:
     for ring, index, span, out in _blocks(layout, packed):
         _pack_block(ring, vector[index][span], out)
-    return packed.data.toreadonly()
-
-
-def pack_over(layout: Layout, vector: Vector) -> memoryview:
-    """Like `pack`, but may overwrite the vector, since fresh pages cost more than the packing."""
-    room, size = room_of(vector[0]) if vector else None, packed_size(layout)
-    if room is None or len(room) < size or not is_plain(layout[0].ring, vector[0]):
-        return pack(layout, vector)
-    level, ring, first = kernel.level(), layout[0].ring, vector[0]
-    if level is not None and not ring.wide:
-        kernel.compiled.pack_over(level, first, ring.value_bytes, ring.bits)
-    else:
-        for _, _, span, out in _blocks(layout[:1], room):
-            _pack_block(ring, first[span].copy(), out)  # It ends before the next block's lanes.
-    for ring, index, span, out in _blocks(layout[1:], room[packed_size(layout[:1]) :]):
-        _pack_block(ring, vector[index + 1][span], out)
-    return room[:size].data.toreadonly()
+    return packed
 
 
 def _pack_block(ring: Ring, lanes: Lanes, out: _Bytes) -> None:

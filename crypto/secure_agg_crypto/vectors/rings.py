@@ -13,18 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.vectors import scratch
 
 MAX_BITS = 128
 MAX_ODD_MODULUS = 2**63
 Lanes = NDArray[Any]
+_BLOCK = 2**18
 _SPARE_BYTES = 2**13 + 8
-"""After lanes from `Ring.empty`, for the small segments that are packed behind them."""
-
-
-def aligned(size: int, *, zeroed: bool = False) -> NDArray[np.uint8]:
-    """Bytes that start on a cache line, so that no vector load straddles two."""
-    raw = (np.zeros if zeroed else np.empty)(size + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][:size]
+"""After a vector from `empty`, for what is packed behind it."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +57,10 @@ class Ring:
         return 16 if self.wide else self.lane.itemsize
 
     def empty(self, length: int) -> Lanes:
-        size = length * self.value_bytes
-        return self.view(aligned(size + _SPARE_BYTES)[:size])
+        return self.view(scratch.allocate(length * self.value_bytes))
 
     def zeros(self, length: int) -> Lanes:
-        return self.view(aligned(length * self.value_bytes, zeroed=True))
+        return self.view(scratch.allocate(length * self.value_bytes, zeroed=True))
 
     def view(self, raw: NDArray[np.uint8]) -> Lanes:
         return raw.view(self.lane).reshape(-1, 2) if self.wide else raw.view(self.lane)
@@ -94,6 +89,10 @@ class Ring:
         """The largest of reduced values, or 0 if there are none."""
         if not self.wide:
             return int(lanes.max(initial=0))
+        if len(lanes) > _BLOCK:
+            return max(
+                self.greatest(lanes[at : at + _BLOCK]) for at in range(0, len(lanes), _BLOCK)
+            )
         high = lanes[:, 1].max(initial=0)
         return int(high) << 64 | int(lanes[:, 0].max(initial=0, where=lanes[:, 1] == high))
 
@@ -137,18 +136,42 @@ def zeros(layout: Layout) -> Vector:
         >>> zeros(layout)
         [array([0, 0, 0], dtype=uint8)]
     """
-    return [segment.ring.zeros(segment.length) for segment in layout]
+    return _in_one_buffer(layout, 0, zeroed=True)
 
 
-def room_of(lanes: Lanes) -> NDArray[np.uint8] | None:
-    """The bytes of whole lanes from `Ring.empty`, and the spare ones. None for any other lanes."""
-    owner = lanes.base
-    if not (isinstance(owner, np.ndarray) and owner.dtype == np.uint8 and lanes.flags.c_contiguous):
+def empty(layout: Layout) -> Vector:
+    """An unfilled vector, which can later be packed where it lies."""
+    return _in_one_buffer(layout, _SPARE_BYTES, zeroed=False)
+
+
+def size_of(layout: Layout) -> int:
+    return _starts(layout)[-1]
+
+
+def _starts(layout: Layout) -> list[int]:
+    return scratch.starts_of(x.length * x.ring.value_bytes for x in layout)
+
+
+def _in_one_buffer(layout: Layout, spare: int, *, zeroed: bool) -> Vector:
+    *starts, end = _starts(layout)
+    raw = scratch.allocate(end + spare, zeroed=zeroed)
+    return [
+        x.ring.view(raw[start : start + x.length * x.ring.value_bytes])
+        for x, start in zip(layout, starts, strict=True)
+    ]
+
+
+def room_of(layout: Layout, vector: Vector) -> NDArray[np.uint8] | None:
+    """All the bytes of a vector from `empty`, with the spare ones. None for any other vector."""
+    owner, (*starts, end) = vector[0].base if vector else None, _starts(layout)
+    if not (isinstance(owner, np.ndarray) and owner.dtype == np.uint8):
         return None
-    start, size = -owner.ctypes.data % 64, lanes.nbytes + _SPARE_BYTES
-    if owner.shape != (size + 64,) or lanes.ctypes.data != owner.ctypes.data + start:
-        return None
-    return owner[start : start + size]
+    room = owner[-owner.ctypes.data % 64 :][: end + _SPARE_BYTES]
+    whole = owner.shape == (end + _SPARE_BYTES + 64,) and all(
+        is_plain(x.ring, lanes) and (not x.length or lanes.ctypes.data == room.ctypes.data + start)
+        for x, lanes, start in zip(layout, vector, starts, strict=True)
+    )
+    return room if whole else None
 
 
 def is_plain(ring: Ring, lanes: Lanes) -> bool:

@@ -15,8 +15,9 @@ import numpy as np
 
 from secure_agg._parties.client_driver import ClientDriver, ClientSetup
 from secure_agg._parties.collected.agreement import Agreement, CollectedRound
-from secure_agg._parties.consent import MemberConsent, keyed_hash
+from secure_agg._parties.consent import MemberConsent
 from secure_agg._parties.credentials import Credentials
+from secure_agg._parties.input_hashes import keyed_hash
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.checks import check_flag
 from secure_agg_crypto.encoding.arrays import ArrayEncoding

@@ -22,7 +22,8 @@ from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Load, Protocol, added_settings
 from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 from secure_agg_crypto.protocols.roles import Responder, ServerRole
-from secure_agg_crypto.vectors import masks, packing, rings
+from secure_agg_crypto.vectors import packing, rings
+from secure_agg_crypto.vectors.uploads import Upload
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,9 +101,7 @@ class _Client(Responder):
             for peer in range(context.clients)
             if peer != me
         ]
-        vector = self._load()
-        masks.apply_masks(context.layout, vector, add=keys[me:], subtract=keys[:me])
-        payload = packing.pack_over(context.layout, vector)
+        payload = Upload(context.layout, self._load(), add=keys[me:], subtract=keys[:me])
         return envelopes.write(context, payload, submission={"client": me})
 
     def save(self) -> bytes:

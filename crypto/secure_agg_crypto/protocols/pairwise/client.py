@@ -28,7 +28,7 @@ from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Load
 from secure_agg_crypto.protocols.pairwise.agreement import BOX_BYTES, Agreement
 from secure_agg_crypto.protocols.roles import Responder
-from secure_agg_crypto.vectors import masks, packing
+from secure_agg_crypto.vectors.uploads import Upload
 
 
 class PairwiseClient(Responder):
@@ -181,9 +181,7 @@ class PairwiseClient(Responder):
         self._absent = self._absent.difference(senders)
         self._peers = {}
         self._forget_secrets()
-        vector = self._load()
-        masks.apply_masks(self._context.layout, vector, add, subtract)
-        payload = packing.pack_over(self._context.layout, vector)
+        payload = Upload(self._context.layout, self._load(), add, subtract)
         return envelopes.write(self._context, payload, upload={})
 
     def _take_survivors(self, bitmap: bytes) -> None:

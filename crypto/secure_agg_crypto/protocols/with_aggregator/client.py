@@ -11,6 +11,7 @@ from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Load
 from secure_agg_crypto.protocols.roles import Responder
 from secure_agg_crypto.protocols.with_aggregator.sharing import Sharing
+from secure_agg_crypto.vectors.uploads import Upload
 
 
 class SubmittingClient(Responder):
@@ -27,9 +28,12 @@ class SubmittingClient(Responder):
         setup = envelopes.read(self._context, request, *self._expected).collect
         self._expected = []
         sharing = self._sharing(setup.public_key)
-        visible, secret = sharing.split(self._keys.party, self._load())
+        payload, secret = sharing.split(self._keys.party, self._load())
         box = self._keys.box(AGGREGATOR).seal(Label.SUBMISSION, sharing.box_context, secret)
-        payload = b"".join([visible, box])
+        if isinstance(payload, Upload):
+            payload.trailer = box
+        else:
+            payload = b"".join([payload, box])
         return envelopes.write(self._context, payload, submission={"client": self._keys.party})
 
     def save(self) -> bytes:

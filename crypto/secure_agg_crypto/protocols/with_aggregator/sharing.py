@@ -10,6 +10,7 @@ from secure_agg_crypto.primitives.randomness import Random
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Vector
+from secure_agg_crypto.vectors.uploads import Upload
 
 
 class Sharing(Secret, abc.ABC):
@@ -27,7 +28,7 @@ class Sharing(Secret, abc.ABC):
         self.box_context = digest(Label.SETUP, context.digest, public_key)
 
     @abc.abstractmethod
-    def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
+    def split(self, client: int, vector: Vector) -> tuple[Buffer | Upload, bytes]:
         """At a client: turns its input into the server's part and the aggregator's."""
 
     @abc.abstractmethod

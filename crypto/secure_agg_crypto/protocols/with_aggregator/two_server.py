@@ -11,9 +11,10 @@ from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.interface import added_settings
 from secure_agg_crypto.protocols.with_aggregator.protocol import AggregatedProtocol
 from secure_agg_crypto.protocols.with_aggregator.sharing import Sharing
-from secure_agg_crypto.vectors import masks, packing, rings
+from secure_agg_crypto.vectors import packing, rings
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.rings import Vector
+from secure_agg_crypto.vectors.uploads import Upload
 
 _SEED_BYTES = 32
 
@@ -58,18 +59,18 @@ class _SeedSharing(Sharing):
         self.secret_size = _SEED_BYTES
         self._masks: list[bytes] = []
 
-    def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
+    def split(self, client: int, vector: Vector) -> tuple[Upload, bytes]:
         seed = self.random(_SEED_BYTES)
-        masks.apply_masks(self.layout, vector, [self._mask(client, seed)])
-        return packing.pack_over(self.layout, vector), seed
+        return Upload(self.layout, vector, [self._mask(client, seed)]), seed
 
     def absorb(self, client: int, secret: bytes) -> None:
         self._masks.append(self._mask(client, secret))
 
     def combined(self) -> Buffer:
-        total = rings.zeros(self.layout)
-        masks.apply_masks(self.layout, total, self._masks)
-        return packing.pack(self.layout, total)
+        total = rings.empty(self.layout)
+        for lanes in total:
+            lanes.fill(0)
+        return Upload(self.layout, total, self._masks).whole()
 
     def recover(self, open_sum: Vector, combined: Buffer) -> Vector:
         packing.check(self.layout, combined)

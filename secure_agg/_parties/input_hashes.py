@@ -1,0 +1,39 @@
+"""The keyed hash by which a member's record recognises an input that it has sent before."""
+
+import hmac
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from cryptography.hazmat.primitives.poly1305 import Poly1305
+
+from secure_agg_crypto.structure import blocks
+from secure_agg_crypto.structure.tensors import Array
+
+HASH_PREFIX = "v2-"
+"""It sorts after all hashes of release 0.2, which are bare hexadecimal."""
+
+
+def keyed_hash(key: bytes, arrays: Sequence[Array]) -> str:
+    """HMAC of a universal hash, which is four times as fast as HMAC of the arrays themselves.
+
+    Poly1305's key may be used again because its tag goes nowhere but into the HMAC.
+    """
+    universal = Poly1305(hmac.digest(key, b"universal key", "sha256"))
+    for part in _parts(arrays):
+        universal.update(part)
+    return HASH_PREFIX + hmac.digest(key, b"tag" + universal.finalize(), "sha256").hex()[:32]
+
+
+def released_hash(key: bytes, arrays: Sequence[Array]) -> str:
+    """What release 0.2 put in a record."""
+    hashed = hmac.new(key, digestmod="sha256")
+    for part in _parts(arrays):
+        hashed.update(part)
+    return hashed.hexdigest()[:32]
+
+
+def _parts(arrays: Sequence[Array]) -> Iterator[bytes | memoryview]:
+    for array in arrays:
+        yield f"{array.dtype.name}{array.shape}".encode()
+        for block in blocks.of([array]):
+            yield np.ascontiguousarray(block).view(np.uint8).data

@@ -1,18 +1,18 @@
 """Progress, reports and listings."""
 
-import collections
 import contextlib
 import dataclasses
 import logging
 import math
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.filesize import decimal
 from rich.progress import (
     BarColumn,
@@ -20,7 +20,7 @@ from rich.progress import (
     MofNCompleteColumn,
     Progress,
     ProgressColumn,
-    TaskID,
+    Task,
     TaskProgressColumn,
     TimeElapsedColumn,
 )
@@ -28,6 +28,7 @@ from rich.table import Table
 
 from secure_agg._cli import flags
 from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.progress import watching
 from secure_agg_crypto.rounds.report import Observer, Report, Transfer, describe_partial
 
 _QUIET_SECONDS = 0.5
@@ -35,30 +36,92 @@ _MEMBERS_SHOWN = 10
 _TENSORS_SHOWN = 20
 
 
+class _Amount(ProgressColumn):
+    """Each bar counts in its own way."""
+
+    def render(self, task: Task) -> RenderableType:
+        column: ProgressColumn = task.fields["amount"]
+        return column.render(task)
+
+
+class _Bars:
+    """Every bar under way, since a terminal has room for one live display.
+
+    It is shown once the work has taken a noticeable time.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._open = 0
+
+    @contextlib.contextmanager
+    def add(
+        self, label: str, amount: ProgressColumn, total: int | None, *, visible: bool = True
+    ) -> Iterator[Callable[..., None]]:
+        """Gives a function that takes the keywords of `Progress.update`."""
+        with self._lock:
+            if not self._open:
+                self._bars, self._start = self._new(), time.monotonic()
+            self._open += 1
+            bars = self._bars
+            task = bars.add_task(label, total=total, visible=visible, amount=amount)
+
+        def update(**changes: Any) -> None:
+            with self._lock:
+                if task not in bars.task_ids or not (self._open and bars is self._bars):
+                    return
+                bars.update(task, **changes)
+                if visible and time.monotonic() - self._start > _QUIET_SECONDS:
+                    bars.start()
+
+        try:
+            yield update
+        finally:
+            with self._lock:
+                self._open -= 1
+                if not self._open and bars.live.is_started:
+                    bars.stop()
+                if bars.console.is_terminal:  # A log gets every bar's last state.
+                    bars.remove_task(task)
+
+    @staticmethod
+    def _new() -> Progress:
+        console = Console(stderr=True, soft_wrap=True)
+        columns = "{task.description:8}", BarColumn(), _Amount(), TimeElapsedColumn()
+        return Progress(
+            *columns, console=console, transient=console.is_terminal, redirect_stdout=False
+        )
+
+
+_bars = _Bars()
+
+
+def long_work() -> contextlib.AbstractContextManager[None]:
+    """On a terminal, shows a bar for whatever reports its progress."""
+
+    @contextlib.contextmanager
+    def bar(name: str, total: int) -> Iterator[Callable[[int], None]]:
+        with _bars.add(name, TaskProgressColumn(), total) as update:
+            yield lambda amount: update(advance=amount)
+
+    return watching(bar) if Console(stderr=True).is_terminal else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def progress() -> Iterator[Observer]:
-    """A bar for each phase, shown once the work has taken a noticeable time."""
-    console = Console(stderr=True)
-    columns = "{task.description:8}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    bars = Progress(*columns, console=console, transient=console.is_terminal)
-    tasks: dict[str, TaskID] = {}
-    replies: collections.Counter[str] = collections.Counter()
-    start = time.monotonic()
+    """A bar for each phase."""
+    phases: dict[str, Callable[..., None]] = {}
 
     def observe(transfer: Transfer) -> None:
         if isinstance(transfer.sender, int):
-            if transfer.phase not in tasks:
-                tasks[transfer.phase] = bars.add_task(transfer.phase, total=transfer.asked)
-            replies[transfer.phase] += 1
-            bars.update(tasks[transfer.phase], completed=replies[transfer.phase])
-            if not bars.live.is_started and time.monotonic() - start > _QUIET_SECONDS:
-                bars.start()
+            if transfer.phase not in phases:
+                bar = _bars.add(transfer.phase, MofNCompleteColumn(), transfer.asked)
+                phases[transfer.phase] = stack.enter_context(bar)
+            phases[transfer.phase](advance=1)
 
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_bar("", TaskProgressColumn(), None, wanted=False))  # Starts the clock.
         yield observe
-    finally:
-        if bars.live.is_started:
-            bars.stop()
 
 
 def sending(size: int) -> contextlib.AbstractContextManager[Callable[..., None]]:
@@ -75,22 +138,19 @@ def reading() -> contextlib.AbstractContextManager[Callable[..., None]]:
 def _bar(
     label: str, amount: ProgressColumn, size: int | None, *, wanted: bool
 ) -> Iterator[Callable[..., None]]:
-    """It is shown once the work has taken a noticeable time."""
-    console = Console(stderr=True)
-    columns = label, BarColumn(), amount, TimeElapsedColumn()
-    bar = Progress(*columns, console=console, transient=console.is_terminal)
-    task, start = bar.add_task("", total=size), time.monotonic()
+    with _bars.add(label, amount, size, visible=wanted) as update:
+        yield lambda done, total=None: update(completed=done, total=total)
 
-    def advance(done: int, total: int | None = None) -> None:
-        bar.update(task, completed=done, total=total)
-        if wanted and not bar.live.is_started and time.monotonic() - start > _QUIET_SECONDS:
-            bar.start()
 
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()
+class _StatusHandler(logging.Handler):
+    """Looks standard error up each time: while bars are shown, it puts lines above them."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            sys.stderr.write(f"{self.format(record)}\n")
+            sys.stderr.flush()
+        except Exception:
+            self.handleError(record)
 
 
 class _StatusFormatter(logging.Formatter):
@@ -130,7 +190,7 @@ def show_warnings(messages: Iterable[str]) -> None:
 @contextlib.contextmanager
 def status_lines() -> Iterator[None]:
     """Shows who has joined and what a round waits for."""
-    log, handler = logging.getLogger("secure_agg"), logging.StreamHandler()
+    log, handler = logging.getLogger("secure_agg"), _StatusHandler()
     level = log.level
     handler.setFormatter(_StatusFormatter())
     log.addHandler(handler)

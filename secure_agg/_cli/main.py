@@ -109,7 +109,8 @@ def run(arguments: list[str]) -> int:
     that was not written, 4 for a collection that still waits, and 130 for an interrupt.
     """
     try:
-        status = int(app(arguments, prog_name="secure-agg", standalone_mode=False) or 0)
+        with display.long_work():
+            status = int(app(arguments, prog_name="secure-agg", standalone_mode=False) or 0)
         print(end="", flush=True)
         return status
     except UnwrittenError as error:

@@ -4,10 +4,10 @@ import dataclasses
 import fnmatch
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import numpy as np
 from typer import Option
 
 from secure_agg._cli.flags import keep_keywords
@@ -15,6 +15,7 @@ from secure_agg._cli.subject import Subject
 from secure_agg._model_files.tensor_files import Input, named
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.privacy.accounting import Privacy
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.tensors import is_float
 from secure_agg_crypto.terms.terms import Terms
 
@@ -154,7 +155,7 @@ def starting_model(like: Input | None) -> Any:
         raise InputError("a round of updates needs --like, with the model the clients started from")
     model = like.load()
     for name, array in named(model).items():
-        if is_float(array.dtype) and not np.isfinite(array).all():
+        if is_float(array.dtype) and not math.isfinite(blocks.peak(array)):
             raise InputError(
                 f"{like.path}: {name[:200]!r} holds NaN or infinity, so no update fits"
             )

@@ -3,7 +3,7 @@
 import fnmatch
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -84,12 +84,11 @@ def settings(path: Path, folder: Folder, watch: reading.Watch) -> model_meaning.
     return found
 
 
-def write(
-    path: Path, template: Folder, arrays_for: Callable[[Iterable[str]], Mapping[str, Array]]
-) -> None:
-    """Fills an empty folder, one shard at a time. The arrays have the template's dtypes."""
+def write(path: Path, template: Folder, arrays: Mapping[str, Array]) -> None:
+    """Fills an empty folder. The tensors are cast to the template's dtypes."""
     for shard in template.shards:
-        safetensors_files.write(path / shard.path.name, arrays_for(shard.tensors), shard.metadata)
+        own = {name: arrays[name] for name in shard.tensors}
+        safetensors_files.write(path / shard.path.name, own, shard.metadata, shard.tensors)
     if template.index_name is not None:
         size = sum(like.nbytes for shard in template.shards for like in shard.tensors.values())
         metadata = {**template.index.get("metadata", {}), "total_size": size}

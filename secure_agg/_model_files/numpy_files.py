@@ -12,7 +12,7 @@ import numpy as np
 
 from secure_agg._model_files import reading
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.structure.tensors import DTYPES, Array
+from secure_agg_crypto.structure.tensors import DTYPES, Array, placeholder
 
 LONE_NAME = "value"
 """What the array of a `.npy` is called where it needs a name."""
@@ -23,26 +23,35 @@ _HEADER_READERS = {
 }
 _ZIP_END = struct.Struct("<4s6xH10x")
 _ZIP_MOST = 0xFFFF
+_MAX_HEADER_BYTES = 2**16
+_SKIP_BYTES = 2**18
 
 
-def read(path: Path, watch: reading.Watch) -> Iterator[tuple[str | None, Array]]:
+def read(path: Path, watch: reading.Watch) -> Iterator[reading.Stored]:
     """Each array with its name, or a lone one with None. As in NumPy, the content says which."""
-    with watch.open(path, f"is not a {path.suffix} file of numbers: it is damaged") as file:
+    with watch.open(path, _damage(path)) as file:
         zipped = file.read(2) == b"PK"
+        size = file.seek(0, io.SEEK_END)
         file.seek(0)
         if not zipped:
-            yield None, _parse(file.read(), path, None)
+            yield _parse(file, size, path, None)
             return
         with zipfile.ZipFile(file) as archive:
             _check_member_count(archive, file)
             names = set()
             for member in archive.infolist():
-                # Reading to the end checks the CRC, before any byte is believed.
-                content, name = archive.read(member), member.orig_filename.removesuffix(".npy")
-                if name in names:
-                    raise reading.repeated(path, name)
-                names.add(name)
-                yield name, _parse(content, path, name)
+                name = member.orig_filename.removesuffix(".npy")
+                with archive.open(member) as content:
+                    try:
+                        if name in names:
+                            raise reading.repeated(path, name)
+                        names.add(name)
+                        stored = _parse(content, member.file_size, path, name)
+                    except InputError:
+                        _check_crc(content)  # The complaint may be about a damaged byte.
+                        raise
+                    yield stored
+                    _check_crc(content)
 
 
 def check_names(path: Path, names: Collection[str]) -> None:
@@ -71,17 +80,39 @@ def write_npz(path: Path, arrays: Mapping[str, Array]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def _parse(content: bytes, path: Path, name: str | None) -> Array:
-    header = io.BytesIO(content)
+class _Header:
+    """NumPy reads a header of any stated length, and only then refuses a long one."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def read(self, size: int, /) -> bytes:
+        if size > _MAX_HEADER_BYTES:
+            raise ValueError("the header is too long")
+        return self._file.read(size)
+
+
+def _parse(file: IO[bytes], size: int, path: Path, name: str | None) -> reading.Stored:
+    header = _Header(file)
     shape, fortran, dtype = _HEADER_READERS[np.lib.format.read_magic(header)](header)
     if dtype.hasobject:
         raise InputError(f"{path} holds Python objects, which are never loaded; save numbers")
     if dtype.name not in DTYPES:
         raise reading.unsupported(path, name, dtype.name)
-    start = header.tell()
-    if min(shape, default=0) < 0 or start + math.prod(shape) * dtype.itemsize != len(content):
+    if min(shape, default=0) < 0 or file.tell() + math.prod(shape) * dtype.itemsize != size:
         raise ValueError("bytes are missing or left over")
-    return np.frombuffer(content, dtype, offset=start).reshape(shape, order="F" if fortran else "C")
+    shape = placeholder(shape, dtype).shape  # Refuses what no array can have.
+    return reading.Stored(name, shape, dtype, fortran, file, InputError(f"{path} {_damage(path)}"))
+
+
+def _damage(path: Path) -> str:
+    return f"is not a {path.suffix} file of numbers: it is damaged"
+
+
+def _check_crc(member: IO[bytes]) -> None:
+    """`zipfile` does so at a member's end."""
+    while member.read(_SKIP_BYTES):
+        pass
 
 
 def _check_member_count(archive: zipfile.ZipFile, file: IO[bytes]) -> None:

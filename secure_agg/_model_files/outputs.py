@@ -62,9 +62,8 @@ class Output:
     def _copy(self, value: Any, folder: Path) -> Path:
         """One file, with no cast, since a cast may be what failed."""
         path = folder / f"result{safetensors_files.SUFFIX if self._folder else self._suffix}"
-        arrays = {name: np.asarray(named(value)[name]) for name in named(self._template.like)}
         with replacing(path) as partial:
-            self._write_file(partial, arrays)
+            self._write_file(partial, self._arrays(value), cast=False)
         return path
 
     def _size(self) -> int:
@@ -76,31 +75,31 @@ class Output:
         return size
 
     def write(self, value: Any) -> None:
-        like = named(self._template.like)
-
-        def arrays_for(names: Iterable[str]) -> dict[str, Array]:
-            arrays = {name: np.asarray(named(value)[name]) for name in names}
-            if self._keep_dtypes:
-                arrays = cast_like(arrays, {name: like[name] for name in arrays})
-            return arrays
-
+        arrays = self._arrays(value)
         if self._folder:
             with creating_folder(self._path) as partial:
-                model_folders.write(partial, self._folder, arrays_for)
+                model_folders.write(partial, self._folder, arrays)
             if others := self._folder.others:
                 print(f"not copied from the template: {', '.join(others)}", file=sys.stderr)
         else:
             with replacing(self._path) as partial:
-                self._write_file(partial, arrays_for(like))
+                self._write_file(partial, arrays, cast=self._keep_dtypes)
             label_files.write(self._path, self.labels)
 
-    def _write_file(self, path: Path, arrays: dict[str, Array]) -> None:
+    def _arrays(self, value: Any) -> dict[str, Array]:
+        return {name: np.asarray(named(value)[name]) for name in named(self._template.like)}
+
+    def _write_file(self, path: Path, arrays: dict[str, Array], *, cast: bool) -> None:
+        like = named(self._template.like) if cast else {}
+        if self._suffix not in (".npy", ".npz"):
+            safetensors_files.write(path, arrays, self._template.metadata, like)
+            return
+        unlike = {name: x for name, x in like.items() if x.dtype != arrays[name].dtype}
+        arrays = arrays | cast_like({name: arrays[name] for name in unlike}, unlike)
         if self._suffix == ".npy":
             numpy_files.write_npy(path, arrays[numpy_files.LONE_NAME])
-        elif self._suffix == ".npz":
-            numpy_files.write_npz(path, arrays)
         else:
-            safetensors_files.write(path, arrays, self._template.metadata)
+            numpy_files.write_npz(path, arrays)
 
     def _check_format(self, path: Path) -> None:
         like = named(self._template.like)

@@ -2,15 +2,47 @@
 
 import contextlib
 import json
+import math
 import stat
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure import blocks
+from secure_agg_crypto.structure.tensors import Array
 
 MAX_TEXT_BYTES = 100_000_000
 """For a header, an index or a config file."""
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A tensor in an open file. Its values can be read until the next tensor is asked for."""
+
+    name: str | None
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    """In the file's order of bytes."""
+    fortran: bool
+    file: IO[bytes]
+    damage: InputError
+
+    def blocks(self) -> Iterator[Array]:
+        """The values, in the file's order."""
+        for span in blocks.spans(math.prod(self.shape)):
+            count = span.stop - span.start
+            try:
+                content = self.file.read(count * self.dtype.itemsize)
+                block = np.frombuffer(content, self.dtype, count)
+            except MemoryError:
+                raise
+            except Exception:  # Each decompressor has its own family of errors.
+                raise self.damage from None
+            yield block
 
 
 class Watch:

@@ -1,18 +1,20 @@
-"""`.safetensors`. The library writes them; its reader maps the file, so ours is separate."""
+"""`.safetensors`, a block at a time. The library maps what it reads, and writes whole tensors."""
 
 import io
+import json
 import math
-import stat
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
 
+from secure_agg._casting import cast_like
 from secure_agg._model_files import reading
+from secure_agg_crypto import progress
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.tensors import DTYPES, Array, placeholder
 
 SUFFIX = ".safetensors"
@@ -23,6 +25,9 @@ _DTYPES = {"BOOL": DTYPES["bool"], "BF16": DTYPES["bfloat16"]} | {
     for dtype in DTYPES.values()
     if dtype.kind in "iuf"
 }
+_CODES = {dtype.name: code for code, dtype in _DTYPES.items()}
+_ORDER = ("U64", "I64", "F64", "F32", "U32", "I32", "BF16", "F16", "U16", "I16", "I8", "U8", "BOOL")
+"""The library's order of tensors, which keeps each aligned. Within a dtype they go by name."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +40,14 @@ class Shard:
     """Placeholders, in the order of their bytes."""
     start: int
 
-    def read(self, watch: reading.Watch) -> Iterator[tuple[str, Array]]:
+    def read(self, watch: reading.Watch) -> Iterator[reading.Stored]:
+        start, damage = self.start, InputError(f"{self.path} {_DAMAGE}")
         with watch.open(self.path, _DAMAGE) as file:
-            file.seek(self.start)
             for name, like in self.tensors.items():
-                flat = np.frombuffer(file.read(like.nbytes), like.dtype.newbyteorder("<"))
-                yield name, flat.reshape(like.shape)
+                file.seek(start)
+                start += like.nbytes
+                dtype = _DTYPES[_CODES[like.dtype.name]]
+                yield reading.Stored(name, like.shape, dtype, False, file, damage)
 
 
 def read_header(path: Path, watch: reading.Watch) -> Shard:
@@ -68,16 +75,33 @@ def check_names(path: Path, names: Collection[str]) -> None:
         raise InputError(f"{path} cannot hold a tensor named {_METADATA!r}; use .npz")
 
 
-def write(path: Path, arrays: Mapping[str, Array], metadata: dict[str, str]) -> None:
-    path.touch()
-    usual = stat.S_IMODE(path.stat().st_mode)
-    contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    try:
-        safetensors.numpy.save_file(contiguous, path, metadata or None)
-    except safetensors.SafetensorError as error:
-        raise OSError(None, str(error)) from None
-    if stat.S_IMODE(path.stat().st_mode) != usual:  # Some versions ignore the umask.
-        path.chmod(usual)
+def write(
+    path: Path,
+    arrays: Mapping[str, Array],
+    metadata: dict[str, str],
+    like: Mapping[str, Array] | None = None,
+) -> None:
+    """Writes the bytes that the library would. With `like`, each tensor is cast to its dtype."""
+    arrays = {name: np.asarray(array) for name, array in arrays.items()}
+    codes = {name: _CODES[(like or arrays)[name].dtype.name] for name in arrays}
+    names = sorted(arrays, key=lambda name: (_ORDER.index(codes[name]), name))
+    entries: dict[str, Any] = {_METADATA: dict(sorted(metadata.items()))} if metadata else {}
+    end = 0
+    for name in names:
+        code, array = codes[name], arrays[name]
+        start, end = end, end + array.size * _DTYPES[code].itemsize
+        entries[name] = {"dtype": code, "shape": array.shape, "data_offsets": [start, end]}
+    header = json.dumps(entries, ensure_ascii=False, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    with path.open("wb") as file, progress.bar("writing", end) as advance:
+        file.write(len(header).to_bytes(8, "little") + header)
+        for name in names:
+            dtype = _DTYPES[codes[name]]
+            for block in blocks.of([arrays[name]]):
+                stored = block
+                if block.dtype.name != dtype.name:
+                    stored = cast_like({name: block}, {name: placeholder(block.shape, dtype)})[name]
+                advance(file.write(np.ascontiguousarray(stored, dtype).view(np.uint8).data))
 
 
 def _placeholder(path: Path, name: str, entry: Any) -> Array:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,14 +19,18 @@ from secure_agg._model_files import (
     safetensors_files,
 )
 from secure_agg._model_files.model_meaning import Settings
+from secure_agg_crypto import progress
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, placeholder
+from secure_agg_crypto.vectors import scratch
 
 SUFFIXES = (".npy", ".npz", safetensors_files.SUFFIX)
 _ROWS_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods", ".parquet")
 _FOR_ROWS = "; for a file of rows give --study, with a study that `study --like` can draft"
-_Tensors = Iterable[tuple[str | None, Array]]
+_Tensors = dict[str | None, Array]
+_Note = Callable[[bytes | memoryview], None]
 
 
 @dataclass(frozen=True)
@@ -73,37 +77,86 @@ class Input:
         return found
 
     def template(self) -> Template:
-        if self._shards:
-            like = self._value(pair for shard in self._shards for pair in shard.tensors.items())
-        else:
-            like = self._value((k, placeholder(x.shape, x.dtype)) for k, x in self._read())
         metadata = {k: v for shard in reversed(self._shards) for k, v in shard.metadata.items()}
-        return Template(like, metadata, self._folder)
+        return Template(self._value(self._forms), metadata, self._folder)
 
     def load(self) -> Any:
-        """An array, or a dict of them by name, in memory of its own."""
-        return self._value(self._read())
+        """An array, or a dict of them by name, in scratch space of its own."""
+        return self._value(self._copies(self._forms))
 
     def loader(self) -> Callable[[], Any]:
         """A function that loads the present values later, in any process, or fails.
 
         It goes by content, since a file's times can miss a write.
         """
-        digests = {name: _digest(array) for name, array in self._read()}
-        self._watch.check()
-        return functools.partial(_load_again, self.path, digests)
+        self._check_room(self._forms)
+        digest = hashlib.sha256()
+        for _ in self._blocks(self._forms, digest.update):
+            pass
+        return functools.partial(_load_again, self.path, digest.digest())
 
-    def _read(self) -> Iterator[tuple[str | None, Array]]:
+    @functools.cached_property
+    def _forms(self) -> _Tensors:
+        if self._shards:
+            return {name: x for shard in self._shards for name, x in shard.tensors.items()}
+        return {x.name: placeholder(x.shape, x.dtype) for x in self._read()}
+
+    def _check_room(self, forms: _Tensors) -> None:
+        scratch.check_room(sum(x.nbytes for x in forms.values()), f"reading {self.path}")
+
+    def _copies(self, forms: _Tensors, note: _Note | None = None) -> _Tensors:
+        self._check_room(forms)
+        room = scratch.arrays(((x.size,), x.dtype) for x in forms.values())
+        flat = dict(zip(forms, room, strict=True))
+        fortran = set()
+        for stored, start, block in self._blocks(forms, note):
+            flat[stored.name][start : start + len(block)] = block
+            if stored.fortran:
+                fortran.add(stored.name)
+        for array in room:
+            array.flags.writeable = False
+        return {
+            name: flat[name].reshape(like.shape, order="F" if name in fortran else "C")
+            for name, like in forms.items()
+        }
+
+    def _blocks(
+        self, forms: _Tensors, note: _Note | None = None
+    ) -> Iterator[tuple[reading.Stored, int, Array]]:
+        """Each block of these tensors, with where it starts. `note` gets all that it read."""
+        wanted = dict(forms)
+        try:
+            with progress.bar("reading", sum(x.nbytes for x in forms.values())) as advance:
+                for stored in self._read():
+                    if (like := wanted.pop(stored.name, None)) is None:
+                        continue
+                    form = stored.shape, stored.dtype.name
+                    if form != (like.shape, like.dtype.name):
+                        raise reading.changed(self.path)
+                    if note:
+                        note(ascii((stored.name, form, stored.dtype.str, stored.fortran)).encode())
+                    for index, block in enumerate(stored.blocks()):
+                        if note:
+                            note(block.view(np.uint8).data)
+                        yield stored, index * blocks.VALUES, block
+                        advance(block.nbytes)
+        except InputError:
+            self._watch.check()  # A file that is being saved looks damaged.
+            raise
+        self._watch.check()
+        if wanted:
+            raise reading.changed(self.path)
+
+    def _read(self) -> Iterator[reading.Stored]:
         if self._shards:
             return itertools.chain.from_iterable(x.read(self._watch) for x in self._shards)
         return numpy_files.read(self.path, self._watch)
 
-    def _value(self, tensors: _Tensors) -> Any:
-        named: dict[Any, Array] = dict(tensors)
+    def _value(self, tensors: dict[Any, Array]) -> Any:
         self._watch.check()
-        if None in named:
-            return named[None]
-        return {name: named[name] for name in sorted(named)} if self._shards else named
+        if None in tensors:
+            return tensors[None]
+        return {name: tensors[name] for name in (sorted(tensors) if self._shards else tensors)}
 
 
 def named(value: Any) -> dict[str, Any]:
@@ -140,15 +193,9 @@ def _fits_a_file(value: Any) -> bool:
     return all(isinstance(k, str) and isinstance(x, np.ndarray | np.generic) for k, x in pairs)
 
 
-def _load_again(path: Path, digests: dict[str | None, bytes]) -> Any:
-    value = Input(path).load()
-    tensors: _Tensors = value.items() if isinstance(value, dict) else [(None, value)]
-    if {name: _digest(array) for name, array in tensors} != digests:
+def _load_again(path: Path, expected: bytes) -> Any:
+    source, digest = Input(path), hashlib.sha256()
+    tensors = source._copies(source._forms, digest.update)
+    if digest.digest() != expected:
         raise reading.changed(path)
-    return value
-
-
-def _digest(array: Array) -> bytes:
-    digest = hashlib.sha256(f"{array.dtype.name} {array.dtype.str} {array.shape}".encode())
-    digest.update(array.ravel().view(np.uint8).data)
-    return digest.digest()
+    return source._value(tensors)

@@ -17,6 +17,7 @@ from secure_agg_crypto.privacy.accounting import Privacy, check_privacy
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.arrays import ArrayProgram, ArrayWork, Weighted
 from secure_agg_crypto.rounds.report import Observer, Result
+from secure_agg_crypto.structure.exclusion import check_patterns
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, is_float
 from secure_agg_crypto.structure.widening import may_widen, widened
@@ -43,6 +44,7 @@ def secure_sum(
     bits: int | None = None,
     l2_bound: float | None = None,
     privacy: Privacy | None = None,
+    exclude: Iterable[str] | None = None,
     num_clients: int | None = None,
     backend: Backend | str = "local",
     channels: ChannelGrid | None = None,
@@ -53,7 +55,8 @@ def secure_sum(
     >>> sa.secure_sum([{"cases": 12}, {"cases": 9}, {"cases": 11}]).value["cases"].item()
     32
 
-    Each bound is one number or a structure of them. Integers with no bound are summed exactly.
+    Each bound is one number or a structure of them, whose keys may be patterns, as in `Terms`.
+    Integers with no bound are summed exactly.
 
     Args:
         values: For each client a number, an array, nested containers of them, or a function that
@@ -71,8 +74,9 @@ def secure_sum(
             first client's. With labels, a client's absent one counts as zero.
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
         bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
-        l2_bound: In place of `float_bound`, a limit on the norm of all of a client's floats. A
+        l2_bound: A limit on the norm of all of a client's floats that have no `float_bound`. A
             longer value is scaled down.
+        exclude: Names or patterns of tensors that are never read, and are absent from the result.
         privacy: The differential privacy that the clients' noise gives.
         num_clients: Lets `values` be an iterator that is read as the round goes.
         backend: Where the clients run: "local", "ray" or a `Ray`.
@@ -89,6 +93,7 @@ def secure_sum(
     options = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
     options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
     options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
+    options["exclude"] = check_patterns("exclude", exclude) or None
     if terms is not None:
         like = _agreed(terms, options | {"like": like}, mean=False)
     setting = scenario(protocol, dropouts, backend, channels, observer)
@@ -110,6 +115,7 @@ def secure_mean(
     bits: int | None = None,
     l2_bound: float | None = None,
     privacy: Privacy | None = None,
+    exclude: Iterable[str] | None = None,
     updates: bool = False,
     broadcast: Any = None,
     num_clients: int | None = None,
@@ -139,8 +145,9 @@ def secure_mean(
             first client's.
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
         bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
-        l2_bound: In place of `float_bound`, a limit on the norm of all of a client's floats. A
+        l2_bound: A limit on the norm of all of a client's floats that have no `float_bound`. A
             longer value is scaled down.
+        exclude: Names or patterns of tensors that are never read, and are absent from the result.
         privacy: The differential privacy that the clients' noise gives. It takes no weights.
         updates: Clients send their difference from `broadcast`, to which the bounds then apply.
         broadcast: The model that the clients started from. By default, `like`.
@@ -158,6 +165,7 @@ def secure_mean(
     """
     options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
     options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
+    options["exclude"] = check_patterns("exclude", exclude) or None
     options["updates"] = updates = check_flag("updates", updates)
     given = None if weights is None else read_weights(weights, values)
     if terms is not None:
@@ -241,7 +249,8 @@ def _simulate(
             raise InputError(Option("sampling_rate"), " needs like, the structure of one record")
         uploading = [client for client in range(first, clients) if client not in silent]
         floats = options["float_bound"] is not None or options["l2_bound"] is not None
-        like = _infer_like(setting.backend, inputs, uploading, loaded, floats=floats)
+        exclude = options["exclude"] or ()
+        like = _infer_like(setting.backend, inputs, uploading, loaded, exclude, floats=floats)
     terms = like if isinstance(like, Terms) else Terms(like, **options)
     program = ArrayProgram(terms, clients, broadcast)
     if program.least_clients:
@@ -260,15 +269,16 @@ def _infer_like(
     inputs: ClientInputs,
     clients: list[int],
     loaded: dict[int, Any],
+    exclude: tuple[str, ...],
     *,
     floats: bool,
 ) -> Structure:
     """The first client's structure. What is loaded for that is kept in `loaded`."""
     first, local = clients[0], isinstance(backend, Threads)
     if not local and inputs.at_hand(first) is None:
-        return backend.call(_describe, inputs.shard([first]), first)
+        return backend.call(_describe, inputs.shard([first]), first, exclude)
     value = inputs.load(first)
-    like = _describe(ClientInputs({first: value}), first)
+    like = _describe(ClientInputs({first: value}), first, exclude)
     if local:
         loaded[first] = value
         if (
@@ -281,7 +291,7 @@ def _infer_like(
     return widened(like, value, [other for other in others if other is not None])
 
 
-def _describe(inputs: ClientInputs, client: int) -> Structure:
+def _describe(inputs: ClientInputs, client: int, exclude: tuple[str, ...]) -> Structure:
     value = inputs.load(client)
     with concerning(Party(client)):
-        return Structure.of(value, public=False)
+        return Structure.of(value, public=False, exclude=exclude)

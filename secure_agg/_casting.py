@@ -3,9 +3,10 @@
 import collections
 import contextlib
 import copy
+import dataclasses
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,16 +24,21 @@ from secure_agg_crypto.structure.labels import Labels, axes_of, is_frame, is_ser
 from secure_agg_crypto.structure.nodes import ROOT, Branch, Constant, child_path
 from secure_agg_crypto.structure.number_lists import check_count
 from secure_agg_crypto.structure.tensors import DTYPES, Array, no_numbers, to_numpy, torch_dtype
+from secure_agg_crypto.vectors import scratch
+
+_ABSENT = object()
 
 
-def cast_like(value: Any, template: Any) -> Any:
+def cast_like(value: Any, template: Any, *, partial: bool = False) -> Any:
     """Returns `value` in the template's containers, tensor types, dtypes and devices.
 
     Integers and booleans are rounded to nearest. The result shares no memory with either argument.
 
     Args:
         value: A round's result or broadcast, with the template's keys and shapes.
-        template: Such as a model's `state_dict()`. Its numbers are not used.
+        template: Such as a model's `state_dict()`. Its numbers are used only if `partial`.
+        partial: Where the value lacks a key or a column, or a list ends early, take a copy of the
+            template's. It puts back what a round excluded.
 
     Raises:
         InputError: A key or shape differs, or a number does not fit its dtype.
@@ -50,18 +56,58 @@ def cast_like(value: Any, template: Any) -> Any:
         count += found is None or not found.members
         check_count(count)
         if found is None:
+            if part is _ABSENT:
+                return _copy(pattern, path)
+            if partial and is_frame(pattern):
+                part = _with_columns(part, pattern, path)
             return _leaf(part, pattern, path)
         check_depth(depth)
         places = (Constant(path, None),) * len(found.members)
         branch = Branch(path, found.container, found.keys, places)
         if isinstance(part, np.ndarray) and part.ndim and found.keys is None:
             part = list(part)
-        rows = zip(branch.items(), branch.members_of(part), found.members, strict=True)
+        given = _some_members(branch, part) if partial else branch.members_of(part)
+        rows = zip(branch.items(), given, found.members, strict=True)
         members = [cast(x, own, child_path(path, key), depth + 1) for (key, _), x, own in rows]
         made = fill(found.container, found.keys, members)
         return _mapping_like(made, pattern) if isinstance(pattern, Mapping) else made
 
     return cast(value, template, ROOT, 0)
+
+
+def _some_members(branch: Branch, value: Any) -> Sequence[Any]:
+    """With `_ABSENT` for each that the value lacks. A list with a gap comes as a dict."""
+    keys = [key for key, _ in branch.items()]
+    if value is _ABSENT:
+        return [_ABSENT] * len(keys)
+    found = contents(value)
+    if found and found.keys is not None:
+        whole = dict.fromkeys(keys, _ABSENT) | dict(found.items())
+        return dataclasses.replace(branch, keys=tuple(keys)).members_of(whole)
+    if found and branch.keys is None:
+        value = [*value, *[_ABSENT] * (len(keys) - len(value))]
+    return branch.members_of(value)
+
+
+def _with_columns(value: Any, template: Any, path: str) -> Any:
+    if is_frame(value):
+        lacking = template.loc[:, ~template.columns.isin(value.columns)]
+        return sys.modules["pandas"].concat([value, lacking], axis=1) if lacking.size else value
+    if isinstance(value, np.ndarray) and value.ndim == 2 and value.shape[1] < template.shape[1]:
+        raise InputError(f"{path}: an array does not say which columns it lacks; give .labelled")
+    return value
+
+
+def _copy(template: Any, path: str) -> Any:
+    """What a round left out may be anything at all."""
+    if type(template) in (np.ndarray, np.memmap) and template.dtype.kind != "O":
+        return scratch.copies([template])[0]
+    if is_instance(template, "torch", "Tensor") and not template.is_leaf:
+        return template.detach().clone()
+    try:
+        return copy.deepcopy(template)
+    except TypeError:
+        raise InputTypeError(f"{path}: this {type(template).__name__} cannot be copied") from None
 
 
 def _mapping_like(made: Any, template: Any) -> Any:

@@ -16,7 +16,7 @@ from secure_agg_crypto.structure.tensors import DTYPES, Array, as_array, is_floa
 
 ROOT = "value"
 _TABLES = "Series", "DataFrame"
-_TALLIES = collections.Counter, collections.defaultdict
+TALLIES = collections.Counter, collections.defaultdict
 """Dicts whose keys follow from the data, as a table's labels do."""
 
 
@@ -80,6 +80,10 @@ class Leaf(Node):
     def leaves(self) -> Iterator["Leaf"]:
         yield self
 
+    def paths(self) -> list[str]:
+        """Those of the tensors that it holds, as peers count them."""
+        return [self.path]
+
     def collect(self, value: Any, reading: Reading) -> None:
         fits = type(value) is np.ndarray and value.dtype is self.dtype and value.shape == self.shape
         reading.arrays.append(value if fits else self.conform(value, reading))
@@ -137,7 +141,7 @@ class Branch(Node):
             yield from child.leaves()
 
     def collect(self, value: Any, reading: Reading) -> None:
-        if reading.lenient and self.keys is not None and isinstance(value, _TALLIES):
+        if reading.lenient and self.keys is not None and isinstance(value, TALLIES):
             self._collect_tally(value, reading)
             return
         for child, member in zip(self.children, self.members_of(value), strict=True):

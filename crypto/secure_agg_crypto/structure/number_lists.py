@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,7 @@ class NumberList(Node):
         for code, places in self.places.items():
             dtype = _DTYPES[code]
             path = self.path if len(self.places) == 1 else f"{self.path}[each {dtype.name}]"
-            yield Leaf(path, places.shape, dtype)
+            yield Listed(path, places.shape, dtype, whole=self, code=code)
 
     def collect(self, value: Any, reading: Reading) -> None:
         found = self.read(value)
@@ -96,6 +96,17 @@ class NumberList(Node):
             return [np.array(flat, _DTYPES[self.codes[0]])]
         items = np.fromiter(flat, object, len(flat))
         return [np.array(items[at].tolist(), _DTYPES[code]) for code, at in self.places.items()]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Listed(Leaf):
+    """The numbers of one dtype in a long list."""
+
+    whole: NumberList = field(repr=False)
+    code: int
+
+    def paths(self) -> list[str]:
+        return list(map(self.whole.paths().__getitem__, self.whole.places[self.code].tolist()))
 
 
 def fold(value: Any, path: str, depth: int) -> NumberList | None:

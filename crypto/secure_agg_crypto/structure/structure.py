@@ -10,6 +10,7 @@ import numpy as np
 
 from secure_agg_crypto.structure import number_lists
 from secure_agg_crypto.structure.containers import check_depth, contents, refuse_cycles
+from secure_agg_crypto.structure.exclusion import Exclusion
 from secure_agg_crypto.structure.labels import warn_if_labelled
 from secure_agg_crypto.structure.nodes import (
     ROOT,
@@ -37,8 +38,10 @@ class Tensors(NamedTuple):
 class Structure:
     """Matches values to one form, and puts results back into it. It holds no value."""
 
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: Node, exclude: tuple[str, ...] = ()) -> None:
         self.root = root
+        self.exclude = exclude
+        """Patterns for what a value may hold besides. It is passed over."""
         self.leaves = list(root.leaves())
         kinds = set(map(type, root.walk()))
         self.has_labels = bool(kinds & {Column, Table})
@@ -48,12 +51,16 @@ class Structure:
         number_lists.check_count(len(self.leaves) + sum(lists))
 
     @classmethod
-    def of(cls, value: Any, *, public: bool = True) -> "Structure":
+    def of(cls, value: Any, *, public: bool = True, exclude: tuple[str, ...] = ()) -> "Structure":
         """The form of `like`, or if not `public` of a first client's value."""
         if isinstance(value, Structure):
-            return value
+            if value.exclude == exclude:
+                return value
+            return cls(Exclusion(exclude).of_form(value.root) if exclude else value.root, exclude)
+        value = Exclusion(exclude).of_template(value) if exclude else value
         refuse_cycles(value)
-        return cls(_Describer(functools.partial(describe_pandas, public=public)).describe(value))
+        describer = _Describer(functools.partial(describe_pandas, public=public))
+        return cls(describer.describe(value), exclude)
 
     @classmethod
     def of_broadcast(cls, value: Any) -> tuple["Structure", list[Array]]:
@@ -67,9 +74,13 @@ class Structure:
         form.root.collect(value, reading)
         return form, reading.arrays
 
+    def kept(self, value: Any) -> Any:
+        """A value without the tensors that are excluded."""
+        return Exclusion(self.exclude).of_value(value, self.root) if self.exclude else value
+
     def flatten(self, value: Any, reading: Reading | None = None) -> list[Array]:
         """Checks a value against this form, and lists its arrays."""
-        reading = reading or Reading()
+        reading, value = reading or Reading(), self.kept(value)
         self.root.collect(value, reading)
         if "pandas" in sys.modules:
             try:
@@ -97,7 +108,7 @@ class Structure:
                 return node.unfolded()
             return node
 
-        return Structure(unfold(self.root)) if self.has_lists else self
+        return Structure(unfold(self.root), self.exclude) if self.has_lists else self
 
     def by_key(self) -> "Structure":
         """The same tensors with each container's keys sorted. It is for laying them out alone."""

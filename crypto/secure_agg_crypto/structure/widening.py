@@ -4,6 +4,7 @@ A simulation takes its structure from the first client, whose loss may happen to
 column of money may happen to be whole. Its number may also be NumPy's, and too narrow for theirs.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +34,13 @@ def may_widen(structure: Structure) -> bool:
 
 def widened(structure: Structure, first: Any, others: Sequence[Any]) -> Structure:
     """A value that does not fit the structure is passed over here, and refused when it is read."""
-    return Structure(_widen(structure.root, first, others)) if may_widen(structure) else structure
+    if not may_widen(structure):
+        return structure
+    kept = []
+    for other in others:
+        with contextlib.suppress(InputError):
+            kept.append(structure.kept(other))
+    return Structure(_widen(structure.root, structure.kept(first), kept), structure.exclude)
 
 
 def _widen(node: Node, first: Any, others: Sequence[Any]) -> Node:

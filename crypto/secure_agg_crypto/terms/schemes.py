@@ -22,10 +22,11 @@ Options: typing.TypeAlias = Any
 _MEAN = Option("mean", True)
 _ROTATED_BITS = 32
 _SAMPLING = Option("sampling_rate")
+_EXCLUDE = Option("exclude")
 _AGAINST_SAMPLING = {
     "updates": "sum each record's gradient, and take the step yourself",
     "mean": "take the sum, and divide it by a public number, such as the expected batch",
-    "float_bound": "each record's norm is bounded instead",
+    "float_bound": "each record's norm is bounded instead, and every tensor is noised or excluded",
     "bits": "the ring is sized so that no sample wraps",
     "precision_bits": "the steps follow from the number of floats",
 }
@@ -92,14 +93,10 @@ class Rotated(Scheme):
 
     @classmethod
     def read(cls, options: Options, leaf: Leaf, bound: Bound) -> Self | None:
-        if not (is_float(leaf.dtype) and options.l2_bound):
+        if not (is_float(leaf.dtype) and options.l2_bound) or bound.option:
             return None
-        _refuse_precision(options, "bits" if options.bits else "l2_bound")
-        if bound.option:
-            raise InputError(
-                *(Option("l2_bound"), " takes the place of ", Option("float_bound")),
-                "; give one of them",
-            )
+        if options.bits or options.float_bound is None:
+            _refuse_precision(options, "bits" if options.bits else "l2_bound")
         return cls(options.l2_bound, options.bits or _ROTATED_BITS, options.privacy)
 
     @property
@@ -241,6 +238,11 @@ class Schemes:
         first = next(iter(self.tensors), None)
         return first if isinstance(first, Sampled) else None
 
+    @property
+    def has_floats_outside_norm(self) -> bool:
+        kinds = set(map(type, self.tensors))
+        return Rotated in kinds and bool(kinds & {Quantised, FixedPoint})
+
     @classmethod
     def read(cls, options: Options, leaves: Sequence[Leaf], bounds: Sequence[Bound]) -> Self:
         privacy = options.privacy
@@ -261,6 +263,11 @@ class Schemes:
         for option in ("bits", "l2_bound"):
             if getattr(options, option) and not any(is_float(dtype) for dtype, *_ in known):
                 raise InputError(Option(option), " is for floats, and there are none")
+        if options.l2_bound and not any(scheme.joins for scheme in known.values()):
+            raise InputError(
+                *(Option("l2_bound"), " takes the place of ", Option("float_bound")),
+                ", and every float has one; give that only to tensors that stay outside the norm",
+            )
         if options.updates and not options.mean:
             raise InputError(Option("updates"), " is for a mean; give ", _MEAN)
         clips = options.clip or any(scheme.clips_at for scheme in known.values())
@@ -270,28 +277,35 @@ class Schemes:
 def _scheme_of(options: Options, leaf: Leaf, bound: Bound) -> Scheme:
     scheme = next(filter(None, (kind.read(options, leaf, bound) for kind in _KINDS)), None)
     if options.privacy and not (scheme and scheme.noised):  # Every released number is noised.
-        if is_float(leaf.dtype):
-            raise InputError(
-                *(
-                    f"{leaf.path}: ",
-                    Option("sensitivity"),
-                    " is for integers, so this float would ",
-                ),
-                *("get no noise; count it in whole units, or use ", Option("l2_bound")),
-            )
-        advice = "leave it out, or make it a float"
-        if "num_batches_tracked" in leaf.path:
-            advice += ". BatchNorm does not suit privacy: use GroupNorm or LayerNorm"
-        raise InputError(
-            *(f"{leaf.path}: under privacy with ", Option("l2_bound")),
-            f", an integer tensor would get no noise; {advice}",
-        )
+        raise InputError(f"{leaf.path}: ", *_without_noise(options, leaf))
     if scheme is None:
         raise InputError(
             *(f"{leaf.path}: floats need ", Option("float_bound")),
             ", a public limit on their size; choose it without looking at the data",
         )
     return scheme
+
+
+def _without_noise(options: Options, leaf: Leaf) -> tuple[object, ...]:
+    rule = ". Under privacy every tensor is noised or excluded"
+    if not is_float(leaf.dtype):
+        advice: tuple[object, ...] = ("leave it out with ", _EXCLUDE, ", or make it a float")
+        if "num_batches_tracked" in leaf.path:
+            advice = (
+                *("leave it out with ", _EXCLUDE, " '*num_batches_tracked'. BatchNorm's running "),
+                "statistics do not suit privacy: exclude them too, or use GroupNorm or LayerNorm",
+            )
+        fault = ", an integer tensor would get no noise; "
+        return "under privacy with ", Option("l2_bound"), fault, *advice, rule
+    if options.l2_bound:
+        return (
+            *("with its own ", Option("float_bound"), " it is outside ", Option("l2_bound")),
+            *(", and would get no noise; take that bound away, or name it in ", _EXCLUDE, rule),
+        )
+    return (
+        *(Option("sensitivity"), " is for integers, so this float would get no noise; count it "),
+        *("in whole units, or use ", Option("l2_bound"), " or ", _EXCLUDE, rule),
+    )
 
 
 def _refuse_precision(options: Options, other: str) -> None:

@@ -11,7 +11,7 @@ from secure_agg_crypto.checks import check_flag, check_integer, check_positive
 from secure_agg_crypto.errors import InputError, Option, concerning, respell_options
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.privacy.accounting import Privacy, check_privacy
-from secure_agg_crypto.structure import descriptions, labelling, sizes
+from secure_agg_crypto.structure import descriptions, exclusion, labelling, sizes
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tables import Column, Table
 from secure_agg_crypto.terms import bounds, sensitivities, terms_files
@@ -42,7 +42,9 @@ def _check_name(option: str, name: object) -> str:
 class Terms:
     """The public terms of a sum or mean: its tensors, their bounds, and how they are encoded.
 
-    Terms hold no values. Each bound is one number, or a structure of them.
+    Terms hold no values. Each bound is one number, or a structure of them. In a dict, a key that
+    `like` lacks is a pattern for the tensors' dotted names: `{"*": 8, "*running_var": 1e4}`. A name
+    beats a pattern, a later pattern an earlier one, and any pattern `*`.
 
     >>> terms = sa.Terms({"cases": 0}, name="week 12", max_input=100)
     >>> sa.secure_sum([{"cases": n} for n in (12, 9, 11)], terms=terms).value["cases"].item()
@@ -63,11 +65,13 @@ class Terms:
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`. By default 22,
             and for float64 up to 50.
         bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
-        l2_bound: In place of `float_bound`, a limit on the norm of all of a client's floats. A
+        l2_bound: A limit on the norm of all of a client's floats that have no `float_bound`. A
             longer value is scaled down.
         updates: Clients send their floats' difference from the broadcast, to which the bounds then
             apply. The result is the broadcast plus the mean difference.
         privacy: The differential privacy that the clients' noise gives.
+        exclude: Names or patterns of tensors that are never read or sent, and are absent from the
+            result. `like` and each client's value may have or lack them.
         model_settings: Digests of a model folder's settings, as `secure-agg terms` writes them.
             `secure-agg join` checks its own folder against them.
 
@@ -91,24 +95,25 @@ class Terms:
     l2_bound: float | None = _option(None, check_positive, new=True)
     updates: bool = _option(False, check_flag, new=True)
     privacy: Privacy | None = _option(None, check_privacy, new=True)  # noqa: RUF009
+    exclude: Any = _option((), exclusion.check_patterns)
     model_settings: Digests | None = None
 
     def __post_init__(self) -> None:
         settle = functools.partial(object.__setattr__, self)
-        with concerning("like"):
-            settle("like", Structure.of(self.like))
-        sizes.check_count(self.like)
         if self.model_settings is not None:
             settle("model_settings", check_digests("model_settings", self.model_settings))
         for name, field in _OPTIONS.items():
             if (given := getattr(self, name)) is not field.default:
                 settle(name, field.metadata["check"](name, given))
+        with concerning("like"):
+            settle("like", Structure.of(self.like, exclude=self.exclude))
+        sizes.check_count(self.like)
         if isinstance(self.float_bound, str | bytes | bool):  # Even if no tensor needs it.
             check_positive("float_bound", self.float_bound)
         limits = {option: getattr(self, option) for option in bounds.OPTIONS}
         apart = self.l2_bound or self.updates  # These tell a list's floats from its integers.
         apart = apart or sensitivities.is_by_tensor(self.privacy)
-        if apart or any(bounds.reaches_into_lists(self.like.root, x) for x in limits.values()):
+        if apart or any(bounds.reaches_into_lists(self.like, *x) for x in limits.items()):
             settle("like", self.like.unfolded())
         if self.privacy and sensitivities.is_by_tensor(self.privacy):
             settle("privacy", sensitivities.matched(self.privacy, self.like))
@@ -272,6 +277,7 @@ def describe_terms(terms: Terms) -> dict[str, Any]:
         "options": {"bounds": each, "precision_bits": precision, **options},
         "name": terms.name,
         "default_precision": terms.precision_bits is None,
+        **({"exclude": terms.exclude} if terms.exclude else {}),
         **({"model_settings": terms.model_settings} if terms.model_settings else {}),
         **({"labels": details} if (details := labelling.details_of(terms.like)) else {}),
     }
@@ -302,5 +308,5 @@ def read_terms(described: Any) -> Terms:
     if described.get("default_precision"):
         options["precision_bits"] = None
     options |= {option: given for option, given in limits.items() if given}
-    options["model_settings"] = described.get("model_settings")
+    options |= {name: described.get(name) for name in ("exclude", "model_settings")}
     return Terms(structure, name=described.get("name", ""), **options)

@@ -5,7 +5,8 @@ container that is of another kind or is empty, and lists its `keys` if no tensor
 
 Version 2 adds the `names` of an axis's levels and the `kinds` of its labels. A table whose column
 labels are not plain keys lists them as `columns`, and its tensors' paths end in their positions.
-It also adds a tensor's own `sensitivity`, and the privacy's `sampling_rate`.
+It also adds a tensor's own `sensitivity`, the privacy's `sampling_rate`, `exclude`, and a tensor's
+`float_bound` beside `l2_bound`.
 A file that has none of these is version 1.
 """
 
@@ -56,6 +57,7 @@ def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
     nodes = structure.root.walk()
     new = any(_label_fields(x).keys() - {"labels"} for x in nodes if isinstance(x, Column | Table))
     new |= "sensitivity" in own or "sampling_rate" in shared.get("privacy", ())
+    new |= "exclude" in shared or {"l2_bound", "float_bound"} <= settings.keys()
     parts = [tomli_w.dumps({"format": _FORMAT, "version": VERSION if new else 1, **shared})]
     for keys, node in _walk(structure.root, ()):
         if isinstance(node, Leaf):

@@ -23,6 +23,7 @@ from secure_agg_crypto.rounds.carried import CarriedMessage
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.policy import BoundSets, Policy
 from secure_agg_crypto.terms.terms import Terms
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 @functools.lru_cache(maxsize=2)
@@ -171,6 +172,11 @@ class ClientRound(Secret):
 def bound_sets_of(client: ClientRound) -> BoundSets:
     """For a caller that makes a new client for each round, and must carry the count over."""
     return client._consent.bound_sets
+
+
+def answer_apart(client: ClientRound, request: bytes, restore: Callable[[Buffer], Buffer]) -> bytes:
+    """Answers one of `requests_apart`. `restore` gives the broadcast from its stand-in."""
+    return client._client.answer(request, restore)
 
 
 class _StateFolder:

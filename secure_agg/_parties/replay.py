@@ -35,6 +35,7 @@ from secure_agg_crypto.rounds.client import Accept
 from secure_agg_crypto.rounds.messages import Opening, Reply, Request
 from secure_agg_crypto.rounds.steps import SitOutError
 from secure_agg_crypto.terms.terms import Terms
+from secure_agg_crypto.vectors.packing import Buffer
 
 _DIGEST_BYTES = 32
 """A recorded answer is the digest of the reply, and then the reply as it was sent."""
@@ -89,10 +90,16 @@ class ReplayingClient:
         self.terms: Terms | None = None
         """Those of the last round that the client agreed to."""
 
-    def answer(self, request: bytes) -> bytes:
+    def answer(self, request: bytes, restore: Callable[[Buffer], Buffer] | None = None) -> bytes:
+        """`restore` gives the broadcast, from what the request holds in its place."""
         if self._aborted:
             raise ProtocolError("this client has aborted the round and answers nothing")
-        asked, progress = _Asked.read(self._box.open(request)), self._progress
+        message = self._box.open(request)
+        if restore is not None:
+            with reading("the request"):
+                about, held, *inner = message.parts
+            message = CarriedMessage(message.header, [about, restore(held), *inner])
+        asked, progress = _Asked.read(message), self._progress
         if asked.address["member"] != self._setup.name:
             raise ProtocolError(f"the request is for {asked.address['member']!r}")
         if progress and asked.digest == progress.last_request:

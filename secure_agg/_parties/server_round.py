@@ -1,14 +1,15 @@
 """The server of one round over any transport."""
 
 import collections
+import dataclasses
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from secure_agg._parties.credentials import Credentials
 from secure_agg._parties.opened_round import OpenedRound, RoundContent, RoundName, plan_round
 from secure_agg._records.server_record import ServerRecord
-from secure_agg_crypto.checks import check_flag, reading
+from secure_agg_crypto.checks import check_flag, check_integer, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import checked_name
@@ -21,6 +22,7 @@ from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Request
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.terms.terms import Terms
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 class ServerRound(Secret):
@@ -38,6 +40,7 @@ class ServerRound(Secret):
         require_all: Unmask nothing unless every client is in the sum.
         state: The folder of the server's round record. With a key it is by default the key file's
             path with `.state` added.
+        number: What the parties' logs and records call this round. It need not be unique.
 
     Raises:
         InputError: A file or a setting is unusable, or there are too few names.
@@ -66,7 +69,9 @@ class ServerRound(Secret):
         passphrase: str | None = None,
         require_all: bool = False,
         state: StrPath | None = None,
+        number: int = 1,
     ) -> None:
+        number = check_integer("number", number, least=1, most=2**63 - 1)
         own = None
         if roster is not None or key is not None:
             own = Credentials.load("server", roster, key, passphrase)
@@ -91,7 +96,7 @@ class ServerRound(Secret):
             content,
             cohort,
             resolve(protocol),
-            RoundName(os.urandom(16), 1, os.urandom(16)),
+            RoundName(os.urandom(16), number, os.urandom(16)),
             require_all=check_flag("require_all", require_all),
             list_cohort=True,
         )
@@ -191,3 +196,18 @@ class ServerRound(Secret):
             box = keys.box(self._in_roster[self._names[party]]) if keys else None
             self._boxes[party] = carried.MessageBox(box, self._roster)
         return self._boxes[party]
+
+
+def requests_apart(
+    server: ServerRound, stand_in: Callable[[str, Buffer], Buffer]
+) -> Iterator[tuple[str, bytes]]:
+    """The clients' requests, for a transport that carries the broadcast once for all.
+
+    From a name and the broadcast, `stand_in` gives what that client's request holds in its place.
+    """
+    for client in sorted(server._side.waiting - {AGGREGATOR}):
+        request = server._side.request(client)
+        if values := request.values:
+            held = stand_in(server._names[client], values.broadcast)
+            values = dataclasses.replace(values, broadcast=held)
+        yield server._addressed(client, dataclasses.replace(request, values=values))

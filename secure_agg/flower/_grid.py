@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from flwr.app import ArrayRecord, ConfigRecord, Error, Message, RecordDict
+from flwr.app import ArrayRecord, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
@@ -14,12 +14,13 @@ from secure_agg._parties.server_round import ServerRound
 from secure_agg.flower import (
     _dtypes,
     _instructions,
+    _letters,
     _means,
     _replies,
     _strategies,
     _terms,
 )
-from secure_agg.flower._exchanges import Exchanges
+from secure_agg.flower._exchanges import Exchanges, Fields
 from secure_agg.flower._outcomes import Outcomes
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError, TooFewClientsError
@@ -102,9 +103,10 @@ class SecureGrid(Grid):
         self._round_options["require_all"] = check_flag("require_all", require_all)
         self._grid = grid
         self._like = _instructions.summable(like) if isinstance(like, ArrayRecord) else like
-        self._introduced: dict[int, ConfigRecord] = {}
+        self._introduced: dict[int, Fields] = {}
         self._models = _dtypes.Models(self._options)
         self._outcomes = Outcomes()
+        self._number = 0
         self.last_report: Report | None = None
 
     def send_and_receive(
@@ -194,6 +196,9 @@ class SecureGrid(Grid):
         content = _instructions.shared_content(messages)
         broadcast = _instructions.to_broadcast(content, messages[0].metadata.message_type)
         training = _instructions.category(messages[0]) == "train"
+        progress = _strategies.find_progress()
+        # In an app's own loop, an evaluation belongs to the training before it.
+        self._number = max(1, progress[0] if progress else self._number + training)
         model = self._model_terms(broadcast["arrays"]) if training else None
         if model is None and self._options.get("privacy"):
             reason = "metrics have no noise, so under privacy nodes are not asked for them"
@@ -235,11 +240,15 @@ class SecureGrid(Grid):
         if equal or self._members is not None:
             self._introduce(nodes, exchanges)
         cohort = self._cohort(nodes, exchanges)
+        if self._beyond_0_2:  # In other rounds a node may be of any release, until it answers.
+            known = self._introduced
+            exchanges.read_arrays = {x for x in cohort.values() if _letters.reads_arrays(known[x])}
         terms = self._terms(model, list(cohort.values()), equal=equal)
         try:
             if self._round_options["require_all"] and self._too_old(nodes):
                 raise TooFewClientsError(len(cohort), len(nodes), len(nodes), "recent enough")
-            server = ServerRound(terms, cohort, broadcast=broadcast, **self._round_options)
+            options = self._round_options | {"number": self._number}
+            server = ServerRound(terms, cohort, broadcast=broadcast, **options)
             result = exchanges.carry(server, cohort, metrics=_terms.contents_of(terms)[1])
             if exchanges.layout is None:
                 raise ProtocolError("no node named the parts of its reply")

@@ -13,9 +13,9 @@ from secure_agg_crypto.structure import tensors
 VERSION = 1
 RECORD = "secure-agg"
 """The name of our record, in messages and in `Context.state`."""
-REVISION = 1
+REVISION = 2
 """What peers of one `VERSION` add to it. Release 0.2 names none: it knows no round with metrics but
-without weights, and no refusal but an error."""
+without weights, and no refusal but an error. From 2, large parts may travel as arrays."""
 SECURED = ("train", "evaluate")
 _NUMPY = "numpy.ndarray"
 

@@ -1,5 +1,6 @@
 """A node's side: a mod that answers training and evaluation only inside a secure round."""
 
+import functools
 import logging
 from collections.abc import Callable, Iterable
 from typing import Any, cast
@@ -7,9 +8,9 @@ from typing import Any, cast
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.common.constant import ErrorCode
 
-from secure_agg._parties.client_round import ClientRound, bound_sets_of
+from secure_agg._parties.client_round import ClientRound, answer_apart, bound_sets_of
 from secure_agg._parties.credentials import Credentials
-from secure_agg.flower import _dtypes, _instructions, _terms, _uploads
+from secure_agg.flower import _dtypes, _instructions, _letters, _terms, _uploads
 from secure_agg.flower._instructions import RECORD, REVISION, SECURED, VERSION
 from secure_agg_crypto.checks import check_flag, reading
 from secure_agg_crypto.errors import InputError, ProtocolError, public_reason
@@ -75,7 +76,8 @@ class SecureMod:
             return call_next(message, context)
         fields: dict[str, Any] = {}
         try:
-            self._answer(message, context, call_next, fields)
+            asked = _request_in(message)
+            self._answer(asked, message, context, call_next, fields)
         except Exception as error:
             # An app's own error may quote its data, so it stays in this node's log.
             log.error("secure-agg: %s", error, exc_info=not isinstance(error, ProtocolError))
@@ -84,20 +86,27 @@ class SecureMod:
                 return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
             # A bound for floats may have refused its integers, which the server can put right.
             fields = {"refused": reason, "flexible": True, _dtypes.WHOLE: fields[_dtypes.WHOLE]}
-        return Message(RecordDict({RECORD: ConfigRecord(fields)}), reply_to=message)
+        content = _letters.write(
+            {**fields, "revision": REVISION}, arrays=_letters.reads_arrays(asked)
+        )
+        return Message(content, reply_to=message)
 
     def _answer(
-        self, message: Message, context: Context, call_next: Handler, fields: dict[str, Any]
+        self,
+        asked: dict[str, Any],
+        message: Message,
+        context: Context,
+        call_next: Handler,
+        fields: dict[str, Any],
     ) -> None:
         """Fills in the reply's `fields`."""
-        asked = _request_in(message)
         settings = _settings_in(context)
         name = f"node-{context.node_id}"
         if settings["roster"] or settings["key"]:
             files = settings["roster"], settings["key"], settings["passphrase"]
             name = Credentials.load("clients", *files).name
         if "letter" not in asked:
-            fields |= {"name": name if settings["key"] else "", "revision": REVISION}
+            fields["name"] = name if settings["key"] else ""
             return
 
         def train(broadcast: Any) -> Any:
@@ -133,32 +142,34 @@ class SecureMod:
             saved=None if kept is None or asked.get("opens") else kept["saved"],
             **settings,
         )
-        answer = _counting_bounds(client, asked["letter"], context)
+        answer = _counting_bounds(client, asked["letter"], message.content, context)
         if kept is None or client.terms is not None:  # Else the folder has repeated an opening.
             kept = ConfigRecord({"saved": client.save(with_reply=False)})
         context.state[RECORD] = kept
         fields["letter"] = answer
 
 
-def _counting_bounds(client: ClientRound, request: Any, context: Context) -> bytes:
+def _counting_bounds(
+    client: ClientRound, request: Any, content: RecordDict, context: Context
+) -> bytes:
     """Answers within the limit on sets of bounds, over all the rounds of this run."""
     tried = bound_sets_of(client)
     if kept := context.state.config_records.get(_BOUND_SETS):
         tried.restore(cast(list[str], kept["tried"]))
     try:
-        return client.answer(request)
+        return answer_apart(client, request, functools.partial(_letters.broadcast_in, content))
     finally:
         if digests := tried.save():
             context.state[_BOUND_SETS] = ConfigRecord({"tried": digests})
 
 
-def _request_in(message: Message) -> ConfigRecord:
+def _request_in(message: Message) -> dict[str, Any]:
     if _instructions.category(message) not in SECURED:
         raise ProtocolError(
             f"it answers no message of type {message.metadata.message_type!r}, unless that is in "
             "SecureMod(allow=[...])"
         )
-    asked = message.content.config_records.get(RECORD)
+    asked = _letters.read(message.content)
     if asked is None:
         raise ProtocolError(
             "it trains and evaluates only under secure aggregation; wrap the server's grid in "

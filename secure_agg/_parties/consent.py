@@ -153,11 +153,13 @@ class RoundConsent(Consent):
                 "the server's bound would clip more than half of this input, and so reveal its "
                 f"signs or direction alone; if that is meant, {_REMEDY}"
             )
-        if clipped:
+        if scaled := contribution.vector.scaled:
+            log.warning("%s: this member's input is scaled down to l2_bound", self._plan.title)
+        if clipped > scaled:
             log.warning(
                 "%s: %d of this member's %d floats are clipped",
                 self._plan.title,
-                clipped,
+                clipped - scaled,
                 floats,
             )
 

@@ -57,6 +57,8 @@ class Encoded(list[Lanes]):
         self.wiped = list(wiped)
         self.clipped = 0
         """How many floats were changed by clipping."""
+        self.scaled = 0
+        """How many of those were scaled down together, to a bound on their norm."""
         self.clip_count = 0
         """What the server is to count: each float, or once for all under a bound on their norm."""
         self.mostly_clipped = False

@@ -99,6 +99,7 @@ class RotatedFloats:
         # A value that its owner scaled to the bound may pass it by its dtype's rounding.
         if norm > self._bound * (1 + 2**-20) and self._ends[-1]:
             findings.clipped += self._ends[-1]
+            findings.scaled += self._ends[-1]
             findings.clip_count += 1
         findings.floats += self._ends[-1]
         # Under noise a refusal that depends on the value would be the one thing not noised.

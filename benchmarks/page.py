@@ -164,19 +164,15 @@ def training(found):
 
 
 def large_model(found):
-    return table(
-        ["Clients", "Broadcast", "Time", "Server's peak", "In models"],
-        [
-            [
-                row["clients"],
-                "the model" if row["broadcast"] else "none",
-                f"{row['seconds']:.1f} s",
-                f"{row['mb']:,.0f} MB",
-                f"{row['mb'] / 400:.1f}",
-            ]
-            for row in found["rows"]
-        ],
-    )
+    def line(row):
+        values, encoding, protocol, way = row["case"]
+        roles = [("serve", "collect"), ("join", "submit"), ("aggregator", "release")]
+        peaks = (max(row["peaks"].get(verb, 0) for verb in verbs) for verbs in roles)
+        cells = [f"{peak:.0f} MiB" if peak else "" for peak in peaks]
+        return [f"{values:,}", encoding, f"{protocol}, {way}", f"{row['seconds']:.0f} s", *cells]
+
+    header = ["Values", "Encoding", "Round", "Time", "Server", "Member", "Aggregator"]
+    return table(header, map(line, found["rows"]))
 
 
 def collection(found):

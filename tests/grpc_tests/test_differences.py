@@ -7,12 +7,14 @@ import shutil
 import numpy as np
 import pytest
 
+import released
 import secure_agg as sa
 from deployment import CLIENTS
 from secure_agg._cli.main import run as command
 from secure_agg._records.entries import Entries
 from secure_agg._records.record import RoundRecord
 
+release_02 = released.release_02
 CENSUS = sa.Terms(0, name="census", max_input=10**9)
 VALUES = dict(zip(CLIENTS, (918273645, 827364554, 736455463, 645546372), strict=True))
 TOTAL = sum(VALUES.values())
@@ -210,3 +212,19 @@ def test_an_opening_that_is_refused_unread_is_on_record(deployment):
     assert run.exception()
     (entry,) = entries(deployment, "dan")
     assert entry.outcome.startswith("refused: the server asked for arrays")
+
+
+def test_an_input_that_release_02_sent_is_still_recognised(deployment, release_02):
+    terms = sa.Terms(0, max_input=10**9)
+    (deployment.folder / "old.py").write_text(
+        "import sys, secure_agg as sa\n"
+        f"sa.Client('roster.toml', 'ann.key', sys.argv[1]).run(lambda _: {VALUES['ann']})"
+    )
+    old = deployment.threads.submit(
+        release_02.run, "old.py", deployment.address, cwd=deployment.folder
+    )
+    others = {name: 1 for name in CLIENTS[1:]}
+    assert one_round(deployment, terms, others)[0].report.included == CLIENTS
+    old.result()
+    policy = sa.Policy(skip_unchanged=True)
+    assert one_round(deployment, terms, policy=policy)[0].report.dropped == ("ann",)

@@ -56,8 +56,8 @@ class _Quantised(FixedPoint):
 
     def round(self, values: Array, scale: float, randomness: Randomness, lanes: Lanes) -> bool:
         reach, key = self.largest // 2, randomness.key()
-        if (within := self.by_kernel(kernel.aes_level(), values, scale, key, lanes)) is not None:
-            return within
+        if (done := self.by_kernel(kernel.aes_level(), values, scale, key, lanes)) is not None:
+            return done
         if not (within := self.check(values)):
             values = np.clip(values.astype(np.float64), -self.edge, self.edge)
         rounded = np.empty(len(values), np.int64)

@@ -49,7 +49,7 @@ class Streamed(Message):
         object.__setattr__(self, "source", payload)
 
     @property
-    def payload(self) -> Buffer:  # type: ignore[override]
+    def payload(self) -> Buffer:
         return self.source.whole() if isinstance(self.source, Upload) else self.source
 
 

@@ -223,7 +223,7 @@ def test_an_input_that_release_02_sent_is_still_recognised(deployment, release_0
     old = deployment.threads.submit(
         release_02.run, "old.py", deployment.address, cwd=deployment.folder
     )
-    others = {name: 1 for name in CLIENTS[1:]}
+    others = dict.fromkeys(CLIENTS[1:], 1)
     assert one_round(deployment, terms, others)[0].report.included == CLIENTS
     old.result()
     policy = sa.Policy(skip_unchanged=True)

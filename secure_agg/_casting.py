@@ -6,12 +6,14 @@ import copy
 import dataclasses
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from secure_agg_crypto.errors import InputError, InputTypeError, concerning
+from secure_agg_crypto.structure import blocks
+from secure_agg_crypto.structure.arena import Arena
 from secure_agg_crypto.structure.cells import column_values
 from secure_agg_crypto.structure.containers import (
     check_depth,
@@ -24,7 +26,6 @@ from secure_agg_crypto.structure.labels import Labels, axes_of, is_frame, is_ser
 from secure_agg_crypto.structure.nodes import ROOT, Branch, Constant, child_path
 from secure_agg_crypto.structure.number_lists import check_count
 from secure_agg_crypto.structure.tensors import DTYPES, Array, no_numbers, to_numpy, torch_dtype
-from secure_agg_crypto.vectors import scratch
 
 _ABSENT = object()
 
@@ -48,7 +49,7 @@ def cast_like(value: Any, template: Any, *, partial: bool = False) -> Any:
         {'steps': array([1, 3], dtype=int16)}
     """
     refuse_cycles(template)
-    count = 0
+    count, arena = 0, Arena()
 
     def cast(part: Any, pattern: Any, path: str, depth: int) -> Any:
         nonlocal count
@@ -57,10 +58,10 @@ def cast_like(value: Any, template: Any, *, partial: bool = False) -> Any:
         check_count(count)
         if found is None:
             if part is _ABSENT:
-                return _copy(pattern, path)
+                return _copy(pattern, path, arena)
             if partial and is_frame(pattern):
                 part = _with_columns(part, pattern, path)
-            return _leaf(part, pattern, path)
+            return _leaf(part, pattern, path, arena)
         check_depth(depth)
         places = (Constant(path, None),) * len(found.members)
         branch = Branch(path, found.container, found.keys, places)
@@ -98,10 +99,10 @@ def _with_columns(value: Any, template: Any, path: str) -> Any:
     return value
 
 
-def _copy(template: Any, path: str) -> Any:
+def _copy(template: Any, path: str, arena: Arena) -> Any:
     """What a round left out may be anything at all."""
-    if type(template) in (np.ndarray, np.memmap) and template.dtype.kind != "O":
-        return scratch.copies([template])[0]
+    if type(template) in (np.ndarray, np.memmap) and not template.dtype.hasobject:
+        return arena.copy(template, template.dtype)
     if is_instance(template, "torch", "Tensor") and not template.is_leaf:
         return template.detach().clone()
     try:
@@ -122,7 +123,7 @@ def _mapping_like(made: Any, template: Any) -> Any:
     return made
 
 
-def _leaf(value: Any, template: Any, path: str) -> Any:
+def _leaf(value: Any, template: Any, path: str, arena: Arena) -> Any:
     if isinstance(template, int | float) and not isinstance(template, np.generic):
         return _number(value, template, path)
     if isinstance(template, str | bytes | None):
@@ -135,7 +136,8 @@ def _leaf(value: Any, template: Any, path: str) -> Any:
         return _torch(value, template, path)
     with concerning("the template"):
         pattern = _numbers(template, path)
-    return _wrapped(_converted(value, pattern.shape, pattern.dtype, path), template)
+    empty = arena.empty if isinstance(template, np.ndarray) else np.empty
+    return _wrapped(_converted(value, pattern.shape, pattern.dtype, path, empty), template)
 
 
 def _numbers(value: Any, path: str) -> Array:
@@ -145,14 +147,30 @@ def _numbers(value: Any, path: str) -> Array:
     return array
 
 
-def _converted(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], path: str) -> Array:
+def _converted(
+    value: Any,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    path: str,
+    empty: Callable[..., Array] = np.empty,
+) -> Array:
     """A new, writable array."""
     array = _numbers(value, path)
     if array.shape != shape:
         raise InputError(f"{path}: expected the shape {shape}, found {array.shape}")
     if array.dtype.kind == "c" and dtype.kind != "c":
         raise _misfit(path, dtype.name)
-    if dtype.kind in "biu" and array.size:
+    made = empty(shape, dtype)
+    numbers, out = blocks.flat(array), made.reshape(-1)
+    for span in blocks.spans(array.size):
+        out[span] = _block(numbers[span], dtype, path)
+    return made
+
+
+def _block(array: Array, dtype: np.dtype[Any], path: str) -> Array:
+    if array.dtype == dtype:
+        return array
+    if dtype.kind in "biu":
         if array.dtype.kind not in "biu":
             array = np.asarray(np.rint(array.astype(np.float64, copy=False)))
         least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
@@ -160,7 +178,7 @@ def _converted(value: Any, shape: tuple[int, ...], dtype: np.dtype[Any], path: s
         if not least <= array.min().item() <= array.max().item() <= most:
             raise _misfit(path, dtype.name)
     with np.errstate(all="ignore"):
-        converted = array.astype(dtype, order="C")
+        converted = array.astype(dtype)
         if not np.array_equal(np.isfinite(converted), np.isfinite(array)):
             raise _misfit(path, dtype.name)
     return converted
@@ -226,9 +244,9 @@ def _torch(value: Any, template: Any, path: str) -> Any:
     else:
         blocked = template.layout in (torch.sparse_bsr, torch.sparse_bsc)
         start = template.ndim - template.dense_dim() - 1
-        blocks = template.values().shape[start : start + 2] if blocked else None
+        size = template.values().shape[start : start + 2] if blocked else None
         made = dense.to(template.device).to_sparse(
-            layout=template.layout, blocksize=blocks, dense_dim=template.dense_dim()
+            layout=template.layout, blocksize=size, dense_dim=template.dense_dim()
         )
     if isinstance(template, torch.nn.Parameter):
         return torch.nn.Parameter(made, template.requires_grad)

@@ -159,7 +159,7 @@ class Server:
             float_bound: The largest magnitude of a float.
             clip: Clip floats to their bound, where they would be refused.
             precision_bits: How finely floats are rounded. By default it follows their dtype.
-            **options: Any other keyword of `Terms` or of `aggregate`.
+            **options: Any other keyword of `Terms`, such as `exclude`, or of `aggregate`.
 
         Returns:
             The sum, with its report.
@@ -193,7 +193,7 @@ class Server:
             float_bound: The largest magnitude of a float.
             clip: Clip floats to their bound, where they would be refused.
             precision_bits: How finely floats are rounded. By default it follows their dtype.
-            **options: Any other keyword of `Terms` or of `aggregate`.
+            **options: Any other keyword of `Terms`, such as `exclude`, or of `aggregate`.
 
         Returns:
             The mean, with its report.

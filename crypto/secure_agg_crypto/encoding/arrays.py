@@ -59,6 +59,7 @@ class ArrayEncoding:
         self._parts = _parts(read.tensors, leaves, like, setting, by_key)
         parts = [part for part, _ in self._parts]
         self._order = np.argsort([index for _, held in self._parts for index in held]).tolist()
+        self._share_ring = [scheme.shares_ring_with_weight for scheme in read.tensors]
         self._counts_clipping = read.counts_clipping
         counters = [weights.most_steps] * weights.are_sent
         counters += [sum(part.most_clipped for part in parts)] * read.counts_clipping
@@ -86,7 +87,7 @@ class ArrayEncoding:
             for part, held in self._parts:
                 own, out = [arrays[i] for i in held], itertools.islice(segments, len(part.layout))
                 part.write(own, who, randomness, weight, vector, list(out))
-        vector.mostly_clipped &= vector.floats >= _FLOATS_TO_JUDGE
+                vector.mostly_clipped &= vector.floats >= _FLOATS_TO_JUDGE
         counts = [round(weight / weights.step)] * weights.are_sent
         counts += [vector.clip_count] * self._counts_clipping
         for segment, lanes, number in zip(self._counters, segments, counts, strict=True):
@@ -113,6 +114,7 @@ class ArrayEncoding:
         impossible = [name for part in parts for name in part.impossible]
         if any(n > count * x.largest for x, n in zip(self._counters, counts, strict=True)):
             impossible.append("the weights or the count of clipped values")
+        slack = weights.limit * count / divisor if weights.are_sent else 1.0
         return Decoded(
             arrays=self._in_order(part.arrays for part in parts),
             paths=self._in_order(part.paths for part in parts),
@@ -123,6 +125,7 @@ class ArrayEncoding:
             noises=self.noises,
             total_weight=divisor if weights.are_sent else None,
             impossible=impossible,
+            weight_slack=[slack if shares else 1.0 for shares in self._share_ring],
         )
 
     def _in_order(self, by_part: Any) -> list[Any]:
@@ -153,7 +156,9 @@ def _parts(
     codec = Codec(
         [leaves[index] for index in alone],
         [rules[tensors[index], leaves[index].dtype] for index in alone],
-        like.tensors() if like.has_lists else None,
+        like.tensors_of([i for i, index in enumerate(order) if not tensors[index].joins])
+        if like.has_lists
+        else None,
     )
     return [(codec, alone)] + [
         (_ENCODINGS[type(scheme)](scheme, [leaves[index] for index in held], setting), held)

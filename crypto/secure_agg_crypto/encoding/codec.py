@@ -85,6 +85,8 @@ class Decoded:
     """The tensors whose totals no inputs within the bounds could give."""
     clipping_errors: Sequence[float] = ()
     """For each tensor, how far beyond its bound a member of 0.1 or 0.2 clips a value."""
+    weight_slack: Sequence[float] = ()
+    """For each tensor, the factor in its error that comes of weights below `max_weight`."""
 
 
 @dataclass(frozen=True)

@@ -59,11 +59,10 @@ class RotatedFloats:
         numbers = [bound, self._scale]
         if noise := self.noise:
             numbers += [noise.variance, noise.l2, noise.survivors]
+        endings = (f" {list(leaf.each_shape)} {leaf.dtype.name}" for leaf in leaves)
+        named = (x + end for leaf, end in zip(leaves, endings, strict=True) for x in leaf.paths())
         self.digest = digest(
-            Label.CONTENT,
-            *(f"{leaf.path} {list(leaf.shape)} {leaf.dtype.name}" for leaf in leaves),
-            *self._factors,
-            *(float(number).hex() for number in numbers),
+            Label.CONTENT, *named, *self._factors, *(float(number).hex() for number in numbers)
         )
 
     def write(

@@ -15,6 +15,8 @@ from secure_agg_crypto.encoding.codec import Decoded
 from secure_agg_crypto.errors import Option
 
 _TOLERATED_ERROR = 0.01
+_LOOSE = 3
+"""Weights that are spread evenly up to `max_weight` leave it at twice their mean."""
 _NAMES_SHOWN = 5
 _FINER = (
     *("; give a tighter ", Option("float_bound"), " or ", Option("l2_bound")),
@@ -47,25 +49,46 @@ def warn_of_result(decoded: Sequence[Decoded], wiped: Sequence[str]) -> None:
         _warn(
             f"under noise, {_listed(negative)} came back with negative values, and BatchNorm "
             "gives NaN for a negative variance; use GroupNorm or LayerNorm, or leave the running "
-            "statistics out of the round"
+            "statistics out of the round with ",
+            Option("exclude"),
         )
     faults = []
     if wiped:
         faults.append(f"rounding wipes out a client's {_listed(wiped)}")
-    rough = [
-        name
-        for name, error, peak in _tensors(decoded)
-        if 0 < peak * _TOLERATED_ERROR < error < math.inf
-    ]
+    rough = [name for name, error, peak in _tensors(decoded) if _is_rough(error, peak)]
     if rough:
         faults.append(f"the error bound of {_listed(rough)} is over 1% of its result")
     if faults:
-        _warn(", and ".join(faults), *_FINER)
+        _warn(", and ".join(faults), *_advice(decoded, wiped))
 
 
 def warn_of_input(client: object, wiped: Sequence[str]) -> None:
     if wiped:
         _warn(f"client {client}: rounding wipes out its {_listed(wiped)}", *_FINER)
+
+
+def _is_rough(error: float, peak: float) -> bool:
+    return 0 < peak * _TOLERATED_ERROR < error < math.inf
+
+
+def _advice(decoded: Sequence[Decoded], wiped: Sequence[str]) -> tuple[object, ...]:
+    """Names `max_weight` if it is loose, and nothing else if a tight one would do."""
+    rough = [
+        (error, peak, slack)
+        for x in decoded
+        for error, peak, slack in zip(
+            x.error_bounds, x.peaks, x.weight_slack or [1.0] * len(x.paths), strict=True
+        )
+        if _is_rough(error, peak)
+    ]
+    if (most := max((slack for *_, slack in rough), default=1)) < _LOOSE:
+        return _FINER
+    cause = (
+        *("; ", Option("max_weight"), f" is {most:,.0f} times the mean weight, which makes the "),
+        "error as many times larger, so lower it to the largest weight that you expect",
+    )
+    others = wiped or any(_is_rough(error / slack, peak) for error, peak, slack in rough)
+    return (*cause, *_FINER) if others else cause
 
 
 def _tensors(decoded: Sequence[Decoded]) -> Iterator[tuple[str, float, float]]:

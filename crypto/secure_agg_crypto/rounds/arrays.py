@@ -24,7 +24,13 @@ from secure_agg_crypto.rounds.broadcasts import (
 )
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening
-from secure_agg_crypto.rounds.revisions import RELEASE_0_2, Needs, needs_of_noise, needs_of_width
+from secure_agg_crypto.rounds.revisions import (
+    RELEASE_0_2,
+    Needs,
+    needs_of_noise,
+    needs_of_schemes,
+    needs_of_width,
+)
 from secure_agg_crypto.rounds.steps import (
     Contribution,
     Finished,
@@ -112,6 +118,7 @@ class ArrayProgram:
             dict.fromkeys(needs, RELEASE_0_2)
             | labels
             | needs_of_noise(self.terms.privacy, self._clients)
+            | needs_of_schemes(schemes_of(self.terms))
             | needs_of_width(self.encoding)
         )
 

@@ -116,9 +116,19 @@ def starting_model_of(
         return None
     named = zip(form.leaves if form else [], _views(form, buffers), strict=True)
     tensors = {leaf.path: array for leaf, array in named}
+    lists = {x.path: x for x in terms.like.root.walk() if isinstance(x, NumberList)}
     for node in form.root.walk() if form else ():
-        if isinstance(node, NumberList):
+        if not isinstance(node, NumberList):
+            continue
+        if node.path in lists and lists[node.path].shape == node.shape:
+            del lists[node.path]
+        else:
             tensors |= zip(node.paths(), tensors.pop(node.path), strict=True)
+    for path, node in lists.items():  # The broadcast has their numbers one by one, if at all.
+        numbers: list[Any] = list(map(tensors.get, node.paths()))
+        tensors.pop(path, None)
+        if all(x is not None and not x.shape for x in numbers):
+            tensors[path] = np.array(numbers, np.float64)
     for table in _frames(terms.like):
         whole = tensors.get(table.path)
         if whole is not None and whole.shape[1:] == (len(table.children),):

@@ -17,6 +17,7 @@ from secure_agg_crypto.privacy.accounting import (
     honest_clients,
     least_survivors,
 )
+from secure_agg_crypto.terms.schemes import Schemes
 from secure_agg_crypto.terms.sensitivities import is_by_tensor
 
 RELEASE_0_2 = 1
@@ -37,6 +38,12 @@ def needs_of_noise(privacy: Privacy | None, clients: int) -> dict[str, int]:
     before = least_survivors(privacy, clients) - colluding_clients(privacy.max_corrupt, clients)
     same = honest_clients(privacy, clients) == before
     return {} if same else {"noise that holds against a member": 2}
+
+
+def needs_of_schemes(schemes: Schemes) -> dict[str, int]:
+    """`exclude` needs nothing: an older member is told of the other tensors alone. It takes part if
+    its value holds just those, and otherwise sends nothing."""
+    return {"float_bound beside l2_bound": 2} if schemes.has_floats_outside_norm else {}
 
 
 def needs_of_width(encoding: Encoding) -> dict[str, int]:

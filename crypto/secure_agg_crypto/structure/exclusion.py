@@ -5,13 +5,12 @@ or a dataclass by field, and a list with a gap by position. So every other tenso
 """
 
 import collections
-import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from secure_agg_crypto.errors import InputError, Option
 from secure_agg_crypto.structure.containers import check_depth, contents, fill
-from secure_agg_crypto.structure.labels import is_frame
+from secure_agg_crypto.structure.labels import Labels, is_frame
 from secure_agg_crypto.structure.names import dotted, matcher
 from secure_agg_crypto.structure.nodes import ROOT, TALLIES, Branch, Leaf, Node, child_path
 from secure_agg_crypto.structure.number_lists import NumberList, check_count
@@ -70,7 +69,7 @@ class Exclusion:
     def _value(self, value: Any, path: str, node: Node | None, depth: int) -> Any:
         """`node` is None in a template, and `_GONE` where a client has what the form lacks."""
         expected = isinstance(node, Node)
-        if isinstance(node, Leaf) or _is_whole(node, value):
+        if _is_whole(node, value):
             return value
         if not expected and self._excludes(path, lone=path == ROOT and _is_lone(value)):
             return _GONE
@@ -115,7 +114,7 @@ class Exclusion:
         if isinstance(node, Table):
             kinds = tuple(node.columns.kinds[i] for i in places) if node.columns.kinds else ()
             keys = tuple(node.columns.keys[i] for i in places)
-            columns = dataclasses.replace(node.columns, keys=keys, kinds=kinds)
+            columns = Labels(keys, node.columns.public, names=node.columns.names, kinds=kinds)
             return Table.of(node.path, node.rows, columns, [members[i].dtype for i in places])
         return Branch(node.path, *_holder(node.container, node.keys, kept), tuple(kept.values()))
 
@@ -131,8 +130,10 @@ def _holder(
 
 
 def _is_whole(node: Node | None, value: Any) -> bool:
-    listed = isinstance(node, NumberList) and isinstance(value, list | tuple)
-    return listed and isinstance(node, NumberList) and (len(value),) == node.shape
+    """Whether the value is read as it is, since it has no parts that could be left out."""
+    if isinstance(node, NumberList):
+        return isinstance(value, list | tuple) and (len(value),) == node.shape
+    return isinstance(node, Leaf) or (isinstance(node, Table) and not is_frame(value))
 
 
 def _is_lone(value: Any) -> bool:

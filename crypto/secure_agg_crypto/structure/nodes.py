@@ -10,6 +10,8 @@ import numpy as np
 
 from secure_agg_crypto.checks import shown
 from secure_agg_crypto.errors import InputError, InputTypeError
+from secure_agg_crypto.structure import blocks
+from secure_agg_crypto.structure.arena import Arena
 from secure_agg_crypto.structure.coercion import coerced, with_gaps
 from secure_agg_crypto.structure.containers import contents, fill, is_instance
 from secure_agg_crypto.structure.tensors import DTYPES, Array, as_array, is_float
@@ -40,13 +42,22 @@ class Reading:
     arrays: list[Array] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What was dropped or changed. They are for the value's owner alone."""
+    arena: Arena = field(default_factory=Arena)
 
     def note(self, text: str) -> None:
         self.notes.append(text)
 
+    def widened(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        """For a dtype that holds all of the array's values."""
+        return array if array.dtype == dtype else self.arena.copy(array, dtype)
+
     def converted(self, array: Array, leaf: "Leaf") -> Array:
         """Leniently, the nearest values in the leaf's dtype. What is no number becomes zero."""
-        made, changes = coerced(array, leaf.dtype)
+        made, changes = self.arena.empty(array.shape, leaf.dtype), dict[str, None]()
+        numbers, out = blocks.flat(array), made.reshape(-1)
+        for span in blocks.spans(array.size):
+            out[span], found = coerced(numbers[span], leaf.dtype)
+            changes |= dict.fromkeys(found)
         self.notes += [f"{leaf.path}: {change}" for change in changes]
         return made
 
@@ -84,6 +95,10 @@ class Leaf(Node):
         """Those of the tensors that it holds, as peers count them."""
         return [self.path]
 
+    @property
+    def each_shape(self) -> tuple[int, ...]:
+        return self.shape
+
     def collect(self, value: Any, reading: Reading) -> None:
         fits = type(value) is np.ndarray and value.dtype is self.dtype and value.shape == self.shape
         reading.arrays.append(value if fits else self.conform(value, reading))
@@ -103,9 +118,9 @@ class Leaf(Node):
             return np.zeros(self.shape, self.dtype)
         if array.dtype.name in DTYPES:
             if reading.any_float and is_float(array.dtype) and is_float(self.dtype):
-                return array.astype(DTYPES[array.dtype.name], copy=False)
+                return reading.widened(array, DTYPES[array.dtype.name])
             if np.can_cast(array.dtype, self.dtype):
-                return array.astype(self.dtype, copy=False)
+                return reading.widened(array, self.dtype)
         if lenient:
             return reading.converted(array, self)
         # A Python number has no dtype of its own, so it may take any that holds it exactly.

@@ -16,7 +16,7 @@ import numpy as np
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.structure.containers import MAX_DEPTH
 from secure_agg_crypto.structure.nodes import Branch, Leaf, Node, Reading, child_path
-from secure_agg_crypto.structure.tensors import DTYPES, Array
+from secure_agg_crypto.structure.tensors import DTYPES, Array, is_float
 
 MAX_TENSORS = 1_000_000
 _WORTH_FOLDING = 256
@@ -50,12 +50,16 @@ class NumberList(Node):
 
     def collect(self, value: Any, reading: Reading) -> None:
         found = self.read(value)
-        if found is not None and _CASTABLE[found[1], np.frombuffer(self.codes, np.uint8)].all():
+        own = reading.any_float and len(self.places) == 1 and is_float(_DTYPES[self.codes[0]])
+        if found is not None and own and all(is_float(_DTYPES[x]) for x in np.unique(found[1])):
+            reading.arrays.append(_floats(found[0]))
+        elif found is not None and _CASTABLE[found[1], np.frombuffer(self.codes, np.uint8)].all():
             reading.arrays += self._split(found[0])
         else:  # One number at a time, to convert or name it.
-            singles = Reading(reading.lenient, notes=reading.notes)
+            singles = Reading(reading.lenient, own, notes=reading.notes)
             self.unfolded().collect(value, singles)
-            reading.arrays += self._split([single[()] for single in singles.arrays])
+            numbers = [single[()] for single in singles.arrays]
+            reading.arrays += [_floats(numbers)] if own else self._split(numbers)
 
     def build(self, arrays: Iterator[Array], labelled: bool) -> Any:
         flat = np.empty(len(self.codes), object)
@@ -108,6 +112,10 @@ class Listed(Leaf):
     def paths(self) -> list[str]:
         return list(map(self.whole.paths().__getitem__, self.whole.places[self.code].tolist()))
 
+    @property
+    def each_shape(self) -> tuple[int, ...]:
+        return ()
+
 
 def fold(value: Any, path: str, depth: int) -> NumberList | None:
     """Describes a value, if it is a long list of numbers."""
@@ -144,6 +152,12 @@ def flattened(
 def check_count(tensors: int) -> None:
     if tensors > MAX_TENSORS:
         raise InputError(f"a value may hold {MAX_TENSORS} tensors; put numbers in arrays")
+
+
+def _floats(numbers: list[Any]) -> Array:
+    """In their own dtype, if they have just one."""
+    kinds = set(map(type, numbers))
+    return np.array(numbers, kinds.pop() if len(kinds) == 1 else np.float64)
 
 
 def _codes(items: list[Any]) -> bytes | None:

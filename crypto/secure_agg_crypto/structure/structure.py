@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -124,6 +125,15 @@ class Structure:
             return Branch(node.path, list, None, tuple(ordered(child) for _, child in items))
 
         return Structure(ordered(self.root))
+
+    def tensors_of(self, places: Sequence[int]) -> Tensors:
+        """Those that some of the leaves hold, each owner being its place among these leaves."""
+        paths, shapes, owners = self.tensors()
+        among = np.full(len(self.leaves), -1)
+        among[list(places)] = range(len(places))
+        chosen = among[owners] >= 0
+        paths, shapes = [*compress(paths, chosen)], [*compress(shapes, chosen)]
+        return Tensors(paths, shapes, among[owners][chosen])
 
     def places_by_key(self) -> list[int]:
         """Where each leaf of `by_key` stands among these."""

@@ -36,6 +36,8 @@ _AGAINST_SAMPLING = {
 class Scheme(abc.ABC):
     joins: ClassVar[bool] = False
     """Whether the tensors that share it are encoded as one vector."""
+    shares_ring_with_weight: ClassVar[bool] = False
+    """Whether the ring has a set width, so that room for `max_weight` costs accuracy."""
 
     @classmethod
     @abc.abstractmethod
@@ -87,6 +89,7 @@ class Rotated(Scheme):
     """Floats under one bound on their norm, with or without noise."""
 
     joins: ClassVar[bool] = True
+    shares_ring_with_weight: ClassVar[bool] = True
     l2_bound: float
     bits: int
     privacy: Privacy | None
@@ -122,6 +125,7 @@ class _BoundedFloats(Scheme):
 class Quantised(_BoundedFloats):
     """Floats in a ring of a chosen width, rounded without bias."""
 
+    shares_ring_with_weight: ClassVar[bool] = True
     bits: int
 
     @classmethod

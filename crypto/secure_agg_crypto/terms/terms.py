@@ -95,7 +95,7 @@ class Terms:
     l2_bound: float | None = _option(None, check_positive, new=True)
     updates: bool = _option(False, check_flag, new=True)
     privacy: Privacy | None = _option(None, check_privacy, new=True)  # noqa: RUF009
-    exclude: Any = _option((), exclusion.check_patterns)
+    exclude: Any = _option((), exclusion.check_patterns)  # noqa: RUF009
     model_settings: Digests | None = None
 
     def __post_init__(self) -> None:
@@ -111,9 +111,11 @@ class Terms:
         if isinstance(self.float_bound, str | bytes | bool):  # Even if no tensor needs it.
             check_positive("float_bound", self.float_bound)
         limits = {option: getattr(self, option) for option in bounds.OPTIONS}
-        apart = self.l2_bound or self.updates  # These tell a list's floats from its integers.
-        apart = apart or sensitivities.is_by_tensor(self.privacy)
-        if apart or any(bounds.reaches_into_lists(self.like, *x) for x in limits.items()):
+        if self.l2_bound or self.updates:  # These tell a list's floats from its integers.
+            settle("like", self.like.in_order())
+        if sensitivities.is_by_tensor(self.privacy) or any(
+            bounds.reaches_into_lists(self.like, *given) for given in limits.items()
+        ):
             settle("like", self.like.unfolded())
         if self.privacy and sensitivities.is_by_tensor(self.privacy):
             settle("privacy", sensitivities.matched(self.privacy, self.like))
@@ -289,9 +291,11 @@ def read_terms(described: Any) -> Terms:
     options = {**described["options"]}
     limits = {option: ByPath() for option in bounds.OPTIONS}
     each = [Bound(*pair) for pair in options.pop("bounds")]
+    if options.get("l2_bound") or options.get("updates"):  # As Terms would, once paths were set.
+        structure = structure.in_order()
     owners = structure.tensors().owners.tolist()
     by_leaf = dict(zip(owners, each, strict=True))
-    apart = options.get("l2_bound") or options.get("updates")  # Terms would unfold it later.
+    apart = False
     privacy = options.get("privacy")
     if isinstance(privacy, dict) and isinstance(own := privacy.get("sensitivity"), list):
         by_path = ByPath(zip(structure.tensors().paths, own, strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import secure_agg as sa
-from secure_agg._cli import display
+from secure_agg._cli import display, misfits
 from secure_agg._model_files import model_checks, outputs
 from secure_agg._model_files.tensor_files import Input, Template, first_mismatch, template_of
 from secure_agg_crypto.errors import InputError, concerning
@@ -24,9 +24,11 @@ def template_for(terms: sa.Terms, path: Path, source: Input | None) -> Template:
         bare = template_of(terms.like)
     if source is None:
         return bare
+    source = source.excluding(terms.exclude)
     template = source.template()
-    if mismatch := first_mismatch(template.like, bare.like, dtypes=True):
-        raise InputError(f"{source.path} does not match {path}: {mismatch}")
+    with misfits.advising(terms, lambda: [template.like]):
+        if mismatch := first_mismatch(template.like, bare.like, dtypes=True):
+            raise InputError(f"{source.path} does not match {path}: {mismatch}")
     model_checks.check(source.path, source.settings(), terms)
     return template
 

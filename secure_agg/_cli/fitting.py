@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import secure_agg as sa
+from secure_agg._cli import misfits
 from secure_agg._cli.terms_options import starting_model
 from secure_agg._model_files import model_checks
 from secure_agg._model_files.tensor_files import Input
@@ -79,8 +80,8 @@ def own_start(like: Input | None, terms: sa.Terms, path: Path) -> Any:
         raise InputError(f"--like is for terms with updates, and {path} has none")
     if like is not None:
         model_checks.check(like.path, like.settings(), terms)
-    start = starting_model(like)
-    with concerning(str(like and like.path)):
+    start = starting_model(like, terms.exclude)
+    with misfits.advising(terms, lambda: [start]), concerning(str(like and like.path)):
         terms.like.flatten(start)
     return start
 
@@ -97,7 +98,7 @@ def try_input(
         raise InputError(who, ": this round needs a weight; give --weight")
     if terms.max_weight is None and weight is not None:
         raise InputError(who, ": this round takes no weight; leave out --weight")
-    with concerning(who):
+    with misfits.advising(terms, lambda: [value]), concerning(who):
         arrays = read_value(terms, value, str(path))
     if terms.updates:
         base = arrays if start is None else terms.like.flatten(start, Reading(any_float=True))
@@ -106,7 +107,8 @@ def try_input(
     if weight is not None:
         arrays.append(np.asarray(weight))
     try:
-        vector = trial_encoding(terms).encode(arrays, who, Randomness())
+        with misfits.advising(terms, list):
+            vector = trial_encoding(terms).encode(arrays, who, Randomness())
     except InputError as error:
         if terms.privacy is None:
             raise

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,6 +20,7 @@ from secure_agg._model_files import model_checks
 from secure_agg._model_files.rescue import UnwrittenError
 from secure_agg._records.record import FILE_NAME
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, concerning
+from secure_agg_crypto.terms.patterns import is_excluded
 
 if TYPE_CHECKING:  # It would load gRPC for every command.
     from secure_agg._grpc.client import PreviewingClient
@@ -137,7 +138,7 @@ def join(
         outcomes = client.run_previewed(give, see_terms)
         while stay and outcomes:
             try:
-                _conclude(outcomes[0], own, client)
+                _conclude(outcomes[0], own, client, offers)
             except (sa.ProtocolError, UnwrittenError) as error:
                 log.warning("%s", error)
             outcomes = client.run_previewed(give, see_terms)
@@ -146,7 +147,7 @@ def join(
     if not outcomes:
         raise sa.ProtocolError("the server closed before this client took part in a round")
     with display.status_lines():
-        _conclude(outcomes[0], own, client)
+        _conclude(outcomes[0], own, client, offers)
 
 
 class _Contribution:
@@ -181,13 +182,21 @@ class _Contribution:
         self.settings = source.settings()
         self.value = source.load()
 
+    def filled(self, result: Any, exclude: Sequence[str]) -> Any:
+        """Adds the excluded tensors that were read before the server's terms were known."""
+        if not (isinstance(result, dict) and isinstance(self.value, dict)):
+            return result
+        return result | {k: x for k, x in self.value.items() if is_excluded(k, exclude)}
+
     def fit(self, offered: sa.Terms) -> Fit:
         model_checks.check(self._file, self.settings, offered)
         with warnings.catch_warnings(action="ignore"):  # The round itself gives them.
             return try_input(offered, self._file, self.value, self._weight)
 
 
-def _conclude(outcome: "Outcome", own: _Contribution, client: "PreviewingClient") -> None:
+def _conclude(
+    outcome: "Outcome", own: _Contribution, client: "PreviewingClient", offers: list[sa.Terms]
+) -> None:
     if not outcome.included:
         raise sa.ProtocolError(f"this client is not in the result: {outcome.reason}")
     included = outcome.contributors or ()
@@ -202,9 +211,10 @@ def _conclude(outcome: "Outcome", own: _Contribution, client: "PreviewingClient"
             f"this client is in the result, but the server shared none, so {own.out} is not "
             "written; ask its operator for the result, and for --share-result next time"
         )
-    own.subject.check_shared(outcome.value, own.like)
+    value = own.filled(outcome.value, offers[0].exclude if offers else ())
+    own.subject.check_shared(value, own.like)
     own.output.labels = outcome._labels.like if outcome._labels else None
-    own.output.deliver(outcome.value, client.state_folder)
+    own.output.deliver(value, client.state_folder)
     display.show_written(own.out, len(included), len(absent))
 
 

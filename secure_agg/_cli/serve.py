@@ -71,7 +71,7 @@ def serve(
     if (agreed := fixed_terms(subject)) and terms:
         template = destination.template_for(agreed, terms, source)
     elif source is not None:
-        template = source.template()
+        template = source.excluding(settings.exclude or ()).template()
     else:
         raise InputError("give --terms, or --like with a file of the tensors to expect, or --study")
     digests = model_checks.digests(source.settings() if source else {})
@@ -83,7 +83,8 @@ def serve(
     if report is not None:
         destination.check_report(report, in_use, out)
     settled = agreed or settings.terms(template.like, name=name or "", model_settings=digests)
-    broadcast = starting_model(source) if settled.updates else None
+    broadcast = starting_model(source, settled.exclude) if settled.updates else None
+    display.show_warnings(settings.idle_exclusions([source] if source else []))
     published = _publisher(subject, folder)
     unwritten: list[str] = []
     with display.status_lines(), display.holding_warnings() as held:

@@ -122,6 +122,9 @@ class _Rows(Input):
     def template(self) -> Template:
         return template_of(self._study.terms.like)
 
+    def like(self) -> Any:
+        return self.template().like
+
     def load(self) -> Any:
         try:
             with display.holding_warnings() as held, display.reading() as progress:

@@ -61,7 +61,7 @@ class Subject:
         return self.terms, self.path
 
     def input(self, path: Path, *, configs: bool = False) -> Input:
-        return Input(path, configs=configs)
+        return Input(path, configs=configs).excluding(self.terms.exclude if self.terms else ())
 
     def names(self, paths: Sequence[Path]) -> list[str]:
         """What a result calls the clients that these files stand for."""

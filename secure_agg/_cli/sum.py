@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from secure_agg._cli import display, fitting, options
+from secure_agg._cli import display, fitting, misfits, options
 from secure_agg._cli.simulation import aggregate, choose_backend
 from secure_agg._cli.subject import Subject
 from secure_agg._cli.subject_options import takes_subject
@@ -46,10 +46,12 @@ def sum_files(
     fitting.refuse_sampled(settings.sampling_rate)
     given = _read_weights(weights, settings)
     names = subject.names(files)
-    source = subject.input(like or files[0], configs=out is not None)
-    inputs = [subject.input(path) for path in files]
+    exclude = settings.exclude or ()
+    source = subject.input(like or files[0], configs=out is not None).excluding(exclude)
+    inputs = [subject.input(path).excluding(exclude) for path in files]
     template = source.template()
     doubts = model_checks.compare([source, *inputs]) + model_checks.of_factors(named(template.like))
+    doubts += settings.idle_exclusions([source, *inputs])
     in_use = [file for each in (source, *inputs) for file in each.files]
     output = subject.output(out, template, in_use, keep_dtypes=keep_dtypes) if out else None
     whole = given is not None and all(isinstance(weight, int) for weight in given)
@@ -57,9 +59,12 @@ def sum_files(
     terms = fixed_terms(subject) or settings.terms(template.like, whole_weights=whole)
     keywords: dict[str, Any] = {} if given is None else {"weights": given}
     if terms.updates:
-        keywords["broadcast"] = starting_model(source if like else None)
+        keywords["broadcast"] = starting_model(source if like else None, exclude)
     try:
-        with display.progress() as observer:
+        with (
+            misfits.advising(terms, lambda: [each.like() for each in inputs]),
+            display.progress() as observer,
+        ):
             result = aggregate(
                 [each.loader() for each in inputs],
                 terms,

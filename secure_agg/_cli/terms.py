@@ -1,5 +1,6 @@
 """The `terms` command."""
 
+import dataclasses
 import itertools
 import os
 import sys
@@ -9,14 +10,16 @@ from typing import Annotated
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, fitting, options
+from secure_agg._cli import display, fitting, options, proposals
 from secure_agg._cli.subject import Subject
 from secure_agg._cli.terms_options import TermsOptions, fixed_terms, takes_terms
 from secure_agg._cli.terms_summary import summary
 from secure_agg._model_files import model_checks, reading
-from secure_agg._model_files.tensor_files import Input
+from secure_agg._model_files.tensor_files import Input, named
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import replacing
+from secure_agg_crypto.structure.tensors import is_float
+from secure_agg_crypto.terms.patterns import is_excluded
 
 
 @takes_terms
@@ -25,20 +28,27 @@ def terms(
     like: options.Like = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Without it, only print.")] = None,
     name: options.RoundName = None,
+    propose: Annotated[
+        bool,
+        Option(
+            "--propose",
+            help="Take bounds and exclusions from --like, which must be a public model.",
+        ),
+    ] = False,
     settings: TermsOptions,
     source: Annotated[
         Path | None, Option("--from", metavar="FILE", help="Only show these terms.")
     ] = None,
 ) -> None:
     """Write the terms that all members agree on, and print a fingerprint to compare."""
-    if source is not None and (like or out or name is not None or settings.flags()):
+    if source is not None and (like or out or propose or name is not None or settings.flags()):
         raise InputError("--from only shows terms; to change them, edit the file or use --like")
     if fixed := fixed_terms(Subject(source)):
         made = fixed
     elif like is not None:
         model = Input(like)
-        template, digests = model.template().like, model_checks.digests(model.settings())
-        made = settings.terms(template, name=name or "", model_settings=digests)
+        display.show_warnings(settings.idle_exclusions([model]))
+        made = _made(model, _proposed(model, settings) if propose else settings, name or "")
     else:
         raise InputError("give --like with a file of the tensors to expect, or --from")
     fitting.trial_encoding(made)  # Refuses bounds that no round could hold.
@@ -49,6 +59,47 @@ def terms(
     display.show_warnings(model_checks.of_factors(leaf.path for leaf in made.like.leaves))
     if out is None and source is None:
         print("not saved: give --out FILE to write these terms", file=sys.stderr)
+
+
+def _made(model: Input, settings: TermsOptions, name: str) -> sa.Terms:
+    like = model.excluding(settings.exclude or ()).like()
+    digests = model_checks.digests(model.settings())
+    try:
+        return settings.terms(like, name=name, model_settings=digests)
+    except InputError as error:
+        floats = any(is_float(array.dtype) for array in named(like).values())
+        if floats and not (_chooses_bounds(settings) or settings.epsilon):
+            error.add_note("if --like is a public starting model, --propose takes bounds from it")
+        raise
+
+
+def _chooses_bounds(settings: TermsOptions) -> bool:
+    """A model's weights say nothing about the size of an update."""
+    return bool(settings.float_bound or settings.l2_bound is not None or settings.updates)
+
+
+def _proposed(model: Input, settings: TermsOptions) -> TermsOptions:
+    """Prints the flags that it adds."""
+    warning = (
+        f"{model.path} must be public, such as the model that all members start from: what is "
+        "proposed tells of its values, and every party sees the terms"
+    )
+    display.show_warnings([warning])
+    value = model.excluding(settings.exclude or ()).load()
+    exclude = proposals.exclusions(value) if isinstance(value, dict) else []
+    tensors = {k: x for k, x in named(value).items() if not is_excluded(k, exclude)}
+    if not (tensors and all(map(proposals.is_finite, tensors.values()))):
+        raise InputError(f"{model.path} holds nothing but masks, NaN or infinity, so no bound fits")
+    bounds = [] if _chooses_bounds(settings) else proposals.float_bounds(tensors)
+    if _chooses_bounds(settings):
+        display.say("no bounds are proposed beside --float-bound, --l2-bound or --updates")
+    flags = proposals.spelled("--float-bound", bounds) + proposals.spelled("--exclude", exclude)
+    display.show_lines([f"proposed: {' '.join(flags) or 'no more flags'}"])
+    return dataclasses.replace(
+        settings,
+        float_bound=bounds or settings.float_bound,
+        exclude=[*(settings.exclude or ()), *exclude] or None,
+    )
 
 
 def _keep_earlier(path: Path, new: sa.Terms) -> None:

@@ -1,11 +1,10 @@
 """The options that say what is summed and how. A new one is one field of `TermsOptions`."""
 
 import dataclasses
-import fnmatch
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, Any
 
 from typer import Option
@@ -17,6 +16,7 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.tensors import is_float
+from secure_agg_crypto.terms.patterns import assign, is_excluded
 from secure_agg_crypto.terms.terms import Terms
 
 _BY_NAME = "Repeat it with a tensor's name, or a pattern such as '*.bias', for its own bound."
@@ -38,6 +38,14 @@ class TermsOptions:
     max_input: Annotated[
         list[str] | None, Option(metavar="[PATTERN=]M", help=f"Integers are in [0, M]. {_BY_NAME}")
     ] = None
+    exclude: Annotated[
+        list[str] | None,
+        Option(
+            metavar="PATTERN",
+            help="Never read or send these tensors. An output has the template's. Repeat it for "
+            "more.",
+        ),
+    ] = None
     max_weight: Annotated[
         float | None, Option(metavar="W", help="With --mean: a public limit on each weight.")
     ] = None
@@ -58,7 +66,8 @@ class TermsOptions:
         float | None,
         Option(
             metavar="C",
-            help="In place of --float-bound: scale a client's floats down to this norm at most.",
+            help="Scale a client's floats down to this norm at most. Those with a --float-bound "
+            "stay outside it.",
         ),
     ] = None
     updates: Annotated[
@@ -116,13 +125,23 @@ class TermsOptions:
             return None
         if missing := [_flag(name) for name in ("epsilon", "delta") if name not in given]:
             raise InputError(f"{_flag(next(iter(given)))} needs {' and '.join(missing)}")
-        given["sensitivity"] = _by_tensor("--sensitivity", self.sensitivity, float, like)
+        given["sensitivity"] = _by_tensor("sensitivity", self.sensitivity, float, like)
         return Privacy(**given)
 
     def flags(self) -> list[str]:
         """Those that were given."""
         given = [name for name, x in vars(self).items() if x is not None and x is not False]
         return list(map(_flag, given))
+
+    def idle_exclusions(self, inputs: Iterable[Input]) -> list[str]:
+        """Warnings, since a mistyped pattern lets a tensor be sent."""
+        likes = (each.excluding(()).like() for each in inputs if self.exclude)
+        names = {name for like in likes if isinstance(like, dict) for name in like}
+        return [
+            f"--exclude {pattern!r} matches no tensor here; check its spelling"
+            for pattern in self.exclude or ()
+            if not any(is_excluded(name, [pattern]) for name in names)
+        ]
 
     def terms(self, like: Any, **more: Any) -> Terms:
         """`Terms` checks the options, alone and together. `more` holds its other keywords."""
@@ -131,10 +150,8 @@ class TermsOptions:
     def keywords(self, like: Any) -> dict[str, Any]:
         """The options that were given, as `Terms(like, ...)` takes them."""
         given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        given["float_bound"] = _by_tensor(
-            "--float-bound", self.float_bound, float, like, floats=True
-        )
-        given["max_input"] = _by_tensor("--max-input", self.max_input, int, like)
+        given["float_bound"] = _by_tensor("float_bound", self.float_bound, float, like)
+        given["max_input"] = _by_tensor("max_input", self.max_input, int, like)
         defaults = vars(TermsOptions())
         keywords = {k: x for k, x in given.items() if x != defaults[k] and k not in _PRIVACY}
         if privacy := self._privacy(like):
@@ -149,15 +166,16 @@ def fixed_terms(subject: Subject) -> Terms | None:
     return subject.terms
 
 
-def starting_model(like: Input | None) -> Any:
+def starting_model(like: Input | None, exclude: Sequence[str] = ()) -> Any:
     """What updates differ from."""
     if like is None:
         raise InputError("a round of updates needs --like, with the model the clients started from")
-    model = like.load()
+    model = like.excluding(exclude).load()
     for name, array in named(model).items():
         if is_float(array.dtype) and not math.isfinite(blocks.peak(array)):
             raise InputError(
-                f"{like.path}: {name[:200]!r} holds NaN or infinity, so no update fits"
+                f"{like.path}: {name[:200]!r} holds NaN or infinity, so no update fits; "
+                "if it is a constant mask, leave it out with --exclude"
             )
     return model
 
@@ -188,36 +206,32 @@ def _flag(name: str) -> str:
 
 
 def _by_tensor(
-    flag: str,
-    texts: list[str] | None,
-    number: type[float] | type[int],
-    like: Any,
-    *,
-    floats: bool = False,
+    option: str, texts: list[str] | None, number: type[float] | type[int], like: Any
 ) -> Any:
-    """One number, or a dict by name. A name beats a pattern, and a pattern the plain number."""
-    tensors = named(like)
-    suited = [name for name, array in tensors.items() if is_float(array.dtype) == floats]
+    """One number, or a dict by name, as `Terms` takes them."""
     plain = None
-    by_pattern: dict[str, float] = {}
-    by_name: dict[str, float] = {}
+    rules: dict[str, float] = {}
     for text in texts or ():
         pattern, equals, digits = text.rpartition("=")
         try:
             bound = number(digits)
         except ValueError:
             kind = "a number" if number is float else "a whole number"
-            raise InputError(f"{flag} takes {kind} or PATTERN=NUMBER, found {text!r}") from None
-        if not equals:
-            plain = bound
-        elif pattern in suited:
-            by_name[pattern] = bound
-        elif matches := [name for name in suited if fnmatch.fnmatchcase(name, pattern)]:
-            by_pattern |= dict.fromkeys(matches, bound)
+            raise InputError(
+                f"{_flag(option)} takes {kind} or PATTERN=NUMBER, found {text!r}"
+            ) from None
+        if equals:
+            rules.pop(pattern, None)  # A repeated pattern counts where it came last.
+            rules[pattern] = bound
         else:
-            kind = "float" if floats else "integer"
-            example = f"; one is named {suited[0]!r}" if suited else ""
-            raise InputError(f"{flag}: {pattern!r} matches no {kind} tensor{example}")
-    if not (own := by_pattern | by_name):
+            plain = bound
+    if not rules:
         return plain
-    return {name: own.get(name, plain) for name in suited} if tensors is like else own[suited[0]]
+    floats = option == "float_bound"
+    suited = [name for name, array in named(like).items() if is_float(array.dtype) == floats]
+    own, idle = assign(rules, suited)
+    if idle:  # `Terms` would pass over a float's bound that names an integer.
+        kind = "float" if floats else "integer"
+        example = f"; one is named {suited[0]!r}" if suited else ""
+        raise InputError(f"{_flag(option)}: {idle[0]!r} matches no {kind} tensor{example}")
+    return dict.fromkeys(suited, plain) | own if isinstance(like, dict) else own[suited[0]]

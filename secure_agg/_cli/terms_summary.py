@@ -26,8 +26,10 @@ def headline(terms: sa.Terms) -> str:
     parts += [
         name if given is True else f"{name}={given}"
         for name, given in options.items()
-        if name not in ("name", "mean", "privacy", "model_settings")
+        if name not in ("name", "mean", "privacy", "model_settings", "exclude")
     ]
+    if terms.exclude:
+        parts.append(f"excluding {' '.join(map(repr, terms.exclude))}")
     line = ", ".join(parts)
     return f"{line}; {_privacy(terms.privacy)}" if terms.privacy else line
 

@@ -86,8 +86,8 @@ class _Header:
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
 
-    def read(self, size: int, /) -> bytes:
-        if size > _MAX_HEADER_BYTES:
+    def read(self, size: int = -1, /) -> bytes:
+        if not 0 <= size <= _MAX_HEADER_BYTES:
             raise ValueError("the header is too long")
         return self._file.read(size)
 

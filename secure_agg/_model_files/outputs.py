@@ -34,6 +34,7 @@ class Output:
     ) -> None:
         self._path = path
         self._template = template
+        self._like = named(template.like) | template.excluded
         self.labels: Structure | None = None
         """The structure of the terms, whose labels are written beside the file."""
         self._suffix = path.suffix.lower()
@@ -69,7 +70,7 @@ class Output:
     def _size(self) -> int:
         """About how many bytes the output takes."""
         size = sum(map(len, self._folder.configs.values())) if self._folder else 0
-        for name, like in named(self._template.like).items():
+        for name, like in self._like.items():
             width = like.itemsize if self._keep_dtypes or is_float(like.dtype) else 8
             size += like.size * width + 2 * len(name) + _HEADER_BYTES
         return size
@@ -87,10 +88,11 @@ class Output:
             label_files.write(self._path, self.labels)
 
     def _arrays(self, value: Any) -> dict[str, Array]:
-        return {name: np.asarray(named(value)[name]) for name in named(self._template.like)}
+        arrays = {name: np.asarray(named(value)[name]) for name in named(self._template.like)}
+        return arrays | self._template.excluded
 
     def _write_file(self, path: Path, arrays: dict[str, Array], *, cast: bool) -> None:
-        like = named(self._template.like) if cast else {}
+        like = self._like if cast else {}
         if self._suffix not in (".npy", ".npz"):
             safetensors_files.write(path, arrays, self._template.metadata, like)
             return
@@ -102,7 +104,7 @@ class Output:
             numpy_files.write_npz(path, arrays)
 
     def _check_format(self, path: Path) -> None:
-        like = named(self._template.like)
+        like = self._like
         if self._suffix not in SUFFIXES:
             raise InputError(
                 f"{path}: expected a name that ends in {', '.join(SUFFIXES)}; a folder is written "

@@ -1,13 +1,14 @@
 """Reads an input, whatever its format: as a template, at once, or when its turn comes."""
 
+import copy
 import functools
 import hashlib
 import itertools
 import os
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, placeholder
+from secure_agg_crypto.terms.patterns import is_excluded
 from secure_agg_crypto.vectors import scratch
 
 SUFFIXES = (".npy", ".npz", safetensors_files.SUFFIX)
@@ -35,20 +37,24 @@ _Note = Callable[[bytes | memoryview], None]
 
 @dataclass(frozen=True)
 class Template:
-    """All of an input but its values."""
+    """All of an input but the values that a round takes."""
 
     like: Any
     """A placeholder, or a dict of them by name."""
     metadata: dict[str, str]
     folder: model_folders.Folder | None
+    excluded: dict[str, Array] = field(default_factory=dict)
+    """The tensors that `like` lacks, which an output gets as they are."""
 
 
 class Input:
     """A file or a model folder as it is now. Reading it fails if it has changed since."""
 
+    _exclude: tuple[str, ...] = ()
+
     def __init__(self, path: Path, *, configs: bool = False) -> None:
-        """With `configs`, a folder's config files are read too."""
-        self.path = path
+        """With `configs`, it lays out an output: config files and excluded tensors are read too."""
+        self.path, self._configs = path, configs
         self._watch = reading.Watch()
         self._folder: model_folders.Folder | None = None
         self._shards: list[safetensors_files.Shard] = []
@@ -66,6 +72,14 @@ class Input:
             )
         quantization.check_tensors(path, {k: x for s in self._shards for k, x in s.tensors.items()})
 
+    def excluding(self, patterns: Sequence[str]) -> Self:
+        """The same input, without the tensors that these patterns match."""
+        if tuple(patterns) == self._exclude:
+            return self
+        made = copy.copy(self)
+        made._exclude = tuple(patterns)
+        return made
+
     @property
     def files(self) -> list[Path]:
         return list(self._watch.stamps)
@@ -78,7 +92,14 @@ class Input:
 
     def template(self) -> Template:
         metadata = {k: v for shard in reversed(self._shards) for k, v in shard.metadata.items()}
-        return Template(self._value(self._forms), metadata, self._folder)
+        forms = self._forms
+        left = {name: x for name, x in self._all_forms.items() if name not in forms}
+        excluded = self._value(self._copies(left)) if left and self._configs else {}
+        return Template(self._value(forms), metadata, self._folder, excluded)
+
+    def like(self) -> Any:
+        """A placeholder, or a dict of them by name."""
+        return self._value(self._forms)
 
     def load(self) -> Any:
         """An array, or a dict of them by name, in scratch space of its own."""
@@ -93,10 +114,15 @@ class Input:
         digest = hashlib.sha256()
         for _ in self._blocks(self._forms, digest.update):
             pass
-        return functools.partial(_load_again, self.path, digest.digest())
+        return functools.partial(_load_again, self.path, self._exclude, digest.digest())
+
+    @property
+    def _forms(self) -> _Tensors:
+        forms = self._all_forms.items()
+        return {k: x for k, x in forms if k is None or not is_excluded(k, self._exclude)}
 
     @functools.cached_property
-    def _forms(self) -> _Tensors:
+    def _all_forms(self) -> _Tensors:
         if self._shards:
             return {name: x for shard in self._shards for name, x in shard.tensors.items()}
         return {x.name: placeholder(x.shape, x.dtype) for x in self._read()}
@@ -193,8 +219,8 @@ def _fits_a_file(value: Any) -> bool:
     return all(isinstance(k, str) and isinstance(x, np.ndarray | np.generic) for k, x in pairs)
 
 
-def _load_again(path: Path, expected: bytes) -> Any:
-    source, digest = Input(path), hashlib.sha256()
+def _load_again(path: Path, exclude: Sequence[str], expected: bytes) -> Any:
+    source, digest = Input(path).excluding(exclude), hashlib.sha256()
     tensors = source._copies(source._forms, digest.update)
     if digest.digest() != expected:
         raise reading.changed(path)

@@ -61,7 +61,7 @@ def test_sum_adds_the_noise_that_it_reports_to_counts(cli):
         ([*PRIVATE, "--rounds", 0], "rounds"),
         ([*PRIVATE, "--epsilon", "nan"], "epsilon"),
         ([*PRIVATE, "--mean", "--max-weight", 2], "no weights"),
-        (["--l2-bound", 1, "--float-bound", 1], "give one of them"),
+        (["--l2-bound", 1, "--float-bound", 1], "takes the place of --float-bound"),
         (["--l2-bound", 0], "--l2-bound must"),
         (["--l2-bound", 1, "--bits", 0], "bits"),
         (["--updates", "--float-bound", 1], "--updates is for a mean; give --mean"),

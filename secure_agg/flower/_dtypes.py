@@ -13,6 +13,7 @@ import numpy as np
 
 from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.structure.tensors import Array, placeholder
+from secure_agg_crypto.terms import patterns
 
 log = logging.getLogger("flwr")
 
@@ -66,10 +67,15 @@ class Models:
 
     def _is_counter(self, key: str, sent: Mapping[str, Array]) -> bool:
         """One whole number that an earlier run made a float64, and that no bound allows for."""
-        bound = self._options.get("l2_bound") or self._options.get("float_bound")
+        if sent[key].size != 1 or sent[key].dtype != np.float64:
+            return False
+        norm, bound = self._options.get("l2_bound"), self._options.get("float_bound")
         if isinstance(bound, Mapping):
-            bound = None if key in bound else 0
-        if not (isinstance(bound, Real) and sent[key].size == 1 and sent[key].dtype == np.float64):
+            rules = {rule: x for rule, x in bound.items() if isinstance(rule, str)}
+            bound = None if key in bound else patterns.assign(rules, sent)[0].get(key, norm or 0)
+        else:
+            bound = norm or bound
+        if not isinstance(bound, Real) or patterns.is_excluded(key, self._options["exclude"]):
             return False
         if self._options.get("updates") and not any(
             x.dtype.kind == "f" and x.dtype != np.float64 for x in sent.values()

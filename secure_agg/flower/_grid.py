@@ -30,7 +30,9 @@ from secure_agg_crypto.protocols.interface import Protocol, resolve
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.rounds.report import Report
 from secure_agg_crypto.rounds.revisions import RELEASE_0_2, needs_of_protocol, unmet
+from secure_agg_crypto.structure.exclusion import check_patterns
 from secure_agg_crypto.structure.tensors import is_float
+from secure_agg_crypto.terms.patterns import is_excluded
 from secure_agg_crypto.terms.terms import Terms
 
 log = logging.getLogger("flwr")
@@ -53,7 +55,8 @@ class SecureGrid(Grid):
         state: The folder of the server's round record.
         require_all: Unmask nothing unless every sampled node is in the mean.
         **options: Those of `Terms`, for the arrays. They need `max_weight` or `privacy`. By default
-            `bits` is 32.
+            `bits` is 32. Patterns go by an array's own key, and those of `exclude` also by a
+            metric's. An excluded array comes back as it was sent.
 
     Attributes:
         last_report: Of the last round of training that gave a result.
@@ -98,6 +101,8 @@ class SecureGrid(Grid):
                 f"these settings of the {chosen.name} protocol need a roster and a key"
             )
         self._beyond_0_2 = unmet(needs_of_protocol(chosen.name), RELEASE_0_2)
+        if self._options["exclude"] and not self._options.get("privacy"):
+            self._beyond_0_2 = self._beyond_0_2 or "exclude"  # It would send an excluded metric.
         self._round_options: dict[str, Any] = {"protocol": chosen, "roster": roster, "key": key}
         self._round_options |= {"passphrase": passphrase, "state": state}
         self._round_options["require_all"] = check_flag("require_all", require_all)
@@ -237,7 +242,7 @@ class SecureGrid(Grid):
         """The reply of each included node, and why any other has none."""
         noised = _strategies.need_equal_weights(callers) or bool(self._options.get("privacy"))
         equal = model is not None and noised and model.max_weight is not None
-        if equal or self._members is not None:
+        if equal or self._beyond_0_2 or self._members is not None:
             self._introduce(nodes, exchanges)
         cohort = self._cohort(nodes, exchanges)
         if self._beyond_0_2:  # In other rounds a node may be of any release, until it answers.
@@ -262,8 +267,12 @@ class SecureGrid(Grid):
                 means, self.last_report = _means.of_arrays(
                     result, model, broadcast["arrays"], restore=restore
                 )
-                whole = self._like is None and broadcast["record"]
-                arrays = _replies.as_record(means, content[whole] if whole else {})
+                sent = content[broadcast["record"]] if broadcast["record"] is not None else {}
+                if self._like is not None:
+                    sent = {
+                        k: x for k, x in sent.items() if k in means or is_excluded(k, model.exclude)
+                    }
+                arrays = _replies.as_record(means, sent)
         except SecureAggError as error:
             level = logging.WARNING if isinstance(error, TooFewClientsError) else logging.ERROR
             log.log(level, "secure-agg: the round failed: %s", error)
@@ -290,7 +299,9 @@ class SecureGrid(Grid):
     def _terms(self, model: Terms | None, nodes: Sequence[int], *, equal: bool) -> Terms:
         if model is None:
             whole_weights = self._options.get("whole_weights", False)
-            return _terms.for_metrics(self._options["max_weight"], whole_weights)
+            return _terms.for_metrics(
+                self._options["max_weight"], whole_weights, self._options["exclude"]
+            )
         if not equal:
             return _terms.for_training(model)
         if old := [node for node in nodes if "revision" not in self._introduced[node]]:
@@ -313,14 +324,15 @@ class SecureGrid(Grid):
                     exchanges.reasons[node] = "its config has no key that is in the roster"
 
     def _too_old(self, nodes: Sequence[int]) -> list[int]:
-        """Those that do not know the protocol. Only release 0.2 names no revision."""
+        """Those that lack the protocol or an option. Only release 0.2 names no revision."""
         known = (node for node in nodes if node in self._introduced)
         return [x for x in known if self._beyond_0_2 and "revision" not in self._introduced[x]]
 
     def _cohort(self, nodes: Sequence[int], exchanges: Exchanges) -> dict[str, int]:
         if self._members is None:
-            return {f"node-{node}": node for node in nodes if node not in exchanges.reasons}
-        names = {x: str(self._introduced[x]["name"]) for x in nodes if x in self._introduced}
+            names = {node: f"node-{node}" for node in nodes if node not in exchanges.reasons}
+        else:
+            names = {x: str(self._introduced[x]["name"]) for x in nodes if x in self._introduced}
         claims, cohort = collections.Counter(names.values()), {}
         too_old = set(self._too_old(nodes))
         for node, name in names.items():
@@ -346,7 +358,10 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
         raise InputError("give max_weight, a public limit on any node's number of examples")
     else:
         check_positive("max_weight", options["max_weight"])
-    return options | {"mean": True}
+    return options | {
+        "mean": True,
+        "exclude": check_patterns("exclude", options.get("exclude")),
+    }
 
 
 def _failure(message: Message, reason: str) -> Message:

@@ -1,6 +1,6 @@
 """A strategy's message as a round's broadcast, which binds it: every node gets the same one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flwr.app import Array, ArrayRecord, Message, RecordDict
@@ -24,7 +24,7 @@ def category(message: Message) -> str:
     return str(message.metadata.message_type).partition(".")[0]
 
 
-def summable(record: ArrayRecord) -> dict[str, tensors.Array]:
+def summable(record: Mapping[str, Array]) -> dict[str, tensors.Array]:
     arrays = {key: x.numpy() for key, x in record.items() if x.stype == _NUMPY and x.data}
     return {key: array for key, array in arrays.items() if array.dtype.kind in "biuf"}
 

@@ -11,6 +11,7 @@ from secure_agg.flower import _instructions, _metrics
 from secure_agg_crypto.checks import reading
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.structure import tensors
+from secure_agg_crypto.structure.names import matcher
 
 _LEGACY = ("fitres", "evaluateres")
 """A `NumPyClient`'s reply has records named after one of these."""
@@ -61,15 +62,30 @@ class Parts:
 
 
 def split(
-    content: RecordDict, keys: Sequence[str], usual: str, weight_key: str, *, metrics: bool
+    content: RecordDict,
+    keys: Sequence[str],
+    usual: str,
+    weight_key: str,
+    *,
+    metrics: bool,
+    exclude: Sequence[str] = (),
 ) -> Parts:
-    """Takes the arrays with these `keys`, from the record named `usual` if there are several."""
+    """Takes the arrays with these `keys`, from the record named `usual` if there are several.
+
+    Whatever else `exclude` matches is passed over, but for the weight.
+    """
     legacy = next((kind for kind in _LEGACY if f"{kind}.status" in content), None)
     if legacy and content[f"{legacy}.status"]["code"]:
         raise InputError(f"the app failed: {content[f'{legacy}.status']['message']}")
     model, taken = _instructions.model_record(content, usual) if keys else None, {}
     if keys:
-        arrays = {} if model is None else _instructions.summable(content[model])
+        arrays = (
+            {}
+            if model is None
+            else _instructions.summable(
+                {key: content[model][key] for key in keys if key in content[model]}
+            )
+        )
         if missing := [key for key in keys if key not in arrays]:
             raise InputError(
                 f"the app's reply lacks the array {missing[0]!r}; if it is meant to return other "
@@ -78,11 +94,12 @@ def split(
         taken = {key: arrays[key] for key in keys}
     weight_at = _find_weight(content, f"{legacy}.num_examples" if legacy else None, weight_key)
     sent, places, left_out = set(keys), [], []
+    excluded = matcher(*exclude)
     numbers: list[float] = []
     for name, record in sorted(content.items()):
         holds_metrics = isinstance(record, MetricRecord) or name == f"{legacy}.metrics"
         for key, given in sorted(record.items()):
-            if (name == model and key in sent) or (name, key) == weight_at:
+            if (name == model and key in sent) or (name, key) == weight_at or excluded(key):
                 continue
             listed = given if isinstance(given, list) else [given]
             fits = metrics and holds_metrics and len(numbers) + len(listed) <= _metrics.SLOTS

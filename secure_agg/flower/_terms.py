@@ -1,16 +1,23 @@
 """The terms of a Flower round, from those that a user gives for the model alone.
 
 The grid and the mod both work them out, so a node can approve terms for the model.
+
+Excluded arrays are just absent from them. Metrics have no names there, so the patterns go beside
+their slots, as the keys of empty tensors. A node that cannot follow the patterns then cannot fill
+the terms. Otherwise a server could exclude every other node's metrics, and read that one's.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+
+import numpy as np
 
 from secure_agg.flower import _metrics
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.privacy.accounting import refuse_sampling
 from secure_agg_crypto.rounds.policy import Policy
+from secure_agg_crypto.structure.exclusion import check_patterns
 from secure_agg_crypto.structure.tensors import Array, is_float, placeholder
 from secure_agg_crypto.terms import bounds
 from secure_agg_crypto.terms.terms import Terms, bounds_of
@@ -38,7 +45,8 @@ def for_training(terms: Terms, *, metrics: bool = True) -> Terms:
         options[option] = {"arrays": by_key} if by_key else None
     if not (terms.bits or terms.precision_bits) and any(is_float(x.dtype) for x in model.values()):
         options["bits"] = DEFAULT_BITS
-    slots = {"metrics": _metrics.template()} if metrics and not terms.privacy else {}
+    exclude = options.pop("exclude")
+    slots = _slots(exclude) if metrics and not terms.privacy else {}
     return Terms({"arrays": model, **slots}, **options)
 
 
@@ -46,9 +54,23 @@ def with_equal_weights(terms: Terms) -> Terms:
     return dataclasses.replace(terms, max_weight=None, whole_weights=False)
 
 
-def for_metrics(max_weight: float, whole_weights: bool) -> Terms:
-    like = {"metrics": _metrics.template()}
-    return Terms(like, mean=True, max_weight=max_weight, whole_weights=whole_weights)
+def for_metrics(max_weight: float, whole_weights: bool, exclude: Iterable[str]) -> Terms:
+    return Terms(_slots(exclude), mean=True, max_weight=max_weight, whole_weights=whole_weights)
+
+
+def _slots(exclude: Iterable[str]) -> dict[str, Any]:
+    return {"metrics": _metrics.template(), **marks_of(exclude)}
+
+
+def marks_of(exclude: Iterable[str]) -> dict[str, Any]:
+    """The part of a round's terms, and of each node's value, that holds the patterns."""
+    marks = {pattern: np.zeros(0, bool) for pattern in sorted(exclude)}
+    return {"exclude": marks} if marks else {}
+
+
+def excluded_by(terms: Terms) -> tuple[str, ...]:
+    """The patterns in a round's terms."""
+    return check_patterns("exclude", list(_stand_ins(terms).get("exclude", ())))
 
 
 def contents_of(terms: Terms) -> tuple[dict[str, Array], bool]:
@@ -78,5 +100,5 @@ def translated(policy: Policy) -> Policy:
         if terms.max_weight is None:
             approved.append(for_training(terms, metrics=False))
         else:
-            approved.append(for_metrics(terms.max_weight, terms.whole_weights))
+            approved.append(for_metrics(terms.max_weight, terms.whole_weights, terms.exclude))
     return dataclasses.replace(policy, terms=approved)

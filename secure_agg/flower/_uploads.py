@@ -26,7 +26,10 @@ def exact(
 ) -> Any:
     """The value for a round without privacy. What goes with it in the clear is put in `fields`."""
     like, metrics = _terms.contents_of(terms)
-    parts = _replies.split(run_app(), [*like], broadcast["record"], weight_key, metrics=metrics)
+    exclude = _terms.excluded_by(terms)
+    parts = _replies.split(
+        run_app(), [*like], broadcast["record"], weight_key, metrics=metrics, exclude=exclude
+    )
     for key, array in parts.arrays.items():
         if better := _dtypes.better_than(like[key].dtype, array.dtype):
             fields.setdefault(better, []).append(key)
@@ -36,7 +39,7 @@ def exact(
     }
     fields["layout"] = parts.layout.to_text()
     _warn_of(parts.left_out)
-    value = {"arrays": arrays} if like else {}
+    value = ({"arrays": arrays} if like else {}) | _terms.marks_of(exclude)
     weighted = terms.max_weight is not None
     if metrics:
         value["metrics"] = _metrics.encode(parts.numbers, parts.weight if weighted else 1)

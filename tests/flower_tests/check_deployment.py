@@ -75,7 +75,8 @@ def children():
     return found
 
 
-def deploy(home):
+def deploy(home, app, run_config, node_configs=("",) * NODES):
+    """Runs an app to its end. Each node's config also gets its `partition-id`."""
     link, *ports = free_ports(1 + NODES)
     connection = f'[superlink.loopback]\naddress = "{HOST}:{link}"\ninsecure = true\n'
     (home / "config.toml").write_text(f'[superlink]\ndefault = "loopback"\n\n{connection}')
@@ -98,28 +99,34 @@ def deploy(home):
     wait_for(start("link", "flower-superlink", *local, link, no_installs), link)
     nodes = {}
     for partition, port in enumerate(ports):
-        own = "--superlink", f"{HOST}:{link}", "--node-config", f"partition-id={partition}"
+        config = f"partition-id={partition} {node_configs[partition]}".strip()
+        own = "--superlink", f"{HOST}:{link}", "--node-config", config
         nodes[port] = start(f"node-{partition}", "flower-supernode", *local, port, *own)
     for port, node in nodes.items():
         wait_for(node, port)
-    config = f'rounds={ROUNDS} output="{home / "model.npz"}"'
-    run = start("run", "flwr", "run", APP, "loopback", "--stream", "--run-config", config)
+    run = start("run", "flwr", "run", app, "loopback", "--stream", "--run-config", run_config)
     if run.wait(TIMEOUT):
         raise RuntimeError("flwr run failed")
 
 
-def main():
-    began = time.monotonic()
+@contextlib.contextmanager
+def folder_of_logs():
+    """A home for `deploy`. At the end its processes are ended, and on failure its logs shown."""
     with tempfile.TemporaryDirectory(prefix="check-flower-") as folder:
-        home = Path(folder)
         try:
             with no_process_left():
-                deploy(home)
-            error = compare_with_numpy(home / "model.npz", NODES, ROUNDS)
+                yield Path(folder)
         except Exception:
-            for log in sorted(home.glob("*.log")):
+            for log in sorted(Path(folder).glob("*.log")):
                 print(f"--- {log.name}", *log.read_text().splitlines()[-30:], sep="\n")
             raise
+
+
+def main():
+    began = time.monotonic()
+    with folder_of_logs() as home:
+        deploy(home, APP, f'rounds={ROUNDS} output="{home / "model.npz"}"')
+        error = compare_with_numpy(home / "model.npz", NODES, ROUNDS)
     print(
         f"check-flower: {ROUNDS} rounds on {NODES} SuperNodes in {time.monotonic() - began:.0f} s; "
         f"the weights are within {error:.1e} of NumPy's"

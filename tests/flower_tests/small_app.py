@@ -10,6 +10,8 @@ from secure_agg.flower import SecureGrid, SecureMod
 NODES = (2, 3, 4, 5)
 LIMITS = {"float_bound": 64, "max_weight": 100}
 MODEL = {"w": np.array([0.5, -1.0, 2.0], np.float32), "b": np.array([[0.25, 1.0]])}
+LARGE = {"w": np.linspace(-1, 1, 50_000, dtype=np.float32)}
+"""Enough to travel as an array."""
 
 
 def record(arrays):

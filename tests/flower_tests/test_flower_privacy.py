@@ -18,6 +18,7 @@ import secure_agg as sa
 from secure_agg.flower import SecureGrid, SecureMod, _instructions, _terms
 from secure_agg.flower._exchanges import Exchanges
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
+from secure_agg_crypto.structure import blocks
 
 PRIVATE = {"l2_bound": 1, "privacy": sa.Privacy(1, 1e-5)}
 COUNTS = {"max_input": 1, "privacy": sa.Privacy(1, 1e-5, sensitivity=2)}
@@ -138,7 +139,7 @@ def test_a_node_whose_app_fails_changes_nothing_and_says_so_to_itself(caplog):
 @pytest.mark.parametrize("sent", [np.float16, np.float32, np.float64, np.int32])
 def test_a_node_that_changes_nothing_sends_zeros(sent, dtype, options, monkeypatch):
     def watched(self, arrays, *others):
-        encoded.append(arrays[0].tolist())
+        encoded.append(np.concatenate([*blocks.of(arrays[:1])]).tolist())
         return encode(self, arrays, *others)
 
     encode, encoded = ArrayEncoding.encode, []

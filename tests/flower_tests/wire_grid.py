@@ -1,9 +1,11 @@
 """Flower in one process. Every message and context goes through its bytes, as when deployed."""
 
+import contextlib
 import types
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.common import serde
+from flwr.proto import message_pb2
 from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
@@ -16,6 +18,29 @@ def _carried(message, seen=None):
     if seen is not None:
         seen(data)
     return serde.message_from_proto(type(proto).FromString(data))
+
+
+def send_over(link, messages):
+    """The replies of the process at the other end of a connection, which runs `answer_over`."""
+    replies = []
+    for message in messages:
+        _send(link, message)
+        replies.append(_receive(link))
+    return replies
+
+
+def answer_over(link, grid):
+    with contextlib.suppress(EOFError):
+        while True:
+            _send(link, *grid.send_and_receive([_receive(link)]))
+
+
+def _send(link, message):
+    link.send_bytes(serde.message_to_proto(message).SerializeToString())
+
+
+def _receive(link):
+    return serde.message_from_proto(message_pb2.Message.FromString(link.recv_bytes()))
 
 
 class WireGrid(Grid):

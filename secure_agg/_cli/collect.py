@@ -11,7 +11,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from secure_agg._cli import destination, display, options
-from secure_agg._cli.party import OwnFiles, UnreadableError, read_start
+from secure_agg._cli.party import OwnFiles, UnreadableError, read_message, read_start
 from secure_agg._cli.signed_results import PublishedCollection, ResultFiles, repeatable
 from secure_agg._cli.subject import Subject
 from secure_agg._cli.subject_options import takes_subject
@@ -22,6 +22,7 @@ from secure_agg_crypto.errors import InputError, ProtocolError, TooFewClientsErr
 from secure_agg_crypto.identity.evidence import Evidence
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.rounds.sealed import PRELUDE_BYTES, Kind
+from secure_agg_crypto.vectors.packing import Buffer
 
 _WAITING = 4
 """The exit status while others have their part to do."""
@@ -92,7 +93,7 @@ def collect(
     outputs.check_file(request, ())
     if report is not None:
         destination.check_report(report, written.in_use, out, written.signed, request)
-    start = starting_model(source) if own.terms.updates else None
+    start = starting_model(source, own.terms.exclude) if own.terms.updates else None
     collection = PublishedCollection(subject, **own.keywords, protocol=protocol, broadcast=start)
     run = _Run(collection, deadline, request)
 
@@ -196,9 +197,9 @@ class _Run:
             self._refused = True
             display.say(f"refused {path}: {error}")
 
-    def _read(self, path: Path, kind: Kind) -> bytes:
+    def _read(self, path: Path, kind: Kind) -> Buffer:
         self._collection.admit(kind, read_start(path, PRELUDE_BYTES))
-        return read_start(path, self._collection.limit(kind) + 1)
+        return read_message(path, self._collection.limit(kind) + 1)
 
     def _add(self, path: Path) -> None:
         receipt = self._collection.add(self._read(path, Kind.SUBMISSION))

@@ -62,7 +62,9 @@ def verify(path: Path, roster: Roster, subject: Subject, published: Path | None)
             f"{published} is not the result that {path} is for: a tensor's name, dtype, shape or "
             "value differs"
         )
-    return [*lines, f"{published} holds the very tensors that were signed"]
+    lines.append(f"{published} holds the very tensors that were signed")
+    unsigned = ", ".join(map(repr, signed_results.excluded_from(evidence)))
+    return lines + [f"excluded, and so not signed: any that match {unsigned}"] * bool(unsigned)
 
 
 def _verify_report(folder: Path, signed: Any, path: Path) -> list[str]:

@@ -7,12 +7,17 @@ from typing import Any
 
 from secure_agg._cli import options
 from secure_agg._cli.subject import Subject
-from secure_agg._model_files import reading
+from secure_agg._model_files import outputs, reading
 from secure_agg._parties.collected.agreement import Agreement
 from secure_agg._parties.credentials import Credentials
 from secure_agg._records.record import FILE_NAME, RoundRecord
+from secure_agg_crypto import progress
 from secure_agg_crypto.errors import InputError, concerning
+from secure_agg_crypto.files import replacing
+from secure_agg_crypto.rounds import buffers
 from secure_agg_crypto.structure.sizes import check_memory
+from secure_agg_crypto.vectors import scratch
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 class OwnFiles:
@@ -35,7 +40,7 @@ class OwnFiles:
 
     @functools.cached_property
     def keywords(self) -> dict[str, Any]:
-        """For `submit`, `Collection` and `release`. A passphrase is asked for once."""
+        """For `Collection`. A passphrase is asked for once."""
         files = {"roster": self._roster, "key": self._key, "state": self.state}
         return files | {"passphrase": options.passphrase_for(self._key)}
 
@@ -59,9 +64,27 @@ def record_in(state: Path) -> Path:
 
 
 def read_start(path: Path, most: int) -> bytes:
+    return bytes(read_message(path, most))
+
+
+def read_message(path: Path, most: int) -> Buffer:
     """At most so many bytes of a file that someone sent, which may be anything."""
     try:
         with reading.Watch().open(path, "cannot be read") as file:
-            return file.read(min(most, os.fstat(file.fileno()).st_size))
+            size, step = min(most, os.fstat(file.fileno()).st_size), buffers.PIECE_BYTES
+            scratch.check_room(size, f"reading {path}")
+            parts = (file.read(min(step, size - start)) for start in range(0, size, step))
+            return buffers.gathered("reading", parts, size)
     except InputError as error:
         raise UnreadableError(*error.parts) from None
+
+
+def write_message(path: Path, data: Buffer) -> None:
+    outputs.check_room(path, len(data))
+    with (
+        replacing(path) as partial,
+        partial.open("wb") as file,
+        progress.bar("writing", len(data)) as advance,
+    ):
+        for piece in buffers.pieces(data):
+            advance(file.write(piece))

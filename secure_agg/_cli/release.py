@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-import secure_agg as sa
 from secure_agg._cli import display, options
-from secure_agg._cli.party import OwnFiles, read_start
+from secure_agg._cli.party import OwnFiles, read_message, read_start, write_message
 from secure_agg._cli.signed_results import repeatable
 from secure_agg._cli.subject import Subject
 from secure_agg._cli.subject_options import takes_subject
 from secure_agg._model_files import outputs
+from secure_agg._parties.collected.releasing import sealed_release
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.rounds.sealed import PRELUDE_BYTES, Kind
@@ -49,11 +49,11 @@ def release(
 
 def _answer(request: Path, out: Path, own: OwnFiles) -> None:
     outputs.check_file(out, [*own.in_use, request])
-    sealer = own.agreement("aggregator").sealer
-    size = sealer.prelude(Kind.REQUEST, read_start(request, PRELUDE_BYTES), [SERVER]).size
-    reply = sa.release(own.terms, read_start(request, 2 * size), **own.keywords)
+    agreement = own.agreement("aggregator")
+    size = agreement.sealer.prelude(Kind.REQUEST, read_start(request, PRELUDE_BYTES), [SERVER]).size
+    reply = sealed_release(agreement, read_message(request, 2 * size), own.state)
     with repeatable():
-        outputs.write_bytes(out, reply)
+        write_message(out, reply)
     display.say(f"wrote {out}; the server's operator gives it to `collect`")
 
 
@@ -63,5 +63,5 @@ def _visit(url: str, own: OwnFiles, timeout: float | None) -> None:
     agreement = own.agreement("aggregator")
     own.check_record()
     while (request := client.fetch_request(url, agreement, timeout=timeout)) is not None:
-        client.send_release(url, sa.release(own.terms, request, **own.keywords), timeout=timeout)
+        client.send_release(url, sealed_release(agreement, request, own.state), timeout=timeout)
     display.say(f"{own.terms.name!r} is released; the server needs nothing more")

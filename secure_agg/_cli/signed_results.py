@@ -14,8 +14,8 @@ from secure_agg._model_files import outputs
 from secure_agg._model_files.numpy_files import LONE_NAME
 from secure_agg._model_files.rescue import FAULTS, UnwrittenError
 from secure_agg._model_files.tensor_files import Input
-from secure_agg._parties.collected.sharing import ServedCollection, result_digest
-from secure_agg_crypto.errors import InputError
+from secure_agg._parties.collected.sharing import EXCLUDED, ServedCollection, result_digest
+from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.evidence import Evidence
 from secure_agg_crypto.rounds.report import Result
 
@@ -44,11 +44,18 @@ class PublishedCollection(ServedCollection):
         return Evidence.signed("result", plain.fields | forms, own.identity, own.name)
 
 
+def excluded_from(evidence: Evidence) -> list[str]:
+    patterns = evidence.fields.get(EXCLUDED, [])
+    if not (isinstance(patterns, list) and all(isinstance(x, str) for x in patterns)):
+        raise ProtocolError(f"the signed result's {EXCLUDED!r} is not a list of patterns")
+    return patterns
+
+
 def holds(path: Path, evidence: Evidence) -> bool:
     """Whether a file or a folder has the very tensors, or the report, that the server signed."""
     if SIGNED_FILES in evidence.fields:
         return not report_folder.compare(path, evidence.fields[SIGNED_FILES])[0]
-    value = Input(path).load()
+    value = Input(path).excluding(excluded_from(evidence)).load()
     lone = isinstance(value, dict) and list(value) == [LONE_NAME]
     signed = evidence.fields["result"], evidence.fields.get(SIGNED_CAST)
     return any(result_digest(x) in signed for x in ([value, value[LONE_NAME]] if lone else [value]))

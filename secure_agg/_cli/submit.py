@@ -8,14 +8,17 @@ from typer import Option
 
 import secure_agg as sa
 from secure_agg._cli import display, fitting, options
-from secure_agg._cli.party import OwnFiles
+from secure_agg._cli.party import OwnFiles, write_message
 from secure_agg._cli.signed_results import repeatable
 from secure_agg._cli.subject import Subject
 from secure_agg._cli.subject_options import takes_subject
 from secure_agg._model_files import model_checks, outputs
 from secure_agg._model_files.tensor_files import Input, named
+from secure_agg._parties.collected.agreement import Agreement
 from secure_agg._parties.collected.sharing import keep_evidence, receipt_on_record
+from secure_agg._parties.collected.submitting import sealed_submission
 from secure_agg_crypto.errors import InputError, SecureAggError, concerning
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 @takes_subject(options.NAMED_TERMS, rows=True)
@@ -69,10 +72,12 @@ def submit(
         outputs.check_room(out, sum(array.size for array in named(value).values()))
     display.show_warnings(doubts)
     with display.status_lines():
-        submission = sa.submit(
+        agreement = own.agreement("clients")
+        submission = sealed_submission(
             own.terms,
             value if weight is None else sa.Weighted(value, weight),
-            **own.keywords,
+            agreement.own,
+            own.state,
             policy=policy,
             protocol=protocol,
             broadcast=start,
@@ -82,23 +87,24 @@ def submit(
         try:
             if out is not None:
                 with repeatable():
-                    outputs.write_bytes(out, submission)
+                    write_message(out, submission)
                 display.say(f"wrote {out}, which only the server can read; send it to its operator")
             elif to is not None:
-                _send(submission, to, own, timeout)
+                _send(submission, to, own, agreement, timeout)
         except SecureAggError as error:
             if replace:
                 error.add_note("to repeat this same correction, leave out --replace")
             raise
 
 
-def _send(submission: bytes, url: str, own: OwnFiles, timeout: float | None) -> None:
+def _send(
+    submission: Buffer, url: str, own: OwnFiles, agreement: Agreement, timeout: float | None
+) -> None:
     from secure_agg._http import client
 
     if kept := receipt_on_record(submission, own.terms.name, own.state):
         display.say(f"already submitted to {own.terms.name!r}, at {kept.fields['time']}")
         return
-    agreement = own.agreement("clients")
     with display.sending(len(submission)) as progress:
         receipt = client.send_submission(
             url, submission, agreement, timeout=timeout, progress=progress

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import cast
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -23,7 +22,9 @@ from secure_agg._http.intake import Intake
 from secure_agg._parties.collected.sharing import ServedCollection
 from secure_agg_crypto.errors import InputError, Party, ProtocolError, TooFewClientsError
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
+from secure_agg_crypto.rounds import buffers
 from secure_agg_crypto.rounds.sealed import Kind
+from secure_agg_crypto.vectors.packing import Buffer
 
 log = logging.getLogger("secure_agg")
 
@@ -36,21 +37,32 @@ _HEADERS = {
 }
 _LINGER_SECONDS = 2
 _PAGE_SECONDS = 1
+_PIECE_BYTES = 2**18
 
 
 class _Answer(Response):
-    def __init__(self, status: int, body: str | bytes = b"", media: str = "text/plain") -> None:
+    def __init__(self, status: int, body: str | Buffer = b"", media: str = "text/plain") -> None:
         super().__init__(body, status, _HEADERS, media)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._send_body(send)
+        await send({"type": "http.response.body"})
+
+    async def _send_body(self, send: Send) -> None:
+        """In pieces, since the transport copies whatever the peer is not ready for."""
+        await send(
+            {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
+        )
+        for piece in buffers.pieces(self.body, _PIECE_BYTES):
+            await send({"type": "http.response.body", "body": bytes(piece), "more_body": True})
+            await asyncio.sleep(0)  # Others are served, and a lost connection is noticed.
 
 
 class _Refusal(_Answer):
     """Drops what still comes for a moment: a close with unread bytes can destroy the answer."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await send(
-            {"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers}
-        )
-        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        await self._send_body(send)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LINGER_SECONDS):
                 while scope["state"]["connection"].is_sending and (await receive()).get(
@@ -122,26 +134,26 @@ class Application:
         return page.render(name, self._until, submitted, members, closed=closed)
 
     async def _post(
-        self, kind: Kind, work: Callable[[bytes], Response], request: Request
+        self, kind: Kind, work: Callable[[Buffer], Response], request: Request
     ) -> Response:
         size = 0
         async with self._intake.message(kind, request) as view:
             try:
                 loop = asyncio.get_running_loop()
-                answer = await loop.run_in_executor(self._workers, work, cast(bytes, view))
+                answer = await loop.run_in_executor(self._workers, work, view)
                 size = len(answer.body)
             finally:
                 reading = size / connections.LEAST_BYTES_A_SECOND
                 request.state.connection.allow(connections.SILENT_SECONDS + reading)
         return answer
 
-    def _submission(self, data: bytes) -> Response:
+    def _submission(self, data: Buffer) -> Response:
         receipt = self._collection.add_sealed(data)
         self._page_expires = 0.0
         self.changed.set()
         return _Answer(200, receipt, routes.SEALED)
 
-    def _request(self, question: bytes) -> Response:
+    def _request(self, question: Buffer) -> Response:
         if self._collection.asker(question) != AGGREGATOR:
             raise HTTPException(403, "only the aggregator is asked for a release")
         if not self._collection.closed_at:
@@ -152,7 +164,7 @@ class Application:
             self.aggregator_told.set()
         return _Answer(204) if request is None else _Answer(200, request, routes.SEALED)
 
-    def _release(self, data: bytes) -> Response:
+    def _release(self, data: Buffer) -> Response:
         if not self._collection.closed_at:
             raise HTTPException(409, "the collection is still open")
         self.aggregator_told.clear()
@@ -165,7 +177,7 @@ class Application:
             self.changed.set()  # A release that ends the collection in failure is stored too.
         return _Answer(204)
 
-    def _result(self, question: bytes) -> Response:
+    def _result(self, question: Buffer) -> Response:
         asker = self._collection.asker(question)
         if not self._shares:
             raise HTTPException(

@@ -16,6 +16,7 @@ from secure_agg._parties.collected.sharing import SharedResult
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.rounds.sealed import Kind
+from secure_agg_crypto.vectors.packing import Buffer
 
 log = logging.getLogger("secure_agg")
 
@@ -26,7 +27,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 15.0
 
 def send_submission(
     url: str,
-    data: bytes,
+    data: Buffer,
     agreement: Agreement,
     *,
     timeout: float | None = None,
@@ -38,13 +39,13 @@ def send_submission(
     return sharing.open_receipt(agreement, answer or b"")
 
 
-def fetch_request(url: str, agreement: Agreement, *, timeout: float | None = None) -> bytes | None:
+def fetch_request(url: str, agreement: Agreement, *, timeout: float | None = None) -> Buffer | None:
     """Waits for the close. None once nothing is needed of the aggregator."""
     question = sharing.question(agreement)
     return _post(url, routes.REQUEST, question, _size_of(Kind.REQUEST, agreement), timeout)
 
 
-def send_release(url: str, data: bytes, *, timeout: float | None = None) -> None:
+def send_release(url: str, data: Buffer, *, timeout: float | None = None) -> None:
     _post(url, routes.RELEASE, data, None, SENDING_SECONDS if timeout is None else timeout)
 
 
@@ -62,11 +63,11 @@ def _size_of(kind: Kind, agreement: Agreement) -> SizeOf:
 def _post(
     url: str,
     route: str,
-    data: bytes,
+    data: Buffer,
     size_of: SizeOf | None,
     timeout: float | None,
     progress: Progress | None = None,
-) -> bytes | None:
+) -> Buffer | None:
     endpoint, pause, said = Endpoint(url), _FIRST_PAUSE, None
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     while True:

@@ -6,14 +6,17 @@ import http.client
 import re
 import ssl
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from secure_agg._addresses import parse_address
 from secure_agg._http import routes
 from secure_agg._proxies import choose_proxy
 from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.rounds import buffers
 from secure_agg_crypto.rounds.sealed import PRELUDE_BYTES
+from secure_agg_crypto.vectors import scratch
+from secure_agg_crypto.vectors.packing import Buffer
 
 Progress = Callable[[int, int], object]
 SizeOf = Callable[[bytes], int]
@@ -23,6 +26,8 @@ _PORTS = {"http": 80, "https": 443}
 _PASSING = {408, 425, 429, 500, 502, 503, 504}
 _BLOCK_BYTES = 2**16
 _REASON_BYTES = 2**12
+_WORK_BYTES_A_SECOND = 2**20
+"""A server is silent while it stores or adds up what it was sent, for longer if that is large."""
 
 
 class NotYetError(Exception):
@@ -51,16 +56,17 @@ class Endpoint:
     def post(
         self,
         route: str,
-        data: bytes,
+        data: Buffer,
         size_of: SizeOf | None,
         patience: float,
         progress: Progress | None,
-    ) -> bytes | None:
+    ) -> Buffer | None:
         """Returns the sealed answer, if there is one. `patience` is the longest silence."""
         with contextlib.closing(self._connection(patience)) as connection:
             try:
                 connection.connect()
                 self._send(connection, route, data, progress)
+                connection.sock.settimeout(patience + len(data) // _WORK_BYTES_A_SECOND)
                 with connection.getresponse() as response:
                     return self._read(response, size_of, len(data))
             except (OSError, http.client.HTTPException) as error:
@@ -89,7 +95,7 @@ class Endpoint:
         self,
         connection: http.client.HTTPConnection,
         route: str,
-        data: bytes,
+        data: Buffer,
         progress: Progress | None,
     ) -> None:
         connection.putrequest("POST", self._prefix + route)
@@ -107,14 +113,16 @@ class Endpoint:
 
     def _read(
         self, response: http.client.HTTPResponse, size_of: SizeOf | None, sent: int
-    ) -> bytes | None:
+    ) -> Buffer | None:
         if response.getheader(routes.MARK) is None:
             raise self._foreign(response, sent)
         if response.status == 204:
             return None
         if response.status == 200 and size_of:
             head = _exactly(response, PRELUDE_BYTES)
-            return head + _exactly(response, size_of(head) - PRELUDE_BYTES)
+            size = size_of(head)
+            scratch.check_room(3 * size, "the server's answer")  # Sealed, open, and as tensors.
+            return buffers.gathered("receiving", _pieces(response, head, size), size)
         reason = quoted(response.read(_REASON_BYTES).decode(errors="replace"))
         if response.status == 202 or response.status in _PASSING:
             raise NotYetError(reason)
@@ -156,6 +164,12 @@ class Endpoint:
             return self._proxy.answered(answer[1])
         cause = quoted(getattr(error, "strerror", None) or str(error))
         return f"{cause}, through the proxy at {self._proxy.place}" if self._proxy else cause
+
+
+def _pieces(response: http.client.HTTPResponse, head: bytes, size: int) -> Iterator[bytes]:
+    yield head
+    for start in range(len(head), size, buffers.PIECE_BYTES):
+        yield _exactly(response, min(buffers.PIECE_BYTES, size - start))
 
 
 def _exactly(response: http.client.HTTPResponse, size: int) -> bytes:

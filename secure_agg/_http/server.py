@@ -12,7 +12,7 @@ from secure_agg._parties.collected.sharing import ServedCollection
 from secure_agg_crypto.errors import InputError
 
 _WORKERS = 2
-"""Each holds a whole submission in memory."""
+"""Each holds a submission in scratch, and a vector to try it on."""
 _BACKLOG = 128
 _FAREWELL_SECONDS = 5
 _EXIT_SECONDS = 30

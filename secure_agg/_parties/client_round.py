@@ -17,7 +17,7 @@ from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.identity.identities import checked_name
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.keys import Secret
-from secure_agg_crypto.rounds import carried
+from secure_agg_crypto.rounds import buffers, carried
 from secure_agg_crypto.rounds.arrays import CallbackWork
 from secure_agg_crypto.rounds.carried import CarriedMessage
 from secure_agg_crypto.rounds.cohort import Cohort
@@ -155,11 +155,10 @@ class ClientRound(Secret):
         return {"member": self._name, "roster": roster}
 
     def _resume(self, saved: bytes) -> None:
-        if not isinstance(saved, bytes | bytearray | memoryview):
-            raise InputError(f"saved takes the bytes from save(), found {type(saved).__name__}")
+        data = buffers.readable(saved, "saved, which comes from save(),")
         try:
             with reading("the saved state"):
-                state = carried.read_saved(saved)
+                state = carried.read_saved(data)
                 if any(state.header[field] != own for field, own in self._owner.items()):
                     raise InputError("it belongs to another client, or to another roster")
                 self._consent.bound_sets.restore(state.header.get("bound_sets", ()))

@@ -14,7 +14,8 @@ from secure_agg_crypto.rounds.aggregator import AggregatorSide
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import ProtocolRun
 from secure_agg_crypto.rounds.plan import COLLECTED
-from secure_agg_crypto.vectors.packing import Buffer
+from secure_agg_crypto.vectors import rings
+from secure_agg_crypto.vectors.packing import Buffer, packed_size
 
 
 class RecordingAggregator(AggregatorSide):
@@ -40,6 +41,12 @@ class RecordingAggregator(AggregatorSide):
             logging.getLogger("secure_agg").info(
                 "round %d: %s", run.context.round, run.protocol.name
             )
+        if not self._record.has_released(run.context.round_id):
+            layout = run.context.layout
+            copies = 1 + (run.context.round == COLLECTED)  # A collection's is also kept sealed.
+            size = packed_size(layout)
+            temporary = rings.size_of(layout) + (copies - 1) * size
+            self._record.check_room("the release", copies * size, temporary)
         cohort = run.cohort or Cohort.of_roster(self._own.roster)
         about = self._terms or {"tensors": run.context.tensors.hex()}
         self._entry = self._entries.begin(

@@ -35,6 +35,7 @@ from secure_agg_crypto.rounds.client import Accept
 from secure_agg_crypto.rounds.messages import Opening, Reply, Request
 from secure_agg_crypto.rounds.steps import SitOutError
 from secure_agg_crypto.terms.terms import Terms
+from secure_agg_crypto.vectors import scratch
 from secure_agg_crypto.vectors.packing import Buffer
 
 _DIGEST_BYTES = 32
@@ -106,7 +107,7 @@ class ReplayingClient:
             return progress.last_reply
         with self._open_record() as record:
             if record and (kept := _repeated(progress, asked, record)):
-                return kept[_DIGEST_BYTES:]
+                return bytes(memoryview(kept)[_DIGEST_BYTES:])
             due = _check_turn(progress, asked)
             # Nothing has changed so far. From here on, any error leaves the client aborted.
             self._progress, self._aborted = None, True
@@ -185,19 +186,19 @@ class ReplayingClient:
             sent = self._box.close(reply)
         else:
             # If another process has recorded an answer meanwhile, that one is returned.
-            kept = kept or record.keep_answer(
-                round_id, progress.turn, asked.digest, reply.digest() + self._box.close(reply)
-            )
+            if not kept:
+                fresh = scratch.joined([reply.digest(), self._box.close(reply)])
+                kept = record.keep_answer(round_id, progress.turn, asked.digest, fresh)
             # Only an upload depends on more than the snapshot and the request.
-            if request.values is None and not kept.startswith(reply.digest()):
+            if request.values is None and kept[:_DIGEST_BYTES] != reply.digest():
                 raise ProtocolError("this snapshot cannot reach the answer that is on record")
-            sent = kept[_DIGEST_BYTES:]
+            sent = bytes(memoryview(kept)[_DIGEST_BYTES:])
         progress.turn += 1
         progress.recorded = record is not None
         progress.last_request, progress.last_reply = asked.digest, sent
 
 
-def _repeated(progress: _Progress | None, asked: _Asked, record: RoundRecord) -> bytes | None:
+def _repeated(progress: _Progress | None, asked: _Asked, record: RoundRecord) -> Buffer | None:
     """The recorded answer to this very request, if the client has no state to move past it."""
     if asked.opening:  # That round's secrets are in a snapshot, or are lost.
         return record.answer_to(asked.opening.round_id, 0, asked.digest)

@@ -6,12 +6,12 @@ import sqlite3
 from pathlib import Path
 from typing import NamedTuple
 
+from secure_agg._records import parts
 from secure_agg._records.database import Database
 from secure_agg_crypto.errors import InputError, ProtocolError, TooFewClientsError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.vectors.packing import Buffer
 
-_PART_BYTES = 2**24
 _VERSION_1 = (
     "CREATE TABLE collection (name TEXT, context BLOB, closed TEXT, recorded INTEGER DEFAULT 0)",
     "CREATE TABLE submissions "
@@ -70,11 +70,12 @@ class CollectionStore(Database):
             if earlier and earlier.counter >= counter:
                 age = "a later one" if earlier.counter > counter else "another with its number"
                 raise ProtocolError(f"it is stale: {age} came at {earlier.time}")
+            self.check_room("this submission", len(data))
             if earlier:
                 db.execute("DELETE FROM parts WHERE digest = ?", [earlier.digest])
             stored = Stored(counter, digest, _now())
             db.execute("INSERT OR REPLACE INTO submissions VALUES (?, ?, ?, ?)", [client, *stored])
-            _write(db, digest, data)
+            parts.write(db, "parts", digest, data)
             return stored
 
     def mark_closed(self, needed: int, clients: int) -> None:
@@ -92,16 +93,16 @@ class CollectionStore(Database):
     def add_release(self, digest: str, data: Buffer) -> None:
         with self.transaction() as db:
             if db.execute("INSERT OR IGNORE INTO releases VALUES (?)", [digest]).rowcount:
-                _write(db, digest, data)
+                self.check_room("this release", len(data))
+                parts.write(db, "parts", digest, data)
 
     def releases(self) -> list[str]:
         with self.transaction() as db:
             return [digest for (digest,) in db.execute("SELECT * FROM releases ORDER BY rowid")]
 
-    def read(self, digest: str) -> bytes:
+    def read(self, digest: str) -> Buffer:
         with self.transaction() as db:
-            query = "SELECT CAST(part AS BLOB) FROM parts WHERE digest = ? ORDER BY start"
-            data = b"".join(part or b"" for (part,) in db.execute(query, [digest]))
+            data = parts.read(db, "parts", "digest", digest)
             if hashlib.sha256(data).hexdigest() != digest:
                 raise sqlite3.DatabaseError("a stored message has changed")
             return data
@@ -116,12 +117,6 @@ class CollectionStore(Database):
                 "roster, protocol or starting model; go back to those, or choose a new name"
             )
         return str(row[1]) if row[1] else None
-
-
-def _write(db: sqlite3.Connection, digest: str, data: Buffer) -> None:
-    view = memoryview(data)
-    parts = ((digest, i, view[i : i + _PART_BYTES]) for i in range(0, len(view), _PART_BYTES))
-    db.executemany("INSERT INTO parts VALUES (?, ?, ?)", parts)
 
 
 def _now() -> str:

@@ -2,13 +2,17 @@
 
 import contextlib
 import itertools
+import os
+import shutil
 import sqlite3
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import ClassVar
 
 from secure_agg_crypto.errors import InputError
+from secure_agg_crypto.vectors import scratch
 
 _DAMAGE = (
     sqlite3.SQLITE_CORRUPT,
@@ -26,6 +30,7 @@ class Database:
 
     def __init__(self, path: Path | None) -> None:
         self._path = ":memory:" if path is None else str(path)
+        self._disk = path and path.parent
         self._lock = threading.Lock()
         with self._faults():
             if path is not None:
@@ -42,6 +47,23 @@ class Database:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+
+    def check_room(self, purpose: str, kept: int, temporary: int = 0) -> None:
+        """Refuses work that would store `kept` bytes here, and hold `temporary` ones in scratch."""
+        scratch.check_room(temporary, purpose)
+        if self._disk is None or kept <= scratch.SMALL_BYTES:
+            return
+        with self._faults():
+            free = shutil.disk_usage(self._disk).free
+            spills = temporary > scratch.BUDGET_BYTES
+            shared = spills and os.stat(tempfile.gettempdir()).st_dev == self._disk.stat().st_dev
+        if (needed := kept + temporary * shared) > free:
+            raise InputError(
+                f"{purpose} needs about {needed:,} bytes on the disk of the state folder "
+                f"{self._disk}, which has {free:,} free; make room there"
+                + ", or set TMPDIR to another disk"
+                * shared
+            )
 
     def _prepare(self) -> None:
         with self._faults():

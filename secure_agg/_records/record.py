@@ -3,10 +3,10 @@
 With a folder it is SQLite on disk, and each entry is synced before its reply leaves.
 """
 
-import sqlite3
 from collections.abc import Callable
 from pathlib import Path
 
+from secure_agg._records import parts
 from secure_agg._records.database import Database
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.files import StrPath
@@ -16,7 +16,6 @@ VERSION = 4
 FILE_NAME = "rounds.sqlite"
 KEPT_ANSWER_BYTES = 2**30
 """Older answers are discarded past this total. Their rounds stay on record, and are refused."""
-_PART_BYTES = 2**24
 _VERSION_1 = (
     "CREATE TABLE answered (round TEXT PRIMARY KEY)",
     "CREATE TABLE released (id INTEGER PRIMARY KEY, round TEXT UNIQUE, request BLOB, size INTEGER)",
@@ -76,9 +75,12 @@ class RoundRecord(Database):
             return self._db.execute(insert, [round_id]).rowcount == 1
 
     def has_answered_turn(self, round_id: str, turn: int) -> bool:
+        return self.has_released(_turn_id(round_id, turn))
+
+    def has_released(self, round_id: str) -> bool:
         with self.transaction():
             query = "SELECT 1 FROM released WHERE round = ?"
-            return bool(self._db.execute(query, [_turn_id(round_id, turn)]).fetchone())
+            return bool(self._db.execute(query, [round_id]).fetchone())
 
     def requests_answered(self, round_id: str) -> list[bytes]:
         """What `keep_answer` was given as the request, in each turn so far."""
@@ -99,7 +101,7 @@ class RoundRecord(Database):
             query = "SELECT CAST(round AS TEXT), CAST(text AS BLOB) FROM evidence ORDER BY rowid"
             return [(round_id or "", text or b"") for round_id, text in db.execute(query)]
 
-    def answer_to(self, round_id: str, turn: int, request: bytes) -> bytes | None:
+    def answer_to(self, round_id: str, turn: int, request: bytes) -> Buffer | None:
         """What a client answered in a turn, if it has. Another request than then is refused."""
         with self.transaction():
             query = "SELECT id, request, size FROM released WHERE round = ?"
@@ -108,22 +110,19 @@ class RoundRecord(Database):
                 raise ProtocolError("this client has already answered this stage differently")
             return self._repeat(request, *earlier) if earlier else None
 
-    def keep_answer(self, round_id: str, turn: int, request: bytes, answer: bytes) -> bytes:
+    def keep_answer(self, round_id: str, turn: int, request: bytes, answer: Buffer) -> Buffer:
         """Records a client's answer, and returns the one that was recorded first."""
-        return bytes(self.release(_turn_id(round_id, turn), request, lambda: answer))
+        return self.release(_turn_id(round_id, turn), request, lambda: answer)
 
     def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
         with self.transaction():
             query = "SELECT id, request, size FROM released WHERE round = ?"
             if earlier := self._db.execute(query, [round_id]).fetchone():
                 return self._repeat(request, *earlier)
-            fresh = memoryview(answer())
+            fresh = answer()
             insert = "INSERT INTO released (round, request, size) VALUES (?, ?, ?)"
             row = self._db.execute(insert, [round_id, request, len(fresh)]).lastrowid
-            self._db.executemany(
-                "INSERT INTO answers VALUES (?, ?, ?)",
-                ((row, i, fresh[i : i + _PART_BYTES]) for i in range(0, len(fresh), _PART_BYTES)),
-            )
+            parts.write(self._db, "answers", row, fresh)
             self._db.execute("UPDATE kept SET size = size + ?", [len(fresh)])
             self._discard_answers(before=row or 0)
             return fresh
@@ -137,14 +136,10 @@ class RoundRecord(Database):
             self._db.execute("DELETE FROM answers WHERE id = ?", [found[0]])
             self._db.execute("UPDATE kept SET size = size - ?", [found[1]])
 
-    def _repeat(self, request: bytes, row: int, first_request: bytes, size: int) -> bytes:
+    def _repeat(self, request: bytes, row: int, first_request: bytes, size: int) -> Buffer:
         if request != first_request:
             raise ProtocolError("this round was already released for another set of submissions")
-        parts = self._db.execute("SELECT part FROM answers WHERE id = ? ORDER BY start", [row])
-        try:
-            answer = b"".join(part for (part,) in parts)
-        except TypeError:
-            raise sqlite3.DatabaseError("a kept answer is malformed") from None
+        answer = parts.read(self._db, "answers", "id", row)
         if len(answer) != size:
             raise ProtocolError("this round was released too long ago for its answer to be kept")
         return answer

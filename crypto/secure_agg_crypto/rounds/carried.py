@@ -14,12 +14,14 @@ from secure_agg_crypto.checks import check_integer, reading
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.identities import checked_name
 from secure_agg_crypto.identity.roster import Roster
-from secure_agg_crypto.primitives.boxes import Box
+from secure_agg_crypto.primitives.boxes import OVERHEAD, Box
 from secure_agg_crypto.primitives.derivation import Label
 from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.rounds import buffers
 from secure_agg_crypto.rounds.messages import Opening, Preview, Reply, Request, StepValues
 from secure_agg_crypto.rounds.plan import describe_run, hash_of, read_json, read_run
 from secure_agg_crypto.rounds.steps import SumSpec
+from secure_agg_crypto.vectors import scratch
 from secure_agg_crypto.vectors.packing import Buffer
 
 _CHECKED, _BOXED, _SAVED = b"SAM-", b"SAB-", b"SAS-"
@@ -49,8 +51,11 @@ class CarriedMessage:
             raise ValueError("the parts are not of the sizes that the header gives")
         return cls(header, [view[a:b] for a, b in itertools.pairwise(ends)], digest)
 
+    def sizes(self) -> list[int]:
+        return [len(part) for part in self.parts]
+
     def body(self) -> list[Buffer]:
-        header = json.dumps({**self.header, "sizes": [len(part) for part in self.parts]}).encode()
+        header = json.dumps({**self.header, "sizes": self.sizes()}).encode()
         return [len(header).to_bytes(4), header, *self.parts]
 
     def digest(self) -> bytes:
@@ -67,12 +72,14 @@ class MessageBox:
     def close(self, message: CarriedMessage) -> bytes:
         if self._box is None:
             return _checked(_CHECKED, message)
-        body = b"".join(message.body())
-        return _BOXED + _VERSION + self._box.seal(Label.LETTER, self._context, body)
+        body = message.body()
+        room = scratch.allocate(5 + OVERHEAD + sum(map(len, body))).data
+        room[:5] = _BOXED + _VERSION
+        self._box.seal_into(room[5:], Label.LETTER, self._context, body)
+        return bytes(room)
 
     def open(self, data: Buffer) -> CarriedMessage:
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise InputError(f"a round's message is bytes, found {type(data).__name__}")
+        data = buffers.readable(data, "a round's message")
         kind = bytes(data[:4])
         if kind == (_BOXED if self._box is None else _CHECKED):
             raise ProtocolError("only one side of this round has a roster; give it to all, or none")
@@ -80,9 +87,8 @@ class MessageBox:
             if self._box is None:
                 return _read_checked(_CHECKED, data)
             _check_start(_BOXED, data)
-            return CarriedMessage.parse(
-                self._box.open(Label.LETTER, self._context, bytes(data[5:]))
-            )
+            room, box = scratch.allocate(len(data)).data, memoryview(data)[5:]
+            return CarriedMessage.parse(self._box.open_into(room, Label.LETTER, self._context, box))
 
 
 def write_saved(message: CarriedMessage) -> bytes:

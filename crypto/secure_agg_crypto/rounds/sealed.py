@@ -13,17 +13,19 @@ So the first 182 bytes, the prelude, prove who sent a message and say how long i
 """  # noqa: E501
 
 import enum
+import itertools
 import struct
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
 from secure_agg_crypto.checks import reading
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.primitives import boxes, streams
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.protocols.envelopes import Message
+from secure_agg_crypto.rounds import buffers
 from secure_agg_crypto.rounds.carried import CarriedMessage
 from secure_agg_crypto.terms.fingerprints import fingerprint
 from secure_agg_crypto.terms.terms import Terms
@@ -67,20 +69,20 @@ class Sealer:
         self._roster, self._keys = roster, keys
         self._terms = bytes.fromhex(fingerprint(terms))
 
-    def seal(self, kind: Kind, recipient: int, message: CarriedMessage) -> bytes:
+    def seal(self, kind: Kind, recipient: int, message: CarriedMessage) -> Buffer:
         body = message.body()
         opener, chunks = streams.encrypt(body)
         ends = self._keys.party, recipient
         clear = _CLEAR.pack(_START, _VERSION, kind, self._roster.digest, self._terms, *ends)
-        secret = opener + sum(map(len, body)).to_bytes(8)
+        size = sum(map(len, body))
+        secret = opener + size.to_bytes(8)
         box = self._keys.box(recipient).seal(Label.SEALED, self._subject(kind), secret)
-        return b"".join([clear, box, *chunks])
+        parts = itertools.chain([clear, box], chunks)
+        return buffers.gathered("encrypting", parts, sealed_size(size))
 
     def prelude(self, kind: Kind, data: Buffer, senders: Container[int]) -> Prelude:
         """Authenticates the first `PRELUDE_BYTES` of a message. Raises `ProtocolError`."""
-        if not isinstance(data, bytes | bytearray | memoryview):
-            raise InputError(f"{kind.words} is bytes, found {type(data).__name__}")
-        head = bytes(memoryview(data)[:PRELUDE_BYTES])
+        head, _ = buffers.head_of(data, PRELUDE_BYTES, kind.words)
         try:
             sender = self._sender(kind, head, senders)
             box = self._keys.box(sender)
@@ -92,17 +94,17 @@ class Sealer:
     def open(self, kind: Kind, data: Buffer, senders: Container[int]) -> tuple[int, CarriedMessage]:
         """Returns the sender and the content. Raises `ProtocolError`."""
         prelude = self.prelude(kind, data, senders)
-        content = bytearray()
+        data = buffers.readable(data, kind.words)
         try:
             if len(data) != prelude.size:
                 fault = "it is cut short" if len(data) < prelude.size else "it goes on past its end"
                 raise ProtocolError(f"{fault}: it has {len(data):,} bytes, not {prelude.size:,}")
-            for chunk in streams.decrypt(prelude.opener, memoryview(data)[PRELUDE_BYTES:]):
-                content += chunk
+            chunks = streams.decrypt(prelude.opener, memoryview(data)[PRELUDE_BYTES:])
+            content = buffers.gathered("decrypting", chunks, len(data))
         except ProtocolError as error:
             raise _refusal(kind, error) from None
         with reading(kind.words):
-            return prelude.sender, CarriedMessage.parse(memoryview(content))
+            return prelude.sender, CarriedMessage.parse(content)
 
     def _subject(self, kind: Kind) -> bytes:
         return digest(Label.SEALED, self._roster.digest, self._terms, kind)
@@ -136,11 +138,18 @@ def _refusal(kind: Kind, error: ProtocolError) -> ProtocolError:
     return ProtocolError(f"this is refused as {kind.words}: ", *error.parts)
 
 
+class _Bundle(CarriedMessage):
+    """Its parts arrive as one, with no copy made to join them."""
+
+    def sizes(self) -> list[int]:
+        return [sum(super().sizes())]
+
+
 def bundle(header: dict[str, object], messages: Sequence[Message]) -> CarriedMessage:
     """Any number of a protocol's messages as one."""
     sizes = [(len(message.header), len(message.payload)) for message in messages]
-    joined = b"".join(part for message in messages for part in (message.header, message.payload))
-    return CarriedMessage({**header, "messages": sizes}, [joined])
+    parts = [part for message in messages for part in (message.header, message.payload)]
+    return _Bundle({**header, "messages": sizes}, parts)
 
 
 def unbundle(carried: CarriedMessage) -> list[Message]:

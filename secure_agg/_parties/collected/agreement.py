@@ -22,9 +22,11 @@ from secure_agg_crypto.rounds.messages import Opening
 from secure_agg_crypto.rounds.plan import COLLECTED, RoundPlan, chain, hash_of
 from secure_agg_crypto.rounds.sealed import Sealer
 from secure_agg_crypto.rounds.steps import SumSpec
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms.fingerprints import fingerprint
 from secure_agg_crypto.terms.terms import Terms
+from secure_agg_crypto.vectors.packing import packed_size
 
 
 class Agreement:
@@ -89,6 +91,8 @@ class CollectedRound:
         )
         self.protocol = self.plan.protocol
         self.context = _context(self.plan, program.encoding)
+        self.upload_bytes = packed_size(self.context.layout)
+        self.working_bytes = program.encoding.working_bytes
 
     def described(self) -> dict[str, object]:
         """What a message says of its round, so that a mismatch can be explained."""
@@ -109,7 +113,8 @@ def digest_of_tensors(tensors: Mapping[str, Array]) -> str:
     hashed = hashlib.sha256()
     for path, array in sorted(tensors.items()):
         hashed.update(digest(Label.CONTENT, path, array.dtype.name, *array.shape))
-        hashed.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        for block in blocks.of([array]):
+            hashed.update(np.ascontiguousarray(block).view(np.uint8).data)
     return hashed.hexdigest()
 
 

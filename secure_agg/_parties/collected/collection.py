@@ -5,6 +5,8 @@ releases. The result is worked out from those by the ordinary server, as often a
 """
 
 import hashlib
+import logging
+import math
 import threading
 import weakref
 from collections.abc import Container, Iterator, Mapping
@@ -23,7 +25,7 @@ from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.primitives.keys import Secret
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
-from secure_agg_crypto.rounds import sealed, stored
+from secure_agg_crypto.rounds import buffers, sealed, stored
 from secure_agg_crypto.rounds.report import Result
 from secure_agg_crypto.rounds.sealed import Kind
 from secure_agg_crypto.terms.terms import Terms
@@ -32,6 +34,10 @@ from secure_agg_crypto.vectors.packing import Buffer
 _HEADER_BYTES = 2**12
 """Room in a message for what stands beside one upload, or beside one client's verdict."""
 _NAMES_SHOWN = 10
+_MESSAGES_HELD = 4
+"""While it adds up: a release, the last upload, and the next both sealed and open."""
+_RESULT_BYTES = 8
+"""For each value: the result, and a copy in the dtypes of the terms."""
 
 
 class Collection(Secret):
@@ -61,8 +67,8 @@ class Collection(Secret):
         broadcast: With `updates`, the starting model that all parties hold.
 
     Raises:
-        InputError: A file or setting is unusable, the protocol needs more than one message, or the
-            folder holds submissions under this name for other terms.
+        InputError: A file or setting is unusable, the protocol needs more than one message, the
+            folder holds submissions under this name for other terms, or the disk is too small.
     """
 
     def __init__(
@@ -88,6 +94,7 @@ class Collection(Secret):
         self._outcome: Result | bytes | None = None
         """The result, or the request that it waits for."""
         self._releases_seen = 0
+        self._check_room()
 
     def __enter__(self) -> Self:
         return self
@@ -107,11 +114,11 @@ class Collection(Secret):
         outcome = self._progress()
         return outcome if isinstance(outcome, Result) else None
 
-    def add(self, submission: bytes) -> bytes:
+    def add(self, submission: Buffer) -> bytes:
         """Stores a submission. Adding it again changes nothing.
 
         Args:
-            submission: What `submit` returned.
+            submission: What `submit` returned, in any buffer such as an mmap.
 
         Returns:
             A receipt for its sender, as JSON that the server has signed. The submission is on the
@@ -121,7 +128,8 @@ class Collection(Secret):
             ProtocolError: It is damaged, foreign, stale, late or too large. Nothing has changed.
             InputError: The state folder cannot be written.
         """
-        client, counter, _ = self._read_submission(submission, trying=True)
+        submission = self._taken(Kind.SUBMISSION, submission)
+        client, counter = self._read_submission(submission, trying=True)[:2]
         digest = hashlib.sha256(submission).hexdigest()
         try:
             kept = self._store.add(client, counter, digest, submission)
@@ -156,17 +164,18 @@ class Collection(Secret):
             raise InputError("the collection is still open; close it first")
         return outcome if isinstance(outcome, bytes) else None
 
-    def receive(self, reply: bytes) -> None:
+    def receive(self, reply: Buffer) -> None:
         """Takes the aggregator's answer. Taking it again changes nothing.
 
         Args:
-            reply: What `release` returned.
+            reply: What `release` returned, in any buffer such as an mmap.
 
         Raises:
             ProtocolError: It is damaged or foreign. Nothing has changed.
             InputError: The collection is still open.
             TooFewClientsError: The aggregator has rejected too many submissions.
         """
+        reply = self._taken(Kind.RELEASE, reply)
         fresh = self._read_release(reply)
         if self._store.closed_at() is None:
             raise InputError("the collection is still open; close it first")
@@ -181,6 +190,23 @@ class Collection(Secret):
                 self._store.add_release(hashlib.sha256(reply).hexdigest(), reply)
                 raise
             self._store.add_release(hashlib.sha256(reply).hexdigest(), reply)
+
+    def _check_room(self) -> None:
+        """Members may come one at a time or not at all, so only the sum's own room is a must."""
+        size, leaves = self._round.upload_bytes, self._agreement.terms.like.leaves
+        result = _RESULT_BYTES * sum(math.prod(leaf.shape) for leaf in leaves)
+        temporary = self._round.working_bytes + _MESSAGES_HELD * size + result
+        self._store.check_room("this collection", 0, temporary)
+        if not self._store.closed_at():
+            awaited = len(self.missing) + self._round.protocol.uses_aggregator
+            try:
+                self._store.check_room("the rest of this collection", awaited * size, temporary)
+            except InputError as error:
+                logging.getLogger("secure_agg").warning("%s", error)
+
+    def _taken(self, kind: Kind, data: Buffer) -> Buffer:
+        self._admit(kind, data)
+        return buffers.readable(data, kind.words)
 
     def _signed(self, kind: Any, fields: dict[str, Any]) -> Evidence:
         own = self._agreement.own
@@ -201,13 +227,13 @@ class Collection(Secret):
 
     def _admit(self, kind: Kind, head: Buffer) -> sealed.Prelude:
         prelude = self._agreement.sealer.prelude(kind, head, self._senders(kind))
-        if max(prelude.size, len(head)) > (limit := self._limit(kind)):
+        _, size = buffers.head_of(head, 0, kind.words)
+        if max(prelude.size, size) > (limit := self._limit(kind)):
             raise ProtocolError(f"this is too large for {kind.words}: the limit is {limit:,} bytes")
         return prelude
 
     def _read_submission(self, data: Buffer, *, trying: bool) -> tuple[int, int, Message]:
         """With `trying`, the upload is put to a server, so that the close will not refuse it."""
-        self._admit(Kind.SUBMISSION, data)
         senders, protocol = self._senders(Kind.SUBMISSION), self._round.protocol
         client, content = self._agreement.sealer.open(Kind.SUBMISSION, data, senders)
         try:
@@ -235,7 +261,6 @@ class Collection(Secret):
         return ProtocolError("the submission of ", who, " is refused: ", *error.parts)
 
     def _read_release(self, data: Buffer) -> dict[str, Message]:
-        self._admit(Kind.RELEASE, data)
         _, content = self._agreement.sealer.open(Kind.RELEASE, data, self._senders(Kind.RELEASE))
         with reading("the aggregator's release"):
             return dict(zip(content.header["requests"], sealed.unbundle(content), strict=True))
@@ -276,4 +301,4 @@ class Collection(Secret):
         asked = requests or []
         guessed = [i for i, message in enumerate(asked) if stored.name_of(message) not in replies]
         content = sealed.bundle(collected.described() | {"guessed": guessed}, asked)
-        return self._agreement.sealer.seal(Kind.REQUEST, AGGREGATOR, content)
+        return bytes(self._agreement.sealer.seal(Kind.REQUEST, AGGREGATOR, content))

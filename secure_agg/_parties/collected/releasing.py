@@ -14,11 +14,12 @@ from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.rounds import sealed, stored
 from secure_agg_crypto.rounds.messages import ProtocolRun, Request
 from secure_agg_crypto.terms.terms import Terms, describe_terms
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 def release(
     terms: Terms,
-    request: bytes,
+    request: Buffer,
     *,
     roster: StrPath,
     key: StrPath,
@@ -38,7 +39,7 @@ def release(
 
     Args:
         terms: The aggregator's own copy of the agreed terms.
-        request: What `Collection.request` returned.
+        request: What `Collection.request` returned, in any buffer such as an mmap.
         roster: The roster file.
         key: The aggregator's key file.
         state: The folder of its record. By default the key file's path with `.state` added.
@@ -53,7 +54,12 @@ def release(
             for another set under a name that was already released.
     """  # noqa: E501
     own = Credentials.load("aggregator", roster, key, passphrase)
-    agreement = Agreement(terms, own)
+    return bytes(sealed_release(Agreement(terms, own), request, state))
+
+
+def sealed_release(agreement: Agreement, request: Buffer, state: StrPath | None) -> Buffer:
+    """What `release` returns, left in scratch."""
+    terms, own = agreement.terms, agreement.own
     _, asked = agreement.sealer.open(sealed.Kind.REQUEST, request, [SERVER])
     with reading("the request"):
         protocol = agreement.cohort.accept(asked.header["protocol"])

@@ -28,11 +28,17 @@ from secure_agg_crypto.rounds.revisions import REVISION
 from secure_agg_crypto.rounds.sealed import Kind, Prelude
 from secure_agg_crypto.structure.labelling import Labelled
 from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.vectors import scratch
 from secure_agg_crypto.vectors.packing import Buffer
+
+EXCLUDED = "excluded"
+"""In a signed result, the patterns of the tensors that a file may hold unsigned."""
 
 
 class ServedCollection(Collection):
     """A collection, with what a transport and the command line need of it besides."""
+
+    _shared: list[Buffer] | None = None
 
     @property
     def agreement(self) -> Agreement:
@@ -58,13 +64,13 @@ class ServedCollection(Collection):
         """From a message's first `PRELUDE_BYTES`: who sent it, and a size within the limit."""
         return self._admit(kind, head)
 
-    def add_sealed(self, submission: bytes) -> bytes:
+    def add_sealed(self, submission: Buffer) -> Buffer:
         """Like `add`, with the receipt sealed for its owner."""
         receipt = self.add(submission)
         sender = self._admit(Kind.SUBMISSION, submission).sender
         return self._agreement.sealer.seal(Kind.RECEIPT, sender, CarriedMessage({}, [receipt]))
 
-    def asker(self, question: bytes) -> int:
+    def asker(self, question: Buffer) -> int:
         self._admit(Kind.QUESTION, question)
         return self._agreement.sealer.open(Kind.QUESTION, question, self._senders(Kind.QUESTION))[0]
 
@@ -84,14 +90,17 @@ class ServedCollection(Collection):
             "absent": list(result.report.dropped),
             "result": result_digest(self.published(result).value),
         }
-        return self._signed("result", fields)
+        exclude = list(self._agreement.terms.exclude or ())
+        return self._signed("result", fields | ({EXCLUDED: exclude} if exclude else {}))
 
-    def result_for(self, client: int) -> bytes:
+    def result_for(self, client: int) -> Buffer:
         """The signed result, sealed for a client that is in it."""
         evidence, result = self.signed_result(), self.result
         if result is None or client < 0 or self._names[client] not in result.report.included:
             raise ProtocolError("the result is shared only with the clients that are in it")
-        shared = shared_result(self.published(result))(REVISION)
+        with self._lock:  # One copy serves every member.
+            self._shared = shared = self._shared or shared_result(self.published(result))(REVISION)
+        scratch.check_room(sum(map(len, shared)), "sharing the result")
         content = CarriedMessage({}, [evidence.text, *shared])
         return self._agreement.sealer.seal(Kind.RESULT, client, content)
 
@@ -102,7 +111,7 @@ class SharedResult(NamedTuple):
     evidence: Evidence
 
 
-def question(agreement: Agreement) -> bytes:
+def question(agreement: Agreement) -> Buffer:
     return agreement.sealer.seal(Kind.QUESTION, SERVER, CarriedMessage({}, []))
 
 
@@ -156,7 +165,7 @@ def keep_evidence(text: bytes, own: Credentials, state: StrPath | None) -> Evide
     return evidence
 
 
-def receipt_on_record(submission: bytes, name: str, state: StrPath) -> Evidence | None:
+def receipt_on_record(submission: Buffer, name: str, state: StrPath) -> Evidence | None:
     """The receipt for these very bytes, if the client has kept one."""
     digest = hashlib.sha256(submission).hexdigest()
     with contextlib.closing(RoundRecord(state)) as record:

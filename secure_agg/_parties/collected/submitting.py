@@ -17,7 +17,7 @@ from secure_agg._parties.client_driver import ClientDriver, ClientSetup
 from secure_agg._parties.collected.agreement import Agreement, CollectedRound
 from secure_agg._parties.consent import MemberConsent
 from secure_agg._parties.credentials import Credentials
-from secure_agg._parties.input_hashes import keyed_hash
+from secure_agg._parties.input_hashes import HASH_PREFIX, keyed_hash, released_hash
 from secure_agg._records.record import RoundRecord
 from secure_agg_crypto.checks import check_flag
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
@@ -34,6 +34,8 @@ from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.rounds.steps import Contribution, SitOutError
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms.terms import Terms, schemes_of
+from secure_agg_crypto.vectors import scratch
+from secure_agg_crypto.vectors.packing import Buffer
 
 log = logging.getLogger("secure_agg")
 
@@ -85,6 +87,31 @@ def submit(
         ProtocolError: The policy refuses, or this name was used in another round.
     """
     own = Credentials.load("clients", roster, key, passphrase)
+    made = sealed_submission(
+        terms,
+        value,
+        own,
+        state,
+        policy=policy,
+        protocol=protocol,
+        broadcast=broadcast,
+        replace=replace,
+    )
+    return bytes(made)
+
+
+def sealed_submission(
+    terms: Terms,
+    value: Any,
+    own: Credentials,
+    state: StrPath | None,
+    *,
+    policy: Policy | None,
+    protocol: Protocol | str | None,
+    broadcast: Any,
+    replace: bool,
+) -> Buffer:
+    """What `submit` returns, left in scratch."""
     agreement = Agreement(terms, own)
     collected = CollectedRound(agreement, protocol, broadcast)
     if check_flag("replace", replace) and not collected.protocol.allows_replacement:
@@ -107,10 +134,15 @@ def submit(
                 "roster, protocol or starting model; two sums can reveal their difference, so "
                 "collect under a new name"
             )
+        size, start = collected.upload_bytes, sum(map(len, collected.opening.public))
+        kept_bytes = size if replace or not earlier else 0
+        record.check_room("submitting", kept_bytes, collected.working_bytes + 2 * (size + start))
         driver = _driver(agreement, collected, consent, value, record)
         work = driver.workload
         if earlier and not replace:
-            if earlier[-1] != context + work.hash_of(value, Party(own.name), own.input_key()):
+            known = earlier[-1].removeprefix(context)
+            hashed = keyed_hash if known.startswith(HASH_PREFIX.encode()) else released_hash
+            if known != hashed(own.input_key(), work.compared(value, Party(own.name))).encode():
                 raise _changed(terms.name, collected.protocol)
             if schemes_of(terms).sampled:
                 log.warning(
@@ -122,7 +154,9 @@ def submit(
         upload = _upload(driver, collected)
         message = sealed.bundle(collected.described() | {"counter": len(earlier)}, [upload])
         submission = agreement.sealer.seal(sealed.Kind.SUBMISSION, SERVER, message)
-        about = context + work.hash_of(value, Party(own.name), own.input_key())
+        about = (
+            context + keyed_hash(own.input_key(), work.compared(value, Party(own.name))).encode()
+        )
         try:
             kept = record.keep_answer(round_id, len(earlier), about, submission)
         except ProtocolError:
@@ -141,13 +175,13 @@ class _Work(CallbackWork):
         self.inputs = contribution.inputs
         return contribution
 
-    def hash_of(self, value: Any, who: Party, key: bytes) -> bytes:
+    def compared(self, value: Any, who: Party) -> list[Array]:
         """The same under equal terms, whatever the order of their keys. A weight stays last."""
         if schemes_of(self.terms).sampled:  # Only a sample is ever read.
-            return keyed_hash(key, [np.array(read_records(value, who).count)]).encode()
+            return [np.array(read_records(value, who).count)]
         inputs = self.inputs or read_input(self.terms, value, who)
         places = self.terms.like.places_by_key()
-        return keyed_hash(key, [*(inputs[i] for i in places), *inputs[len(places) :]]).encode()
+        return [*(inputs[i] for i in places), *inputs[len(places) :]]
 
 
 def _driver(
@@ -164,7 +198,7 @@ def _driver(
 
     own, opening = agreement.own, collected.opening
     setup = ClientSetup(own.name, own.identity, consent, lambda _: agreement.cohort)
-    opening = dataclasses.replace(opening, public=[b"".join(opening.public)])
+    opening = dataclasses.replace(opening, public=[scratch.joined(opening.public)])
     driver = ClientDriver(setup, opening, accept, record)
     driver.claimed = True  # The counter's place in the record does that: only one can take it.
     return driver

@@ -105,7 +105,7 @@ class Exchanges:
         for reply in replies:
             node, asked = reply.metadata.src_node_id, reply.metadata.reply_to_message_id
             if node == SUPERLINK_NODE_ID and reply.has_error() and asked:
-                node = sent_to.get(asked)
+                node = sent_to.get(asked, node)
             if node not in reasons:
                 continue
             if reply.has_error():

@@ -252,7 +252,7 @@ class SecureGrid(Grid):
         try:
             if self._round_options["require_all"] and self._too_old(nodes):
                 raise TooFewClientsError(len(cohort), len(nodes), len(nodes), "recent enough")
-            options = self._round_options | {"number": self._number}
+            options: dict[str, Any] = self._round_options | {"number": self._number}
             server = ServerRound(terms, cohort, broadcast=broadcast, **options)
             result = exchanges.carry(server, cohort, metrics=_terms.contents_of(terms)[1])
             if exchanges.layout is None:

@@ -60,7 +60,7 @@ def cast_like(value: Any, template: Any, *, partial: bool = False) -> Any:
             if part is _ABSENT:
                 return _copy(pattern, path, arena)
             if partial and is_frame(pattern):
-                part = _with_columns(part, pattern, path)
+                return _partial_frame(part, pattern, path)
             return _leaf(part, pattern, path, arena)
         check_depth(depth)
         places = (Constant(path, None),) * len(found.members)
@@ -90,13 +90,16 @@ def _some_members(branch: Branch, value: Any) -> Sequence[Any]:
     return branch.members_of(value)
 
 
-def _with_columns(value: Any, template: Any, path: str) -> Any:
-    if is_frame(value):
-        lacking = template.loc[:, ~template.columns.isin(value.columns)]
-        return sys.modules["pandas"].concat([value, lacking], axis=1) if lacking.size else value
+def _partial_frame(value: Any, template: Any, path: str) -> Any:
     if isinstance(value, np.ndarray) and value.ndim == 2 and value.shape[1] < template.shape[1]:
         raise InputError(f"{path}: an array does not say which columns it lacks; give .labelled")
-    return value
+    if not is_frame(value) or value.shape[1] >= template.shape[1]:
+        return _table(value, template, path)
+    places = np.flatnonzero(template.columns.isin(value.columns))
+    given, whole = _table(value, template.iloc[:, places], path), copy.deepcopy(template)
+    for own, place in enumerate(places):
+        whole.isetitem(place, given.iloc[:, own].array)
+    return whole
 
 
 def _copy(template: Any, path: str, arena: Arena) -> Any:

@@ -155,7 +155,11 @@ class ClientRound(Secret):
         return {"member": self._name, "roster": roster}
 
     def _resume(self, saved: bytes) -> None:
-        data = buffers.readable(saved, "saved, which comes from save(),")
+        try:
+            data = buffers.readable(saved, "saved")
+        except InputError:
+            found = type(saved).__name__
+            raise InputError(f"saved takes the bytes from save(), found {found}") from None
         try:
             with reading("the saved state"):
                 state = carried.read_saved(data)

@@ -297,4 +297,6 @@ def show_report(
         console.print(f"{loss}, at delta {privacy.delta:g}")
     elif report.error_bound:
         what = f"of {len(report.included)} clients" if l2_bound else "values"
+        if l2_bound and report.clipped > len(report.included):  # Some are outside the norm.
+            what = "clients and values"
         console.print(f"error at most {report.error_bound:.3g}; {report.clipped} {what} clipped")

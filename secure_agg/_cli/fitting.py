@@ -18,7 +18,6 @@ from secure_agg_crypto.encoding.updates import StartingModel
 from secure_agg_crypto.errors import InputError, Option, Party, concerning
 from secure_agg_crypto.rounds.arrays import read_value
 from secure_agg_crypto.structure.nodes import Reading
-from secure_agg_crypto.vectors.draws import Randomness
 
 _SMALLEST_COHORT = 2
 """Without noise, what this cohort cannot encode, none can."""
@@ -108,7 +107,7 @@ def try_input(
         arrays.append(np.asarray(weight))
     try:
         with misfits.advising(terms, list):
-            vector = trial_encoding(terms).encode(arrays, who, Randomness())
+            vector = trial_encoding(terms).trial(arrays, who)
     except InputError as error:
         if terms.privacy is None:
             raise

@@ -221,6 +221,7 @@ def _by_tensor(
                 f"{_flag(option)} takes {kind} or PATTERN=NUMBER, found {text!r}"
             ) from None
         if equals:
+            pattern *= 1 + (pattern == "*")  # Here the plain number is the default, and not `*`.
             rules.pop(pattern, None)  # A repeated pattern counts where it came last.
             rules[pattern] = bound
         else:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from secure_agg_crypto.terms.schemes import Scheme
 from secure_agg_crypto.terms.terms import Terms, schemes_of
 from secure_agg_crypto.vectors import rings
 from secure_agg_crypto.vectors.draws import Randomness
-from secure_agg_crypto.vectors.rings import Segment, Vector
+from secure_agg_crypto.vectors.rings import Lanes, Segment, Vector
 
 _ENCODINGS: dict[type[Scheme], Callable[[Any, Any, Setting], Any]] = {
     schemes.Sampled: noisy_records.NoisyRecords,
@@ -82,17 +82,34 @@ class ArrayEncoding:
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         weights, vector = self._weights, Encoded(rings.empty(self.layout))
         segments = iter(vector)
-        with np.errstate(all="ignore"):  # A program's own setting must not refuse some values.
-            weight = weights.read(arrays[-1], who) if weights.are_sent else 1.0
-            for part, held in self._parts:
-                own, out = [arrays[i] for i in held], itertools.islice(segments, len(part.layout))
-                part.write(own, who, randomness, weight, vector, list(out))
-                vector.mostly_clipped &= vector.floats >= _FLOATS_TO_JUDGE
+        weight = self._write(arrays, who, randomness, vector, segments)
         counts = [round(weight / weights.step)] * weights.are_sent
         counts += [vector.clip_count] * self._counts_clipping
         for segment, lanes, number in zip(self._counters, segments, counts, strict=True):
             lanes[:] = segment.ring.from_ints([number])
         return vector
+
+    def trial(self, arrays: Sequence[Array], who: Party) -> Encoded:
+        """What `encode` would find or raise, without the cost of making a vector."""
+        self._write(arrays, who, Randomness(), findings := Encoded(), None)
+        return findings
+
+    def _write(
+        self,
+        arrays: Sequence[Array],
+        who: Party,
+        randomness: Randomness,
+        findings: Encoded,
+        segments: Iterator[Lanes] | None,
+    ) -> float:
+        """Returns the weight."""
+        with np.errstate(all="ignore"):  # A program's own setting must not refuse some values.
+            weight = self._weights.read(arrays[-1], who) if self._weights.are_sent else 1.0
+            for part, held in self._parts:
+                out = None if segments is None else [next(segments) for _ in part.layout]
+                part.write([arrays[i] for i in held], who, randomness, weight, findings, out)
+                findings.mostly_clipped &= findings.floats >= _FLOATS_TO_JUDGE
+        return weight
 
     def decode(self, total: Vector, count: int, context: bytes) -> Decoded:
         weights, counted = self._weights, total[len(total) - len(self._counters) :]

@@ -289,18 +289,19 @@ class Codec:
         randomness: Randomness,
         weight: float,
         findings: Encoded,
-        out: Vector,
+        out: Vector | None,
     ) -> None:
         clipped = floats = 0
-        with progress.bar("encoding", sum(map(len, out))) as advance:
-            for group, lanes in zip(self._groups, out, strict=True):
+        with progress.bar("encoding", sum(x.length for x in self._groups)) as advance:
+            for place, group in enumerate(self._groups):
                 if not group.length:
                     continue
                 rule, doubtful = group.rule, False
                 numbers = blocks.of(arrays[index] for index in group.members)
                 for span, block in zip(blocks.spans(group.length), numbers, strict=True):
+                    lanes = rule.ring.empty(len(block)) if out is None else out[place][span]
                     try:
-                        clipped += rule.write(block, weight, randomness, lanes[span])
+                        clipped += rule.write(block, weight, randomness, lanes)
                     except UnfitError:
                         self._refuse(arrays, who, weight)
                         raise

@@ -66,8 +66,10 @@ class NoisyRecords:
         randomness: Randomness,
         weight: float,
         findings: Encoded,
-        out: Vector,
+        out: Vector | None,
     ) -> None:
+        if out is None:
+            return
         (lanes,) = out
         for span, block in zip(blocks.spans(len(lanes)), blocks.of(arrays), strict=True):
             noise = gaussian.sample(self._noise.variance, len(block), randomness)

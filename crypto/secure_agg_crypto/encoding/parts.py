@@ -45,11 +45,11 @@ class Part(typing.Protocol):
         randomness: Randomness,
         weight: float,
         findings: Encoded,
-        out: Vector,
+        out: Vector | None,
     ) -> None:
         """Fills its segments, a block at a time. What was clipped or wiped out goes in `findings`.
 
-        It reads the arrays only as `blocks` does.
+        It reads the arrays only as `blocks` does. With no `out` it only finds.
         """
 
     def decode(self, total: Vector, count: int, context: bytes, divisor: Fraction) -> Decoded:

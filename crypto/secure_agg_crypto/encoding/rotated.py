@@ -72,29 +72,12 @@ class RotatedFloats:
         randomness: Randomness,
         weight: float,
         findings: Encoded,
-        out: Vector,
+        out: Vector | None,
     ) -> None:
-        (lanes,), share = out, weight / self._heaviest
-        (vector,) = scratch.arrays([((self._length,), np.float64)])
-        with progress.bar("encoding", self._ends[-1]) as advance:
-            for tensor, start in zip(arrays, self._ends, strict=False):
-                numbers, own = blocks.flat(tensor), vector[start : start + tensor.size]
-                for span in blocks.spans(tensor.size):
-                    own[span] = numbers[span]
-                advance(tensor.size)
-        vector[self._ends[-1] :] = 0
-        norm = self._norm(vector, who)
-        to_whole = self._whole_norm / max(norm, self._bound)
-        rotation.rotate(vector, to_whole, randomness.shared, self._factors)
-        scale = share * self._scale * self._bound / self._whole_norm / math.sqrt(self._length)
-        self._round(vector, scale, randomness, lanes)
-        del vector
-        if self.noise:
-            with progress.bar("adding noise", self._length) as advance:
-                for span in blocks.spans(self._length):
-                    noise = skellam.sample(self.noise.variance, span.stop - span.start, randomness)
-                    lanes[span] += noise.astype(lanes.dtype)
-                    advance(len(noise))
+        if out is None:
+            norm = self._norm(arrays, who)
+        else:
+            norm = self._encode(arrays, who, randomness, weight / self._heaviest, *out)
         # A value that its owner scaled to the bound may pass it by its dtype's rounding.
         if norm > self._bound * (1 + 2**-20) and self._ends[-1]:
             findings.clipped += self._ends[-1]
@@ -104,14 +87,49 @@ class RotatedFloats:
         # Under noise a refusal that depends on the value would be the one thing not noised.
         findings.mostly_clipped |= norm > 2 * self._bound and not self.noise
 
+    def _encode(
+        self,
+        arrays: Sequence[Array],
+        who: Party,
+        randomness: Randomness,
+        share: float,
+        lanes: Lanes,
+    ) -> float:
+        """Returns the norm."""
+        (vector,) = scratch.arrays([((self._length,), np.float64)])
+        with progress.bar("encoding", self._ends[-1]) as advance:
+            for tensor, start in zip(arrays, self._ends, strict=False):
+                numbers, own = blocks.flat(tensor), vector[start : start + tensor.size]
+                for span in blocks.spans(tensor.size):
+                    own[span] = numbers[span]
+                advance(tensor.size)
+        vector[self._ends[-1] :] = 0
+        tensors = [vector[start:stop] for start, stop in itertools.pairwise(self._ends)]
+        if not (norm := self._norm(tensors, who)):
+            vector[:] = 0
+        elif norm == math.inf:
+            vector *= 1e130 / blocks.peak(vector)  # Still far past any bound, and its square fits.
+            norm = self._norm(tensors, who)
+        to_whole = self._whole_norm / max(norm, self._bound)
+        rotation.rotate(vector, to_whole, randomness.shared, self._factors)
+        scale = share * self._scale * self._bound / self._whole_norm / math.sqrt(self._length)
+        self._round(vector, scale, randomness, lanes)
+        del vector, tensors
+        if self.noise:
+            with progress.bar("adding noise", self._length) as advance:
+                for span in blocks.spans(self._length):
+                    noise = skellam.sample(self.noise.variance, span.stop - span.start, randomness)
+                    lanes[span] += noise.astype(lanes.dtype)
+                    advance(len(noise))
+        return norm
+
     def decode(self, total: Vector, count: int, context: bytes, divisor: Fraction) -> Decoded:
         (lanes,), divisor = total, divisor / Fraction(self._heaviest)
         spare = 64 - self.segment.ring.bits
         (vector,) = scratch.arrays([((self._length,), np.float64)])
         for span in blocks.spans(self._length):
-            vector[span] = (lanes[span].astype(np.uint64) << np.uint64(spare)).view(
-                np.int64
-            ) >> spare
+            raised = lanes[span].astype(np.uint64) << np.uint64(spare)
+            vector[span] = raised.view(np.int64) >> spare
         rotation.rotate_back(vector, context, self._factors)
         step = 1 / self._scale / float(divisor)
         vector *= step / math.sqrt(self._length)
@@ -147,24 +165,19 @@ class RotatedFloats:
         noise = skellam.reach(count * self.noise.variance, 100) if self.noise else 0
         return count * self._bound * self._scale * 1.001 + (count + noise) * math.sqrt(self._length)
 
-    def _norm(self, vector: Array, who: Party) -> float:
-        with np.errstate(over="ignore", invalid="ignore"):
-            norm = math.sqrt(np.einsum("i,i", vector, vector))
-        if math.isfinite(norm):
-            return norm
-        peaks = [blocks.peak(vector[start:stop]) for start, stop in itertools.pairwise(self._ends)]
-        if bad := {
-            x.path: y for x, y in zip(self._leaves, peaks, strict=True) if not math.isfinite(y)
-        }:
-            path = next(iter(bad))
-            if not self.noise:
-                raise misfit(who, ("a value is NaN or infinite; remove it",), bad)
-            # A server can craft a model that gives NaN for one record, and would see a refusal.
-            log.warning("%s, %r: a value is NaN or infinite, so it sends zeros", who, path)
-            vector[:] = 0
-            return 0.0
-        vector *= 1e130 / max(peaks)  # Still far past any bound, and its square fits.
-        return self._norm(vector, who)
+    def _norm(self, tensors: Sequence[Array], who: Party) -> float:
+        """It is infinite if its square overflows, and 0 for a value that is to be sent as zeros."""
+        numbers = (block.astype(np.float64, copy=False) for block in blocks.of(tensors))
+        if math.isfinite(squares := sum(float(np.einsum("i,i", x, x)) for x in numbers)):
+            return math.sqrt(squares)
+        peaks = {x.path: blocks.peak(y) for x, y in zip(self._leaves, tensors, strict=True)}
+        if not (bad := {path: peak for path, peak in peaks.items() if not math.isfinite(peak)}):
+            return math.inf
+        if not self.noise:
+            raise misfit(who, ("a value is NaN or infinite; remove it",), bad)
+        # A server can craft a model that gives NaN for one record, and would see a refusal.
+        log.warning("%s, %r: a value is NaN or infinite, so it sends zeros", who, next(iter(bad)))
+        return 0.0
 
     def _round(self, vector: Array, scale: float, randomness: Randomness, out: Lanes) -> None:
         """Under noise, the norm that the accounting assumes is checked in integers."""

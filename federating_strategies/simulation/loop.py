@@ -26,6 +26,7 @@ from secure_agg_crypto.rounds.plan import RoundPlan
 from secure_agg_crypto.rounds.report import Observer, ReportBuilder, Result
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.rounds.steps import Program, Workload
+from secure_agg_crypto.vectors import scratch
 from secure_agg_crypto.vectors.packing import packed_size
 
 _ANSWERED_STAGES = {
@@ -73,6 +74,7 @@ class Scenario:
         return RoundPlan(cohort, protocol, os.urandom(16), 0, os.urandom(16))
 
 
+@scratch.keeping()
 def simulate(scenario: Scenario, plan: RoundPlan, program: Program, workload: Workload) -> Result:
     with contextlib.closing(scenario.backend.start(plan, workload, scenario.grid)) as hosts:
         return _Loop(scenario, plan, program, hosts).run()

@@ -22,6 +22,7 @@ from secure_agg_crypto.rounds.plan import RoundPlan, read_json
 from secure_agg_crypto.rounds.steps import SitOutError, Workload
 from secure_agg_crypto.structure.labelling import HasLabels, Labelled
 from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.vectors import scratch
 
 _MAX_REPLAYS = 3
 """How often a round may start over. Each time runs the callback again."""
@@ -65,6 +66,7 @@ class ClientLoop:
         self.last_cohort: list[str] = []
         """The clients that were invited to the round of the latest outcome."""
 
+    @scratch.keeping()
     def run(
         self, dialer: Dialer, record: RoundRecord, accept: Accept[Workload], rounds: int | None
     ) -> list[Outcome]:

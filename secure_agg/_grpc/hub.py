@@ -14,7 +14,7 @@ import grpc
 from secure_agg._addresses import check_free, parse_address
 from secure_agg._grpc import links
 from secure_agg._grpc.descriptors import make_room_for
-from secure_agg._grpc.member_link import LinkCall, MemberLink, StageLimits
+from secure_agg._grpc.member_link import TURNS, LinkCall, MemberLink, StageLimits
 from secure_agg._grpc.network_pb2 import Frame
 from secure_agg._grpc.packets import Packet, read_frame
 from secure_agg._grpc.threads import start_thread
@@ -22,6 +22,7 @@ from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.identities import Identity
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import SERVER
+from secure_agg_crypto.vectors import scratch
 
 T = TypeVar("T")
 _LOGIN_SECONDS = 20.0
@@ -38,7 +39,8 @@ class Hub:
         self.task = os.urandom(16)
         self._roster = roster
         self._clients = {client.name: party for party, client in enumerate(roster.clients)}
-        self._links = {party: MemberLink() for party in roster.members if party != SERVER}
+        turns = asyncio.Semaphore(TURNS)
+        self._links = {party: MemberLink(turns) for party in roster.members if party != SERVER}
         address = parse_address(listen)
         make_room_for(len(self._links))
         check_free(address)
@@ -51,6 +53,8 @@ class Hub:
             self._stop_loop()
             raise
         self.address = str(address._replace(port=port))
+        self._buffers = contextlib.ExitStack()
+        self._buffers.enter_context(scratch.keeping())
 
     def ask(
         self,
@@ -126,6 +130,7 @@ class Hub:
     def close(self, *, failed: bool = False) -> None:
         if not self._closing:
             self._closing = True
+            self._buffers.close()
             self._wait(self._farewell(failed))
             self._stop_loop()
 

@@ -2,19 +2,24 @@
 
 import asyncio
 import contextlib
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
+from secure_agg._grpc.network_pb2 import Frame
 from secure_agg._grpc.packets import MAX_HEADER_BYTES, Assembly, Packet, read_frame
 from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
 from secure_agg_crypto.rounds.revisions import Needs, unmet
 
 RECONNECT_SECONDS = 10.0
+TURNS = 3
+_TURN_SECONDS = 2.0
+_LARGE_BYTES = 2**24
 _MAX_RESTARTS = 3
 LinkCall = grpc.aio.ServicerContext[bytes, bytes]
 Excuse = Callable[[str | None], None]
@@ -48,8 +53,10 @@ class _Request:
 
 
 class MemberLink:
-    def __init__(self) -> None:
+    def __init__(self, turns: asyncio.Semaphore) -> None:
+        """All links share the `turns` at sending a large reply."""
         self.revision = 0
+        self._turns = turns
         self._stream: LinkCall | None = None
         self._seen = False
         self._left = False
@@ -201,7 +208,7 @@ class MemberLink:
                 continue
             elif frame.sizes[0] > MAX_HEADER_BYTES or frame.sizes[1] > request.limits.max_payload:
                 raise ProtocolError("a message is larger than this stage allows")
-            with contextlib.closing(Assembly(frame, discard=request is None)) as assembly:
+            async with self._assembling(frame, request) as assembly:
                 while assembly.missing:
                     if not isinstance(chunk := await stream.read(), bytes):
                         return
@@ -213,6 +220,21 @@ class MemberLink:
                         request.fault = fault
                     self._signal()
             del request, assembly
+
+    @contextlib.asynccontextmanager
+    async def _assembling(self, frame: Frame, request: _Request | None) -> AsyncIterator[Assembly]:
+        """On a fast network, large replies that take turns end sooner, and reuse a few files.
+
+        On a slow one they must not wait for each other, so the wait for a turn is short.
+        """
+        with contextlib.ExitStack() as stack:
+            if request is not None and sum(frame.sizes) >= _LARGE_BYTES:
+                patience = min(_TURN_SECONDS, (request.limits.timeout or math.inf) / 10)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(patience):
+                        await self._turns.acquire()
+                        stack.callback(self._turns.release)
+            yield stack.enter_context(contextlib.closing(Assembly(frame, discard=request is None)))
 
     def _refuse(self, request: _Request | None, reason: str, returning: bool = False) -> None:
         if request is not None and request.reply is None and not request.refusal:

@@ -1,15 +1,15 @@
 """Packets on a link. Parts travel in chunks, so no limit of gRPC or protobuf applies to them."""
 
 import contextlib
-import io
 import itertools
-import mmap
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from secure_agg._grpc.network_pb2 import Frame
 from secure_agg_crypto import progress
@@ -18,6 +18,7 @@ from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.protocols.envelopes import Message, Streamed
 from secure_agg_crypto.rounds.messages import Opening, Reply, Request, StepValues
 from secure_agg_crypto.rounds.plan import describe_run, read_run
+from secure_agg_crypto.vectors import scratch
 from secure_agg_crypto.vectors.packing import Buffer
 from secure_agg_crypto.vectors.uploads import Upload
 
@@ -158,46 +159,36 @@ class Assembly:
     def __init__(self, frame: Frame, *, discard: bool = False) -> None:
         self._frame = frame
         self.missing = sum(frame.sizes)
-        self._file: IO[bytes] | None = None
-        self._discard = discard
         self._fault: OSError | None = None
+        self._room: NDArray[np.uint8] | None = None
         self._bar = contextlib.ExitStack()
         self._advance = self._bar.enter_context(progress.bar("receiving", self.missing))
+        try:
+            if not discard:
+                large = self.missing > _IN_MEMORY_BYTES
+                self._room = (scratch.spool if large else scratch.allocate)(self.missing)
+        except OSError as error:  # The chunks are read and thrown away, so that the link lives on.
+            self._fault = error
 
     def add(self, chunk: bytes) -> None:
         if not 0 < len(chunk) <= self.missing:
             raise ProtocolError("a message is not of the size that its frame gives")
-        large, self.missing = self.missing > _IN_MEMORY_BYTES, self.missing - len(chunk)
+        if self._room is not None:
+            self._room[-self.missing :][: len(chunk)] = np.frombuffer(chunk, np.uint8)
+        self.missing -= len(chunk)
         self._advance(len(chunk))
-        try:
-            if self._file is None and not self._discard:
-                self._file = tempfile.TemporaryFile() if large else io.BytesIO()  # noqa: SIM115
-            if self._file is not None:
-                self._file.write(chunk)
-                self._file.flush()
-        except OSError as error:  # The rest is read and thrown away, so that the link lives on.
-            self.close()
-            self._file, self._discard, self._fault = None, True, error
 
     def packet(self) -> Packet:
         """Raises `InputError` if this machine could not hold the packet."""
-        try:
-            if self._fault is not None:
-                raise self._fault
-            if self._file is None or isinstance(self._file, io.BytesIO):
-                whole = memoryview(self._file.getvalue() if self._file else b"")
-            else:
-                whole = memoryview(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
-        except OSError as error:
+        if self._fault is not None:
             raise InputError(
                 f"this machine cannot hold a message in {tempfile.tempdir or 'TMPDIR'}: "
-                f"{error.strerror}; make room there, or set TMPDIR to another disk"
-            ) from None
+                f"{self._fault.strerror}; make room there, or set TMPDIR to another disk"
+            )
+        whole = memoryview(b"") if self._room is None else self._room.data.toreadonly()
         ends = itertools.pairwise(itertools.accumulate(self._frame.sizes, initial=0))
         return Packet(self._frame, [[whole[start:stop]] for start, stop in ends])
 
     def close(self) -> None:
         self._bar.close()
-        if self._file is not None:
-            with contextlib.suppress(OSError):  # It tries once more to write what did not fit.
-                self._file.close()
+        self._room = None

@@ -25,13 +25,16 @@ from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Tensors
 from secure_agg_crypto.structure.tensors import Array, is_float
-from secure_agg_crypto.vectors import rings, scratch
+from secure_agg_crypto.vectors import rings, scratch, threads
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
 
 RefusalBounds = frozenset[tuple[str, float]]
 """By tensor, the bounds beyond which a client's value is refused."""
 _PROBES = 4
+_WORTH_A_THREAD = 2**21
+_MOST_THREADS = 4
+"""Each holds a few blocks."""
 _MISFITS_NAMED = 500
 
 
@@ -348,21 +351,26 @@ class Codec:
         results = scratch.arrays(
             ((len(lanes),), x.rule.decode(lanes[:0], count, divisor).dtype) for x, lanes in pairs
         )
-        with progress.bar("decoding", sum(map(len, total))) as advance:
-            for (group, lanes), flat in zip(pairs, results, strict=True):
-                for span in blocks.spans(group.length):
+
+        def one(block: tuple[int, slice]) -> None:
+            place, span = block
+            group, lanes = pairs[place]
+            try:
+                results[place][span] = group.rule.decode(lanes[span], count, divisor)
+            except UnfitError:
+                for index, own in group.spans.items():
+                    part = lanes[max(own.start, span.start) : min(own.stop, span.stop)]
                     try:
-                        flat[span] = group.rule.decode(lanes[span], count, divisor)
-                    except UnfitError:
-                        for index, own in group.spans.items():
-                            part = lanes[max(own.start, span.start) : min(own.stop, span.stop)]
-                            try:
-                                group.rule.decode(part, count, divisor)
-                            except UnfitError as error:
-                                path = self.leaves[index].path
-                                raise InputError(f"{path}: ", *error.args) from None
-                        raise
-                    advance(span.stop - span.start)
+                        group.rule.decode(part, count, divisor)
+                    except UnfitError as error:
+                        raise InputError(f"{self.leaves[index].path}: ", *error.args) from None
+                raise
+            advance(span.stop - span.start)
+
+        work = [(i, span) for i, lanes in enumerate(total) for span in blocks.spans(len(lanes))]
+        values = sum(map(len, total))
+        with progress.bar("decoding", values) as advance:
+            threads.for_each(one, work, min(values // _WORTH_A_THREAD, _MOST_THREADS))
         return results
 
     def _refuse(self, arrays: Sequence[Array], who: Party, weight: float) -> None:

@@ -75,7 +75,7 @@ class RotatedFloats:
         out: Vector | None,
     ) -> None:
         if out is None:
-            norm = self._norm(arrays, who)
+            norm = self._norm(arrays, arrays, who)
         else:
             norm = self._encode(arrays, who, randomness, weight / self._heaviest, *out)
         # A value that its owner scaled to the bound may pass it by its dtype's rounding.
@@ -98,23 +98,20 @@ class RotatedFloats:
         """Returns the norm."""
         (vector,) = scratch.arrays([((self._length,), np.float64)])
         with progress.bar("encoding", self._ends[-1]) as advance:
-            for tensor, start in zip(arrays, self._ends, strict=False):
-                numbers, own = blocks.flat(tensor), vector[start : start + tensor.size]
-                for span in blocks.spans(tensor.size):
-                    own[span] = numbers[span]
-                advance(tensor.size)
+            for span, block in zip(blocks.spans(self._ends[-1]), blocks.of(arrays), strict=True):
+                vector[span] = block
+                advance(len(block))
         vector[self._ends[-1] :] = 0
-        tensors = [vector[start:stop] for start, stop in itertools.pairwise(self._ends)]
-        if not (norm := self._norm(tensors, who)):
+        if not (norm := self._norm([vector], arrays, who)):
             vector[:] = 0
         elif norm == math.inf:
             vector *= 1e130 / blocks.peak(vector)  # Still far past any bound, and its square fits.
-            norm = self._norm(tensors, who)
+            norm = self._norm([vector], arrays, who)
         to_whole = self._whole_norm / max(norm, self._bound)
         rotation.rotate(vector, to_whole, randomness.shared, self._factors)
         scale = share * self._scale * self._bound / self._whole_norm / math.sqrt(self._length)
         self._round(vector, scale, randomness, lanes)
-        del vector, tensors
+        del vector
         if self.noise:
             with progress.bar("adding noise", self._length) as advance:
                 for span in blocks.spans(self._length):
@@ -165,9 +162,9 @@ class RotatedFloats:
         noise = skellam.reach(count * self.noise.variance, 100) if self.noise else 0
         return count * self._bound * self._scale * 1.001 + (count + noise) * math.sqrt(self._length)
 
-    def _norm(self, tensors: Sequence[Array], who: Party) -> float:
+    def _norm(self, whole: Sequence[Array], tensors: Sequence[Array], who: Party) -> float:
         """It is infinite if its square overflows, and 0 for a value that is to be sent as zeros."""
-        numbers = (block.astype(np.float64, copy=False) for block in blocks.of(tensors))
+        numbers = (block.astype(np.float64, copy=False) for block in blocks.of(whole))
         if math.isfinite(squares := sum(float(np.einsum("i,i", x, x)) for x in numbers)):
             return math.sqrt(squares)
         peaks = {x.path: blocks.peak(y) for x, y in zip(self._leaves, tensors, strict=True)}

@@ -48,11 +48,13 @@ class StartingModel:
         )
 
     def subtract(self, arrays: Sequence[Array]) -> list[Array]:
-        """Each float tensor becomes one that `blocks` can read, and is worked out only then."""
+        """Each large float tensor becomes one that `blocks` can read, and is worked out only then."""
         differences: list[Any] = list(arrays)
-        for index, base in self._arrays.items():
-            sent = difference_leaf(self._leaves[index]).dtype
-            differences[index] = _Difference(arrays[index], np.asarray(base), sent)
+        with np.errstate(all="ignore"):
+            for index, base in self._arrays.items():
+                own, sent = arrays[index], difference_leaf(self._leaves[index]).dtype
+                make = _difference if own.size <= blocks.FEW else _Difference
+                differences[index] = make(own, np.asarray(base), sent)
         return differences
 
     def add(self, decoded: Decoded, bounds: Array) -> Decoded:
@@ -64,11 +66,8 @@ class StartingModel:
             arrays[index] = array
         for index, base in self._arrays.items():
             leaf, change = self._leaves[index], decoded.arrays[index].reshape(-1)
-            start, result, dtype = (
-                blocks.flat(np.asarray(base)),
-                arrays[index].reshape(-1),
-                change.dtype,
-            )
+            start, result = blocks.flat(np.asarray(base)), arrays[index].reshape(-1)
+            dtype = change.dtype
             with np.errstate(all="ignore"):
                 for span in blocks.spans(len(change)):
                     result[span] = np.asarray(start[span], dtype) + change[span]
@@ -81,12 +80,21 @@ class StartingModel:
         return dataclasses.replace(decoded, arrays=arrays, error_bounds=errors)
 
 
-class _Difference:
+def _difference(own: Array, base: Array, sent: np.dtype[Any]) -> Array:
     """A client starts from the broadcast as its own dtype holds it, so that is taken off.
 
     One that changes nothing then sends zeros, whatever the dtypes.
     """
+    work = max(sent, own.dtype, key=lambda dtype: dtype.itemsize)
+    start = np.asarray(base, own.dtype).astype(work, copy=False)
+    difference = np.asarray(own.astype(work, copy=False) - start)
+    if work != sent:  # What is finite stays so, and can be clipped.
+        most = float(np.finfo(sent).max)
+        difference.clip(-most, most, out=difference, where=np.isfinite(difference))
+    return difference.astype(sent, copy=False)
 
+
+class _Difference:
     def __init__(self, own: Array, base: Array, sent: np.dtype[Any]) -> None:
         self.size, self._sent = own.size, sent
         self._own, self._base = blocks.flat(own), blocks.flat(base)
@@ -96,12 +104,5 @@ class _Difference:
         return self
 
     def __getitem__(self, span: slice) -> Array:
-        own, sent = self._own[span], self._sent
-        work = max(sent, own.dtype, key=lambda dtype: dtype.itemsize)
         with np.errstate(all="ignore"):  # The encoding names a tensor that is not finite.
-            start = np.asarray(self._base[span], own.dtype).astype(work, copy=False)
-            difference: Array = own.astype(work, copy=False) - start
-            if work != sent:  # What is finite stays so, and can be clipped.
-                most = float(np.finfo(sent).max)
-                difference.clip(-most, most, out=difference, where=np.isfinite(difference))
-            return difference.astype(sent, copy=False)
+            return _difference(self._own[span], self._base[span], self._sent)

@@ -9,6 +9,8 @@ from secure_agg_crypto.structure.tensors import Array
 
 VALUES = 2**18
 """In a block. It is a multiple of 8."""
+FEW = 1024
+"""A tensor of so few numbers costs more to walk than to copy."""
 
 
 def spans(length: int) -> Iterator[slice]:
@@ -22,7 +24,10 @@ def flat(tensor: Any) -> Any:
 
 
 def of(tensors: Iterable[Any]) -> Iterator[Array]:
-    """The tensors' numbers end to end, in the blocks that `spans` gives."""
+    """The tensors' numbers end to end, in the blocks that `spans` gives.
+
+    Floats may be of several dtypes, and integers of one.
+    """
     held, room = list[Array](), VALUES
     for tensor in tensors:
         if tensor.size < room and type(tensor) is np.ndarray:
@@ -43,6 +48,8 @@ def of(tensors: Iterable[Any]) -> Iterator[Array]:
 def peak(tensor: Any) -> float:
     """The size of the largest number, which is NaN if any is."""
     with np.errstate(invalid="ignore"):
+        if tensor.size <= FEW and type(tensor) is np.ndarray and tensor.dtype.kind == "f":
+            return float(np.abs(tensor).max(initial=0))
         found = [peaks(block, np.zeros(1, np.intp))[0] for block in of([tensor])]
     return float(np.max(found, initial=0))
 
@@ -59,4 +66,7 @@ def peaks(numbers: Array, starts: Array) -> Array:
 
 
 def _joined(parts: list[Array]) -> Array:
-    return parts[0].reshape(-1) if len(parts) == 1 else np.concatenate(parts, axis=None)
+    if len(parts) == 1:
+        return parts[0].reshape(-1)
+    mixed = len({part.dtype for part in parts}) > 1  # NumPy cannot join the two short floats.
+    return np.concatenate(parts, axis=None, dtype=np.float64 if mixed else None)

@@ -82,7 +82,7 @@ class Ring:
     def reduce(self, lanes: Lanes) -> None:
         if self.wide:
             lanes[:, 1] &= np.uint64((self.modulus - 1) >> 64)
-        elif self.binary:
+        elif self.binary and self.bits < 8 * self.lane.itemsize:
             lanes &= self.lane.type(self.modulus - 1)
 
     def greatest(self, lanes: Lanes) -> int:
@@ -154,7 +154,7 @@ def _starts(layout: Layout) -> list[int]:
 
 def _in_one_buffer(layout: Layout, spare: int, *, zeroed: bool) -> Vector:
     *starts, end = _starts(layout)
-    raw = scratch.allocate(end + spare, zeroed=zeroed)
+    raw = scratch.allocate(end + spare, zeroed=zeroed, passing=True)
     return [
         x.ring.view(raw[start : start + x.length * x.ring.value_bytes])
         for x, start in zip(layout, starts, strict=True)

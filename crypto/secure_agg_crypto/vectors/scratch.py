@@ -6,6 +6,8 @@ arrays or the process do, even in a crash. Each holds a descriptor, so ask for a
 together.
 """
 
+import contextlib
+import errno
 import logging
 import math
 import mmap
@@ -14,7 +16,7 @@ import shutil
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,27 +29,49 @@ SMALL_BYTES = 8 * 2**20
 BUDGET_BYTES = 200 * 2**20
 """For all the larger ones of a process."""
 _LINE = 64
+_MOST_KEPT, _MOST_KEPT_BYTES = 32, 2**31
 _lock = threading.RLock()  # A finalizer can run while it is held.
 _held = 0
+_keepers = 0
+_kept: list[NDArray[np.uint8]] = []
 log = logging.getLogger("secure_agg")
 
 
-def allocate(size: int, *, zeroed: bool = False) -> NDArray[np.uint8]:
+def allocate(size: int, *, zeroed: bool = False, passing: bool = False) -> NDArray[np.uint8]:
     """Bytes that start on a cache line, so that no vector load straddles two.
 
-    Their `base` has one cache line more.
+    Their `base` has one cache line more. A `passing` buffer never reaches the caller of a round,
+    and so can be used again.
     """
-    counted = size > SMALL_BYTES and _take(size)
-    raw = _mapped(size + _LINE) if size > SMALL_BYTES and not counted else None
+    raw = _reused(size + _LINE) if passing and size > SMALL_BYTES else None
     if raw is None:
-        try:
-            raw = (np.zeros if zeroed else np.empty)(size + _LINE, np.uint8)
-        finally:
-            if counted and raw is None:
-                _take(-size)
-        if counted:
-            weakref.finalize(raw, _take, -size).atexit = False
+        raw = _new(size + _LINE, zeroed)
+    elif zeroed:
+        raw.fill(0)
+    if passing and size > SMALL_BYTES:
+        raw = _lent(raw)
     return raw[-raw.ctypes.data % _LINE :][:size]
+
+
+def spool(size: int) -> NDArray[np.uint8]:
+    """A passing buffer that is in a file at any size. Without room, it raises `OSError`."""
+    raw = _reused(size)
+    return _lent(_mapped(size) if raw is None else raw)
+
+
+@contextlib.contextmanager
+def keeping() -> Iterator[None]:
+    """In this block, passing buffers are kept for the next of their size. New pages are slow."""
+    global _keepers
+    with _lock:
+        _keepers += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _keepers -= 1
+            if not _keepers:
+                _kept.clear()
 
 
 def starts_of(sizes: Iterable[int]) -> list[int]:
@@ -104,7 +128,7 @@ def free_bytes() -> int:
 
 def check_room(size: int, purpose: str = "this round") -> None:
     """Refuses work whose buffers would come to `size` bytes, if the disk cannot hold them."""
-    if size > BUDGET_BYTES and size > (free := free_bytes()):
+    if size > BUDGET_BYTES and size > (free := free_bytes() + sum(map(len, list(_kept)))):
         raise InputError(
             f"{purpose} needs about {size:,} bytes of temporary files, and "
             f"{tempfile.tempdir or 'TMPDIR'} has {free:,} free; make room there, or set TMPDIR to "
@@ -112,28 +136,76 @@ def check_room(size: int, purpose: str = "this round") -> None:
         )
 
 
-def _take(size: int) -> bool:
-    global _held
+def _new(size: int, zeroed: bool) -> NDArray[np.uint8]:
+    make = np.zeros if zeroed else np.empty
+    if size - _LINE <= SMALL_BYTES:
+        return make(size, np.uint8)
     with _lock:
-        fits = size < 0 or _held + size <= BUDGET_BYTES
-        _held += size * fits
-        return fits
-
-
-def _mapped(size: int) -> NDArray[np.uint8] | None:
-    """Zeros. Their blocks are reserved, since a write to a full disk would end the process."""
+        if _held + size - _LINE > BUDGET_BYTES:
+            _kept[:] = [raw for raw in list(_kept) if not raw.flags.owndata]
+        if _held + size - _LINE <= BUDGET_BYTES:
+            raw = make(size, np.uint8)
+            _count(size - _LINE)
+            weakref.finalize(raw, _count, _LINE - size).atexit = False
+            return raw
     try:
-        if size > free_bytes():
-            raise OSError(None, "there is no room")
-        with tempfile.TemporaryFile() as file:
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(file.fileno(), 0, size)
-            else:
-                file.truncate(size)
-            return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
+        return _mapped(size)
     except OSError as error:  # A sum may be under way, and must not be lost.
         log.warning(
             "%s bytes stay in memory, as %s cannot take them: %s; set TMPDIR to another disk",
             *(f"{size:,}", tempfile.tempdir or "TMPDIR", error.strerror),
         )
-        return None
+        return make(size, np.uint8)
+
+
+def _count(size: int) -> None:
+    global _held
+    with _lock:
+        _held += size
+
+
+def _mapped(size: int) -> NDArray[np.uint8]:
+    """Zeros. Their blocks are reserved, since a write to a full disk would end the process."""
+    with tempfile.TemporaryFile() as file:
+        if size > free_bytes():
+            _kept.clear()
+        if size > free_bytes():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        if hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(file.fileno(), 0, size)
+        else:
+            file.truncate(size)
+        return np.frombuffer(mmap.mmap(file.fileno(), size), np.uint8)
+
+
+def _lent(raw: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """The same bytes under a new owner, which ends with the last view of them."""
+    owner = np.frombuffer(raw.data, np.uint8)
+    weakref.finalize(owner, _keep, raw, os.getpid()).atexit = False
+    return owner
+
+
+def _keep(raw: NDArray[np.uint8], process: int) -> None:
+    if _keepers and process == os.getpid():
+        with _lock:
+            _kept.append(raw)
+            while len(_kept) > _MOST_KEPT or sum(map(len, _kept)) > _MOST_KEPT_BYTES:
+                del _kept[0]
+
+
+def _reused(size: int) -> NDArray[np.uint8] | None:
+    with _lock:
+        found = next((raw for raw in list(_kept) if len(raw) == size), None)
+        _kept[:] = [raw for raw in list(_kept) if raw is not found]
+        return found
+
+
+def _forget() -> None:
+    """A child shares its parent's files, and must not write to them."""
+    global _lock
+    _lock = threading.RLock()
+    _kept.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget)

@@ -19,6 +19,7 @@ from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.vectors import masks, packing, rings, scratch
 from secure_agg_crypto.vectors.rings import Ring, Segment
 from secure_agg_crypto.vectors.uploads import Upload
+from support import python
 
 
 @pytest.fixture
@@ -151,3 +152,33 @@ def test_a_misfit_names_every_tensor_and_quotes_no_value():
         sa.secure_sum([good, bad, good], float_bound=8, max_input=5)
     assert list(caught.value.misfits.values()) == [17.5, np.inf, 99]
     assert "17" not in str(caught.value) and "99" not in str(caught.value)
+
+
+def test_a_passing_buffer_is_reused_only_once_every_view_is_gone():
+    with scratch.keeping():
+        view = scratch.allocate(2**24, passing=True)[5:].data
+        view[0], address = 7, np.frombuffer(view, np.uint8).ctypes.data - 5
+        other = scratch.allocate(2**24, passing=True)
+        assert other.ctypes.data != address
+        del view
+        again = scratch.allocate(2**24, passing=True, zeroed=True)
+        assert again.ctypes.data == address and not again.any()
+        del again
+    assert scratch._keepers or not scratch._kept
+
+
+def test_a_forked_child_does_not_write_to_its_parents_buffers():
+    script = """
+import os
+from secure_agg_crypto.vectors import scratch
+with scratch.keeping():
+    live, _ = scratch.spool(4096), len(scratch.spool(4096))
+    if not os.fork():
+        del live
+        for buffer in [scratch.spool(4096) for _ in range(3)]:
+            buffer[:] = 1
+        os._exit(0)
+    os.wait()
+    print(live.any(), scratch.spool(4096).any())
+"""
+    assert python("-c", script) == "False False\n"

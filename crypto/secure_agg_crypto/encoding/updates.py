@@ -48,7 +48,7 @@ class StartingModel:
         )
 
     def subtract(self, arrays: Sequence[Array]) -> list[Array]:
-        """Each large float tensor becomes one that `blocks` can read, and is worked out only then."""
+        """A large float tensor becomes one that `blocks` can read, and is worked out only then."""
         differences: list[Any] = list(arrays)
         with np.errstate(all="ignore"):
             for index, base in self._arrays.items():

@@ -195,7 +195,7 @@ def _keep(raw: NDArray[np.uint8], process: int) -> None:
 
 def _reused(size: int) -> NDArray[np.uint8] | None:
     with _lock:
-        found = next((raw for raw in list(_kept) if len(raw) == size), None)
+        found = next((raw for raw in _kept[::-1] if len(raw) == size), None)
         _kept[:] = [raw for raw in list(_kept) if raw is not found]
         return found
 

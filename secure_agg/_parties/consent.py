@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from secure_agg._parties.input_hashes import HASH_PREFIX, keyed_hash, released_hash
+from secure_agg._parties.input_hashes import HASH_PREFIX, as_released, keyed_hash, released_hash
 from secure_agg._records.entries import Entries, Entry
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError, public_reason
 from secure_agg_crypto.privacy.accounting import Noise
@@ -218,7 +218,8 @@ class RoundConsent(Consent):
         self.input_hash = keyed_hash(key, inputs)
         earlier = entries.last_upload(plan.round_id, input_hash=self.input_hash)
         if earlier is None and entries.has_hash_below(HASH_PREFIX):
-            earlier = entries.last_upload(plan.round_id, input_hash=released_hash(key, inputs))
+            held = as_released(self._work.terms, inputs) if self._work else inputs
+            earlier = entries.last_upload(plan.round_id, input_hash=released_hash(key, held))
         if earlier is None:
             return
         found = f"{plan.title}: this input is unchanged since its upload at {earlier.time}"

@@ -8,6 +8,7 @@ from cryptography.hazmat.primitives.poly1305 import Poly1305
 
 from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.tensors import Array
+from secure_agg_crypto.terms.terms import Terms
 
 HASH_PREFIX = "v2-"
 """It sorts after all hashes of release 0.2, which are bare hexadecimal."""
@@ -30,6 +31,17 @@ def released_hash(key: bytes, arrays: Sequence[Array]) -> str:
     for part in _parts(arrays):
         hashed.update(part)
     return hashed.hexdigest()[:32]
+
+
+def as_released(terms: Terms, arrays: Sequence[Array]) -> Sequence[Array]:
+    """An input as release 0.2 held it, which under some terms took each long list apart."""
+    if not (terms.like.has_lists and (terms.l2_bound or terms.updates)):
+        return arrays
+    leaves = terms.like.leaves  # Under these terms each list has one dtype. A weight may follow.
+    apart: list[Array] = []
+    for leaf, array in zip(leaves, arrays, strict=False):
+        apart += [array] if leaf.each_shape == leaf.shape else map(np.asarray, array.flat)
+    return [*apart, *arrays[len(leaves) :]]
 
 
 def _parts(arrays: Sequence[Array]) -> Iterator[bytes | memoryview]:

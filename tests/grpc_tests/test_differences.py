@@ -214,17 +214,28 @@ def test_an_opening_that_is_refused_unread_is_on_record(deployment):
     assert entry.outcome.startswith("refused: the server asked for arrays")
 
 
-def test_an_input_that_release_02_sent_is_still_recognised(deployment, release_02):
-    terms = sa.Terms(0, max_input=10**9)
+@pytest.mark.parametrize(
+    ("value", "options"),
+    [
+        (7, {"max_input": 10**9}),
+        ([0.5] * 300, {"float_bound": 1}),
+        ({"a": 0.25, "b": [[0.5, 0.25] * 75] * 2, "c": 3}, {"l2_bound": 20}),
+    ],
+    ids=["number", "list", "list in a norm"],
+)
+def test_an_input_that_release_02_sent_is_still_recognised(deployment, release_02, value, options):
+    terms, values = sa.Terms(value, **options), dict.fromkeys(CLIENTS, value)
     (deployment.folder / "old.py").write_text(
         "import sys, secure_agg as sa\n"
-        f"sa.Client('roster.toml', 'ann.key', sys.argv[1]).run(lambda _: {VALUES['ann']})"
+        f"sa.Client('roster.toml', 'ann.key', sys.argv[1]).run(lambda _: {value})"
     )
     old = deployment.threads.submit(
         release_02.run, "old.py", deployment.address, cwd=deployment.folder
     )
-    others = dict.fromkeys(CLIENTS[1:], 1)
+    others = dict.fromkeys(CLIENTS[1:], value)
     assert one_round(deployment, terms, others)[0].report.included == CLIENTS
     old.result()
+    for name in others:
+        shutil.rmtree(f"{deployment.key(name)}.state")
     policy = sa.Policy(skip_unchanged=True)
-    assert one_round(deployment, terms, policy=policy)[0].report.dropped == ("ann",)
+    assert one_round(deployment, terms, values, policy=policy)[0].report.dropped == ("ann",)

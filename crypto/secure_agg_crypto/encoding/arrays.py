@@ -23,7 +23,7 @@ from secure_agg_crypto.errors import Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Structure
-from secure_agg_crypto.structure.tensors import Array
+from secure_agg_crypto.structure.tensors import Array, is_float
 from secure_agg_crypto.terms import schemes
 from secure_agg_crypto.terms.schemes import Scheme
 from secure_agg_crypto.terms.terms import Terms, schemes_of
@@ -60,6 +60,7 @@ class ArrayEncoding:
         parts = [part for part, _ in self._parts]
         self._order = np.argsort([index for _, held in self._parts for index in held]).tolist()
         self._share_ring = [scheme.shares_ring_with_weight for scheme in read.tensors]
+        self._floats = sum(math.prod(leaf.shape) for leaf in leaves if is_float(leaf.dtype))
         self._counts_clipping = read.counts_clipping
         counters = [weights.most_steps] * weights.are_sent
         counters += [sum(part.most_clipped for part in parts)] * read.counts_clipping
@@ -72,7 +73,10 @@ class ArrayEncoding:
         self.float_limits = np.array(self._in_order(part.float_limits for part in parts), float)
         self.least_clip = min((x.clips_at for x in set(read.tensors) if x.clips_at), default=None)
         self.refusal_bounds = frozenset().union(
-            *(part.refusal_bounds for part in parts), [("weight", weights.limit)] * weights.are_sent
+            *(part.refusal_bounds for part in parts),
+            [("weight", weights.limit)] * weights.are_sent,
+            # Whether the patterns cover a value's other keys is one bit about it, too.
+            [(f"exclude {pattern}", 0) for pattern in like.exclude],
         )
         first, *joined = (part.digest for part in parts)
         self.digest = digest(
@@ -108,7 +112,7 @@ class ArrayEncoding:
             for part, held in self._parts:
                 out = None if segments is None else [next(segments) for _ in part.layout]
                 part.write([arrays[i] for i in held], who, randomness, weight, findings, out)
-                findings.mostly_clipped &= findings.floats >= _FLOATS_TO_JUDGE
+        findings.mostly_clipped = 2 * findings.flattened > self._floats >= _FLOATS_TO_JUDGE
         return weight
 
     def decode(self, total: Vector, count: int, context: bytes) -> Decoded:

@@ -64,6 +64,8 @@ class Encoded(list[Lanes]):
         """How many of those were scaled down together, to a bound on their norm."""
         self.clip_count = 0
         """What the server is to count: each float, or once for all under a bound on their norm."""
+        self.flattened = 0
+        """How many floats keep little but their sign or direction."""
         self.mostly_clipped = False
         """Whether clipping leaves more of the input's signs or direction than of its values."""
         self.floats = 0
@@ -283,6 +285,7 @@ class Codec:
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         vector = Encoded(rings.empty(self.layout))
         self.write(arrays, who, randomness, 1, vector, vector)
+        vector.mostly_clipped = 2 * vector.flattened > vector.floats
         return vector
 
     def write(
@@ -316,8 +319,8 @@ class Codec:
                 findings.wiped += [self.leaves[i].path for i in group.wiped(block, arrays, weight)]
         findings.clipped += clipped
         findings.clip_count += clipped
+        findings.flattened += clipped
         findings.floats += floats
-        findings.mostly_clipped |= 2 * clipped > floats
 
     def decode(
         self, total: Vector, count: int, context: bytes = b"", divisor: Fraction = Fraction(1)

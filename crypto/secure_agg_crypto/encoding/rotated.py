@@ -85,7 +85,8 @@ class RotatedFloats:
             findings.clip_count += 1
         findings.floats += self._ends[-1]
         # Under noise a refusal that depends on the value would be the one thing not noised.
-        findings.mostly_clipped |= norm > 2 * self._bound and not self.noise
+        if norm > 2 * self._bound and not self.noise:
+            findings.flattened += self._ends[-1]
 
     def _encode(
         self,

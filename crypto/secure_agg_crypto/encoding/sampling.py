@@ -43,7 +43,7 @@ def sampled_sum(
         rows, reading = len(indices), Reading(lenient=True)
         given = records.values(indices)
         with concerning(who), concerning("the values of its Records"):
-            with_rows(like.root, rows).collect(like.kept(given), reading)
+            with_rows(like.root, rows).collect(like.kept(given, lenient=True), reading)
         return [x.reshape(rows, len(y)) for x, y in zip(reading.arrays, totals, strict=True)]
 
     totals = [np.zeros(math.prod(leaf.shape), np.int64) for leaf in like.leaves]

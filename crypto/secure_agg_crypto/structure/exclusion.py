@@ -45,8 +45,9 @@ def check_patterns(option: str, given: object) -> tuple[str, ...]:
 class Exclusion:
     """One walk. It counts as it goes, since a few lists can hold endless tensors."""
 
-    def __init__(self, patterns: Iterable[str]) -> None:
+    def __init__(self, patterns: Iterable[str], *, lenient: bool = False) -> None:
         self._fits = matcher(*patterns)
+        self._lenient = lenient
         self._count = 0
 
     def of_template(self, value: Any) -> Any:
@@ -73,6 +74,13 @@ class Exclusion:
             return value
         if not expected and self._excludes(path, lone=path == ROOT and _is_lone(value)):
             return _GONE
+        if self._lenient and isinstance(node, Branch) and isinstance(value, TALLIES):
+            # Its reading drops unknown keys. They follow from the data, so none may cause an error.
+            tally = collections.defaultdict(None, value)
+            for key, child in node.items():
+                if key in tally:
+                    tally[key] = self._value(tally[key], child.path, child, depth + 1)
+            return tally
         if is_frame(value):
             stay = [not self._fits(f"{_start(path)}{label}") for label in value.columns]
             return value if all(stay) else value.loc[:, stay] if expected or any(stay) else _GONE

@@ -75,13 +75,16 @@ class Structure:
         form.root.collect(value, reading)
         return form, reading.arrays
 
-    def kept(self, value: Any) -> Any:
-        """A value without the tensors that are excluded."""
-        return Exclusion(self.exclude).of_value(value, self.root) if self.exclude else value
+    def kept(self, value: Any, *, lenient: bool = False) -> Any:
+        """A value without the tensors that are excluded. `lenient` is that of its reading."""
+        if not self.exclude:
+            return value
+        return Exclusion(self.exclude, lenient=lenient).of_value(value, self.root)
 
     def flatten(self, value: Any, reading: Reading | None = None) -> list[Array]:
         """Checks a value against this form, and lists its arrays."""
-        reading, value = reading or Reading(), self.kept(value)
+        reading = reading or Reading()
+        value = self.kept(value, lenient=reading.lenient)
         self.root.collect(value, reading)
         if "pandas" in sys.modules:
             try:

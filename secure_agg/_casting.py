@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from secure_agg_crypto.errors import InputError, InputTypeError, concerning
+from secure_agg_crypto.errors import InputError, InputTypeError, Option, concerning
 from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.arena import Arena
 from secure_agg_crypto.structure.cells import column_values
@@ -67,13 +67,23 @@ def cast_like(value: Any, template: Any, *, partial: bool = False) -> Any:
         branch = Branch(path, found.container, found.keys, places)
         if isinstance(part, np.ndarray) and part.ndim and found.keys is None:
             part = list(part)
-        given = _some_members(branch, part) if partial else branch.members_of(part)
+        given = _some_members(branch, part) if partial else _all_members(branch, part)
         rows = zip(branch.items(), given, found.members, strict=True)
         members = [cast(x, own, child_path(path, key), depth + 1) for (key, _), x, own in rows]
         made = fill(found.container, found.keys, members)
         return _mapping_like(made, pattern) if isinstance(pattern, Mapping) else made
 
     return cast(value, template, ROOT, 0)
+
+
+def _all_members(branch: Branch, value: Any) -> Sequence[Any]:
+    if isinstance(value, Mapping) and value.keys() < set(branch.keys or ()):
+        missing = next(key for key in branch.keys or () if key not in value)
+        raise InputError(
+            f"{branch.path}: the key {missing!r} is missing; to keep the template's, give ",
+            Option("partial", True),
+        )
+    return branch.members_of(value)
 
 
 def _some_members(branch: Branch, value: Any) -> Sequence[Any]:

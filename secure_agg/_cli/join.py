@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import secure_agg as sa
-from secure_agg._cli import display, options
+from secure_agg._cli import display, misfits, options
 from secure_agg._cli.fitting import Fit, check_for_files, try_input
 from secure_agg._cli.subject import Subject, Writer
 from secure_agg._cli.subject_options import takes_subject
@@ -121,6 +121,7 @@ def join(
 
     with (
         display.status_lines(),
+        misfits.advising(approved[0], list) if approved else contextlib.nullcontext(),
         PreviewingClient(
             roster,
             key,

@@ -7,6 +7,7 @@ from typing import Any
 
 from secure_agg._cli import display, proposals
 from secure_agg._model_files.tensor_files import template_of
+from secure_agg_crypto.encoding.codec import ALSO
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.terms.patterns import is_excluded, name_of, suggest
 from secure_agg_crypto.terms.terms import Terms, bounds_of
@@ -40,9 +41,12 @@ def _for_bounds(error: InputError, terms: Terms) -> list[str]:
         if not math.isfinite(peak):
             not_finite.append(name)
         elif bound.option in needs and peak > bound.value:
-            needs[bound.option][name] = proposals.bound_for(peak)
+            needs[bound.option][name] = proposals.bound_for(peak, min(bound.value, 1) or 1)
     if len(out) > _IN_ONE_LINE:
         _list(error, "out of bounds", out)
+        error._reworded(*(part for part in error.parts if not str(part).startswith(ALSO)))
+    if terms.updates:
+        error.add_note("the bounds are for the difference from the starting model")
     names = [name_of(leaf) for leaf in terms.like.leaves]
     flags = _excluding(not_finite, names) if len(not_finite) < len(names) else []
     for option, own in needs.items():

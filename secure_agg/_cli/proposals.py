@@ -23,13 +23,13 @@ def spelled(flag: str, values: Iterable[str]) -> list[str]:
     return [f"{flag} {shlex.quote(value)}" for value in values]
 
 
-def bound_for(peak: float) -> float:
+def bound_for(peak: float, least: float = 1) -> float:
     """A power of two, with room for training."""
-    return float(2.0 ** math.ceil(math.log2(min(max(_HEADROOM * peak, 1), _LARGEST))))
+    return float(2.0 ** math.ceil(math.log2(min(max(_HEADROOM * peak, least), _LARGEST))))
 
 
 def _spelled_number(bound: float) -> str:
-    return str(int(bound)) if bound < 2**65 else repr(bound)
+    return str(int(bound)) if 1 <= bound < 2**65 else repr(bound)
 
 
 def is_finite(array: Array) -> bool:

@@ -36,6 +36,7 @@ _WORTH_A_THREAD = 2**21
 _MOST_THREADS = 4
 """Each holds a few blocks."""
 _MISFITS_NAMED = 500
+ALSO = ". Also out of bounds: "
 
 
 class UnfitError(Exception):
@@ -46,7 +47,7 @@ def misfit(who: Party, reason: Sequence[object], peaks: dict[str, float]) -> Inp
     """Names every tensor that is out. The `reason` is the first one's."""
     first, *others = peaks
     more = len(others) - _MISFITS_NAMED
-    also = f". Also out of bounds: {', '.join(others[:_MISFITS_NAMED])}" * bool(others)
+    also = f"{ALSO}{', '.join(others[:_MISFITS_NAMED])}" * bool(others)
     error = InputError(who, f", {first}: ", *reason, also + f" and {more:,} more" * (more > 0))
     error.misfits = peaks
     return error

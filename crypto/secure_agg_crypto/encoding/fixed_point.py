@@ -23,6 +23,7 @@ from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import MAX_BITS, Lanes
 
 _BLOCK = 1 << 16
+NOT_FINITE = "a value is NaN or infinite; remove it, or name its tensor in ", Option("exclude")
 _EXACT_BELOW = 2**50
 _FINE_PRECISION = 50
 """The most that the fast way of rounding takes."""
@@ -171,12 +172,13 @@ class FixedPoint(Rule):
         with np.errstate(invalid="ignore"):
             low, high = float(values.min()), float(values.max())
         if not (math.isfinite(low) and math.isfinite(high)):
-            raise UnfitError("a value is NaN or infinite; remove it")
+            raise UnfitError(*NOT_FINITE)
         within = max(-low, high) <= self.edge
         if not within and not self.clip:
             raise UnfitError(
                 *("a value is beyond ", Option("float_bound")),
-                f", {self.bound:g}; raise the bound, or clip the value yourself",
+                f", {self.bound:g}; raise the bound, or clip the value yourself or with ",
+                Option("clip", True),
             )
         return within
 

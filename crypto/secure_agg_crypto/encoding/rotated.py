@@ -15,7 +15,7 @@ import numpy as np
 from secure_agg_crypto import progress
 from secure_agg_crypto.encoding import rotation
 from secure_agg_crypto.encoding.codec import Decoded, Encoded, RefusalBounds, misfit
-from secure_agg_crypto.encoding.fixed_point import cast_error
+from secure_agg_crypto.encoding.fixed_point import NOT_FINITE, cast_error
 from secure_agg_crypto.encoding.parts import Setting
 from secure_agg_crypto.encoding.quantising import MAX_REACH, round_randomly
 from secure_agg_crypto.errors import InputError, Option, Party
@@ -172,7 +172,7 @@ class RotatedFloats:
         if not (bad := {path: peak for path, peak in peaks.items() if not math.isfinite(peak)}):
             return math.inf
         if not self.noise:
-            raise misfit(who, ("a value is NaN or infinite; remove it",), bad)
+            raise misfit(who, NOT_FINITE, bad)
         # A server can craft a model that gives NaN for one record, and would see a refusal.
         log.warning("%s, %r: a value is NaN or infinite, so it sends zeros", who, next(iter(bad)))
         return 0.0

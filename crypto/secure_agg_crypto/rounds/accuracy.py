@@ -24,7 +24,7 @@ _FINER = (
 )
 _VARIANCE = re.compile(r"running_var|moving_variance|batch_stats.*\bvar\b")
 """What PyTorch, Keras and Flax call the variance that BatchNorm keeps."""
-_PACKAGES = "secure_agg.", "secure_agg_crypto.", "federating_strategies."
+_PACKAGES = "secure_agg.", "secure_agg_crypto.", "federating_strategies.", "contextlib"
 
 
 def error_bounds(decoded: Sequence[Decoded]) -> dict[str, float]:

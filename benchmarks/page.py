@@ -169,9 +169,9 @@ def large_model(found):
         roles = [("serve", "collect"), ("join", "submit"), ("aggregator", "release")]
         peaks = (max(row["peaks"].get(verb, 0) for verb in verbs) for verbs in roles)
         cells = [f"{peak:.0f} MiB" if peak else "" for peak in peaks]
-        return [f"{values:,}", encoding, f"{protocol}, {way}", f"{row['seconds']:.0f} s", *cells]
+        return [f"{values:,}", encoding, f"{protocol}, {way}", *cells]
 
-    header = ["Values", "Encoding", "Round", "Time", "Server", "Member", "Aggregator"]
+    header = ["Values", "Encoding", "Round", "Server", "Member", "Aggregator"]
     return table(header, map(line, found["rows"]))
 
 

@@ -12,6 +12,7 @@ from typer import Option
 from secure_agg._cli.flags import keep_keywords
 from secure_agg._cli.subject import Subject
 from secure_agg._model_files.tensor_files import Input, named
+from secure_agg_crypto.checks import shown
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure import blocks
@@ -138,7 +139,7 @@ class TermsOptions:
         likes = (each.excluding(()).like() for each in inputs if self.exclude)
         names = {name for like in likes if isinstance(like, dict) for name in like}
         return [
-            f"--exclude {pattern!r} matches no tensor here; check its spelling"
+            f"--exclude {shown(pattern)} matches no tensor here; check its spelling"
             for pattern in self.exclude or ()
             if not any(is_excluded(name, [pattern]) for name in names)
         ]

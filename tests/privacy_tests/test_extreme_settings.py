@@ -81,7 +81,7 @@ def test_a_huge_sensitivity_is_refused_with_its_remedy():
 
 def test_rounding_never_passes_the_norm_that_is_accounted_for(monkeypatch):
     """At the bound, about one plain rounding in ten does. Only the redraw prevents it."""
-    monkeypatch.setattr(skellam, "sample", lambda *_: 0)
+    monkeypatch.setattr(skellam, "sample", lambda _, count, __: np.zeros(count, int))
     terms = sa.Terms(np.zeros(4), l2_bound=1, bits=16, privacy=sa.Privacy(8, 1e-5))
     encoding, random, squares = ArrayEncoding(terms, 5), Ratchet(), []
     random.state = bytes(len(random.state))

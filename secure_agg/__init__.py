@@ -41,6 +41,7 @@ from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.protocols.all_or_nothing.protocol import AllOrNothing
 from secure_agg_crypto.protocols.pairwise.protocol import Pairwise
 from secure_agg_crypto.protocols.with_aggregator.paillier import Paillier
+from secure_agg_crypto.protocols.with_aggregator.prio3 import Prio3
 from secure_agg_crypto.protocols.with_aggregator.two_server import TwoServer
 from secure_agg_crypto.rounds.arrays import Weighted
 from secure_agg_crypto.rounds.policy import Policy
@@ -71,6 +72,7 @@ __all__ = [
     "Pairwise",
     "PlaintextChannel",
     "Policy",
+    "Prio3",
     "Privacy",
     "ProtocolError",
     "Ray",

@@ -21,6 +21,7 @@ from secure_agg_crypto import progress
 from secure_agg_crypto.errors import InputError, Party
 from secure_agg_crypto.primitives.derivation import Label, digest_texts
 from secure_agg_crypto.privacy.accounting import Noise
+from secure_agg_crypto.protocols.context import Claim
 from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Tensors
@@ -51,6 +52,13 @@ def misfit(who: Party, reason: Sequence[object], peaks: dict[str, float]) -> Inp
     error = InputError(who, f", {first}: ", *reason, also + f" and {more:,} more" * (more > 0))
     error.misfits = peaks
     return error
+
+
+class Unprovable(typing.NamedTuple):
+    """Why no claims can be made of a vector."""
+
+    reason: tuple[object, ...]
+    """The parts of an error, which follow "cannot prove"."""
 
 
 class Encoded(list[Lanes]):
@@ -172,6 +180,9 @@ class Encoding(typing.Protocol):
     noises: tuple[Noise, ...]
     least_clip: float | None
     """The lowest bound at which a value is clipped, if any is."""
+
+    @property
+    def claims(self) -> tuple[Claim, ...] | Unprovable: ...
 
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""

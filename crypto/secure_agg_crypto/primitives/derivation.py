@@ -36,6 +36,8 @@ class Label(bytes, enum.Enum):
     SUBMISSION = b"secure-agg/1/aggregated/submission"
     SUBMISSIONS = b"secure-agg/1/aggregated/submissions"
     SERVER_MASK = b"secure-agg/1/two-server/mask"
+    VERIFY_KEY = b"secure-agg/1/prio3/verify-key"
+    LEADER_SHARE = b"secure-agg/1/prio3/leader-share"
     FIXED_PAIR_MASK = b"secure-agg/1/all-or-nothing/pair-mask"
     COLLECTION = b"secure-agg/1/collection"
     SEALED = b"secure-agg/1/collection/sealed"

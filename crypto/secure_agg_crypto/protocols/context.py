@@ -2,9 +2,22 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.vectors.rings import Layout
+
+
+class Claim(NamedTuple):
+    """What the terms demand of a run of values in one segment."""
+
+    segment: int
+    start: int
+    length: int
+    largest: int
+    """Each value is from 0 to this."""
+    total: int | None = None
+    """The most that they add up to."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +38,8 @@ class Context:
         tensors: A hash of the names, shapes, dtypes and bounds behind the layout.
         computation: A hash of the terms or the computation, and of the public values.
         broadcast: A hash of what the server has broadcast.
+        claims: For a protocol that `proves_inputs`, what each input must satisfy. Each has a
+            `segment`, a `start` and a `length`, the `largest` value, and any `total`.
 
     Example:
         >>> import dataclasses
@@ -46,6 +61,7 @@ class Context:
     tensors: bytes = b""
     computation: bytes = b""
     broadcast: bytes = b""
+    claims: tuple[Claim, ...] = ()
 
     @cached_property
     def digest(self) -> bytes:
@@ -63,6 +79,7 @@ class Context:
             self.computation,
             self.broadcast,
             *rings,
+            *(str(tuple(claim)) for claim in self.claims),
         )
 
     @property

@@ -69,6 +69,9 @@ class Protocol(abc.ABC):
     """Whether a client sends one message, and needs nothing from the server to make it."""
     allows_replacement: ClassVar[bool] = False
     """Whether two uploads from one client in one context tell no more than one."""
+    proves_inputs: ClassVar[bool] = False
+    """Whether a client is dropped if its input breaks the context's `claims`. Terms that claims
+    cannot express are then refused."""
     if typing.TYPE_CHECKING:  # Each subclass declares this field, at the position that suits it.
 
         @property
@@ -179,6 +182,16 @@ class Protocol(abc.ABC):
             raise ProtocolError(
                 f"min_clients is {self.min_clients}, below the floor of {floors.min_clients}"
             )
+
+    def check_context(self, context: Context) -> None:  # noqa: B027
+        """Every party calls this before a run.
+
+        Args:
+            context: The run.
+
+        Raises:
+            InputError: The protocol cannot carry this vector.
+        """
 
     def max_payload(self, context: Context) -> int:
         """Returns the most bytes that any message of a run carries beside its header.

@@ -11,13 +11,13 @@ from secure_agg_crypto.checks import check_integer, reading
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.context import Claim, Context
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import Opening, ProtocolRun
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.vectors.packing import Buffer
-from secure_agg_crypto.vectors.rings import Ring, Segment
+from secure_agg_crypto.vectors.rings import Layout, Ring, Segment
 
 MAX_JSON_BYTES = 2**26
 MAX_VECTOR_BYTES = 2**36
@@ -52,7 +52,13 @@ class RoundPlan:
 
     def context(self, step: int, secure: SumSpec, broadcasts: bytes) -> Context:
         """`broadcasts` is the `chain` of all that was broadcast up to this step."""
-        return Context(
+        claims = secure.claims(self.protocol.name) if self.protocol.proves_inputs else ()
+        return self.context_with(claims, step, secure, broadcasts)
+
+    def context_with(
+        self, claims: tuple[Claim, ...], step: int, secure: SumSpec, broadcasts: bytes
+    ) -> Context:
+        context = Context(
             protocol=self._description,
             clients=len(self.cohort),
             layout=secure.layout,
@@ -64,7 +70,10 @@ class RoundPlan:
             tensors=secure.tensors,
             computation=self.content,
             broadcast=broadcasts,
+            claims=claims,
         )
+        self.protocol.check_context(context)
+        return context
 
     @functools.cached_property
     def _description(self) -> str:
@@ -95,6 +104,8 @@ def describe_run(run: ProtocolRun) -> bytes:
     fields = {name: getattr(context, name).hex() for name in hashes}
     layout = [(s.ring.modulus, s.length, s.largest) for s in context.layout]
     fields |= {"protocol": context.protocol, "round": context.round, "run": context.run}
+    if context.claims:
+        fields["claims"] = context.claims
     if run.cohort is not None and run.cohort.is_sample:
         fields["cohort"] = run.cohort.names
     return json.dumps({**fields, "layout": layout}).encode()
@@ -115,9 +126,21 @@ def read_run(data: Buffer, roster: Roster) -> ProtocolRun:
         number = check_integer("the round", fields["round"], least=0, most=2**64)
         step = check_integer("the run", fields["run"], least=0, most=2**32)
         plan = RoundPlan(cohort, protocol, task, number, attempt, content)
-        return ProtocolRun(
-            protocol, plan.context(step, SumSpec(layout, tensors), broadcasts), cohort
-        )
+        claims = tuple(_claim(layout, *numbers) for numbers in fields.get("claims", ()))
+        context = plan.context_with(claims, step, SumSpec(layout, tensors), broadcasts)
+        return ProtocolRun(protocol, context, cohort)
+
+
+def _claim(
+    layout: Layout, segment: int, start: int, length: int, largest: int, total: int | None
+) -> Claim:
+    own = layout[check_integer("a claim's segment", segment, least=0, most=len(layout) - 1)]
+    check_integer("a claim's start", start, least=0, most=own.length)
+    check_integer("a claim's length", length, least=0, most=own.length - start)
+    check_integer("a claim's bound", largest, least=0, most=min(own.largest, 2**64))
+    if total is not None:
+        check_integer("a claim's total", total, least=1, most=2**128)
+    return Claim(segment, start, length, largest, total)
 
 
 def _segment(modulus: int, length: int, largest: int) -> Segment:

@@ -56,7 +56,7 @@ def needs_of_width(encoding: Encoding) -> dict[str, int]:
 
 def needs_of_protocol(name: str) -> dict[str, int]:
     """This need is not announced: an older member stops at the protocol's name, before any need."""
-    return {f"the {name} protocol": 2} if name == "all-or-nothing" else {}
+    return {f"the {name} protocol": 2} if name in ("all-or-nothing", "prio3") else {}
 
 
 def unmet(needs: Needs, revision: int) -> str:

@@ -206,6 +206,8 @@ class ServerSide:
         steps = program(reject)
         step = _next_step(steps, None)  # A program that cannot start, or has no step, asks nobody.
         if self._compute_first and isinstance(step, Step):
+            if step.secure is not None:  # What the protocol refuses, nobody need compute.
+                self.plan.context(0, step.secure, b"")
             yield from self._ask_everyone("join", "to join")
             if self.program is not program:
                 steps = self.program(reject)

@@ -7,12 +7,14 @@ may answer with bytes in the clear, with a vector for a secure sum, or with both
 import abc
 import types
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
-from secure_agg_crypto.encoding.codec import Decoded, Encoded, Encoding, RefusalBounds
+from secure_agg_crypto.encoding.codec import Decoded, Encoded, Encoding, RefusalBounds, Unprovable
+from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.privacy.accounting import Noise
+from secure_agg_crypto.protocols.context import Claim
 from secure_agg_crypto.rounds.revisions import Needs
 from secure_agg_crypto.structure.labelling import Labelled
 from secure_agg_crypto.structure.tensors import Array
@@ -33,6 +35,17 @@ class SumSpec:
     noises: tuple[Noise, ...] = ()
     exact: bool = True
     """Whether any of it is released without noise."""
+    encodings: tuple[Encoding, ...] = field(default=(), compare=False, repr=False)
+
+    def claims(self, protocol: str) -> tuple[Claim, ...]:
+        """Raises unless a proof can show that an input keeps to the terms."""
+        claims, segments = list[Claim](), 0
+        for part in self.encodings:
+            if isinstance(part.claims, Unprovable):
+                raise InputError(f"the {protocol} protocol cannot prove ", *part.claims.reason)
+            claims += (x._replace(segment=x.segment + segments) for x in part.claims)
+            segments += len(part.layout)
+        return tuple(claims)
 
     @classmethod
     def of(cls, *parts: Encoding) -> Self:
@@ -41,9 +54,8 @@ class SumSpec:
         clip = min((x.least_clip for x in parts if x.least_clip is not None), default=None)
         noises = tuple(noise for part in parts for noise in part.noises)
         exact = any(part.layout and not part.noises for part in parts)
-        return cls(
-            layout, tensors, tuple(part.refusal_bounds for part in parts), clip, noises, exact
-        )
+        bounds = tuple(part.refusal_bounds for part in parts)
+        return cls(layout, tensors, bounds, clip, noises, exact, parts)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 
 from secure_agg_crypto.errors import InputError
-from secure_agg_crypto.identity.key_store import KeyStore
+from secure_agg_crypto.identity.key_store import Keyring, KeyStore
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.protocols.context import Context
@@ -24,9 +24,9 @@ def name_of(message: Message) -> str:
     return digest(Label.CONTENT, message.header, hashlib.sha256(message.payload).digest()).hex()
 
 
-def upload_stage(protocol: Protocol, context: Context) -> ServerRole:
-    """A throwaway server that waits for uploads, to make its request or to try one."""
-    role = protocol.server(context, KeyStore().keyring(SERVER))
+def upload_stage(protocol: Protocol, context: Context, keys: Keyring | None = None) -> ServerRole:
+    """A throwaway server that waits for uploads, to make its request or, with keys, to try one."""
+    role = protocol.server(context, keys or KeyStore().keyring(SERVER))
     role.advance()
     while role.stage != "upload":
         asks = role.waiting == {AGGREGATOR}

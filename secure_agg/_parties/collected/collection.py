@@ -247,7 +247,8 @@ class Collection(Secret):
                 )
                 (upload,) = sealed.unbundle(content)
             if trying:
-                role = stored.upload_stage(protocol, self._round.context)
+                keys = self._agreement.cohort.keyring(SERVER, self._agreement.own.identity)
+                role = stored.upload_stage(protocol, self._round.context, keys)
                 try:
                     role.receive(client, upload)
                 except ProtocolError:

@@ -62,17 +62,19 @@ class AggregatorRole(Responder):
         answer = self._ledger.release(self._context.round_id, asked, lambda: self._combine(release))
         return envelopes.write(self._context, answer, released={})
 
-    def _absorb(self, client: int, box: Buffer) -> None:
+    def _absorb(self, client: int, payload: Buffer) -> None:
         if client >= self._context.clients:
             raise ProtocolError(Party(client), " is not in the aggregator's roster")
         if client in self._accepted:
             raise ProtocolError(Party(client), " has already submitted")
-        if len(box) != boxes.OVERHEAD + self._sharing.secret_size:
+        size = boxes.OVERHEAD + self._sharing.secret_size
+        box, note = payload[:size], bytes(payload[size:])
+        if len(payload) != size + self._sharing.note_size:
             raise ProtocolError("the box from ", Party(client), " has the wrong size")
         secret = self._keys.box(client).open(
             Label.SUBMISSION, self._sharing.box_context, bytes(box)
         )
-        self._sharing.absorb(client, secret)
+        self._sharing.absorb(client, secret, note)
         self._accepted[client] = box_digest(box)
 
     def _combine(self, release: pb.Release) -> Buffer:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives import boxes
 from secure_agg_crypto.primitives.paillier import (
     MAX_BITS,
@@ -66,7 +67,8 @@ class Paillier(AggregatedProtocol):
         slots = Slots(context.layout, context.clients, self.key_bits)
         return slots.count * (self.key_bits // 4) + boxes.OVERHEAD
 
-    def _sharing(self, context: Context, random: Random, public_key: bytes | None) -> Sharing:
+    def _sharing(self, context: Context, keys: Keyring, public_key: bytes | None) -> Sharing:
+        random = keys.random
         if public_key is None:
             if random is system_random:
                 secret = _server_key(self.key_bits)
@@ -97,7 +99,7 @@ class _PaillierSharing(Sharing):
     def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
         return b"", self._key.write(self._encrypt(self._slots.pack(vector)))
 
-    def absorb(self, client: int, secret: bytes) -> None:
+    def absorb(self, client: int, secret: bytes, note: bytes) -> None:
         ciphertexts = self._key.read(secret)
         self._product = self._key.add(self._product, ciphertexts) if self._product else ciphertexts
 
@@ -109,7 +111,7 @@ class _PaillierSharing(Sharing):
             self._product[position] = ciphertext
         return self._key.write(self._product)
 
-    def recover(self, open_sum: Vector, combined: Buffer) -> Vector:
+    def recover(self, combined: Buffer) -> Vector:
         if (secret := self._secret) is None:
             raise InputError("only the server holds the key that decrypts")
         if len(combined) != self.secret_size:
@@ -120,8 +122,8 @@ class _PaillierSharing(Sharing):
             (numbers[index],) = secret.decrypt([numbers[index]])
 
         threads.for_each(decrypt, range(len(numbers)), len(numbers))
-        self._slots.unpack(numbers, open_sum)
-        return open_sum
+        self._slots.unpack(numbers, self.open_sum)
+        return self.open_sum
 
     def _encrypt(self, plaintexts: list[int]) -> list[int]:
         return self._key.encrypt(plaintexts, self.random, threads.all_cores())

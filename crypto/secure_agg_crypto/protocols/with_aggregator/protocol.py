@@ -6,7 +6,6 @@ import functools
 from typing import ClassVar, Literal
 
 from secure_agg_crypto.identity.key_store import Keyring
-from secure_agg_crypto.primitives.randomness import Random
 from secure_agg_crypto.protocols import envelopes
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.envelopes import Message
@@ -29,7 +28,7 @@ class AggregatedProtocol(Protocol):
         return self.min_clients
 
     @abc.abstractmethod
-    def _sharing(self, context: Context, random: Random, public_key: bytes | None) -> Sharing:
+    def _sharing(self, context: Context, keys: Keyring, public_key: bytes | None) -> Sharing:
         """The sharing for the key that the server sent, or for None the server's own."""
 
     def expected_reply(self, context: Context, request: Message) -> Message | None:
@@ -39,14 +38,12 @@ class AggregatedProtocol(Protocol):
         return envelopes.write(context, opened={}) if envelope.HasField("open") else None
 
     def client(self, context: Context, keys: Keyring, load: Load) -> SubmittingClient:
-        sharing = functools.partial(self._sharing, context, keys.random)
+        sharing = functools.partial(self._sharing, context, keys)
         return SubmittingClient(context, keys, load, sharing)
 
     def server(self, context: Context, keys: Keyring) -> ForwardingServer:
-        return ForwardingServer(
-            context, self._sharing(context, keys.random, None), self.min_clients
-        )
+        return ForwardingServer(context, self._sharing(context, keys, None), self.min_clients)
 
     def aggregator(self, context: Context, keys: Keyring, ledger: Ledger) -> AggregatorRole:
-        sharing = functools.partial(self._sharing, context, keys.random)
+        sharing = functools.partial(self._sharing, context, keys)
         return AggregatorRole(context, keys, ledger, sharing, self.min_clients)

@@ -4,6 +4,8 @@ A submission is added only once the aggregator has accepted its box. So the serv
 and one submission, and a rejected one never has to be taken out again.
 """
 
+from typing import Any
+
 from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.parties import AGGREGATOR, ClientSet
@@ -18,7 +20,7 @@ from secure_agg_crypto.protocols.with_aggregator.sharing import (
     box_digest,
     submissions_digest,
 )
-from secure_agg_crypto.vectors import packing, rings
+from secure_agg_crypto.vectors.rings import Vector
 
 
 class ForwardingServer(ServerRole):
@@ -26,10 +28,9 @@ class ForwardingServer(ServerRole):
         super().__init__(context)
         self._sharing = sharing
         self._min_clients = min_clients
-        self._open_layout = context.layout if sharing.open_size else ()
-        self._sum = rings.zeros(context.layout)
+        self._sum: Vector = []
         self._accepted: dict[int, bytes] = {}
-        self._pending: tuple[int, memoryview, bytes] | None = None
+        self._pending: tuple[int, Any, bytes] | None = None
 
     def next_stage(self) -> None:
         match self.stage:
@@ -62,7 +63,7 @@ class ForwardingServer(ServerRole):
             self._take_verdict(envelopes.read(self.context, reply, "verdict").verdict)
         else:
             envelopes.read(self.context, reply, "released")
-            self._sum = self._sharing.recover(self._sum, reply.payload)
+            self._sum = self._sharing.recover(reply.payload)
         return None
 
     def _forward(self, sender: int, reply: Message) -> Message:
@@ -75,17 +76,19 @@ class ForwardingServer(ServerRole):
             raise ProtocolError(f"expected a submission of {size} bytes, not {len(reply.payload)}")
         payload = memoryview(reply.payload)
         visible, box = payload[: self._sharing.open_size], payload[self._sharing.open_size :]
-        packing.check(self._open_layout, visible)
-        self._pending = sender, visible, box_digest(box)
-        return envelopes.write(self.context, box, forward={"client": sender})
+        examined, note = self._sharing.examine(sender, visible)
+        self._pending = sender, examined, box_digest(box)
+        return envelopes.write(
+            self.context, b"".join([box, note]) if note else box, forward={"client": sender}
+        )
 
     def _take_verdict(self, verdict: pb.Verdict) -> None:
         pending, self._pending = self._pending, None
         if pending is None or verdict.client != pending[0]:
             raise ProtocolError("the verdict is for another client")
-        client, visible, box = pending
+        client, examined, box = pending
         if verdict.refusal:
             self.refusals[client] = f"the aggregator rejected it: {quoted(verdict.refusal)}"
         else:
-            packing.accumulate(self._open_layout, self._sum, visible)
+            self._sharing.include(examined)
             self._accepted[client] = box

@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, ClassVar
 
 from secure_agg_crypto.errors import ProtocolError
+from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.primitives import boxes
 from secure_agg_crypto.primitives.derivation import Label, derive
 from secure_agg_crypto.primitives.randomness import Random
@@ -46,10 +47,10 @@ class TwoServer(AggregatedProtocol):
     def max_payload(self, context: Context) -> int:
         return packing.packed_size(context.layout) + boxes.OVERHEAD + _SEED_BYTES
 
-    def _sharing(self, context: Context, random: Random, public_key: bytes | None) -> Sharing:
+    def _sharing(self, context: Context, keys: Keyring, public_key: bytes | None) -> Sharing:
         if public_key:
             raise ProtocolError("the two-server protocol takes no public key")
-        return _SeedSharing(context, random)
+        return _SeedSharing(context, keys.random)
 
 
 class _SeedSharing(Sharing):
@@ -63,7 +64,7 @@ class _SeedSharing(Sharing):
         seed = self.random(_SEED_BYTES)
         return Upload(self.layout, vector, [self._mask(client, seed)]), seed
 
-    def absorb(self, client: int, secret: bytes) -> None:
+    def absorb(self, client: int, secret: bytes, note: bytes) -> None:
         self._masks.append(self._mask(client, secret))
 
     def combined(self) -> Buffer:
@@ -72,10 +73,10 @@ class _SeedSharing(Sharing):
             lanes.fill(0)
         return Upload(self.layout, total, self._masks).whole()
 
-    def recover(self, open_sum: Vector, combined: Buffer) -> Vector:
+    def recover(self, combined: Buffer) -> Vector:
         packing.check(self.layout, combined)
-        packing.accumulate(self.layout, open_sum, combined, subtract=True)
-        return open_sum
+        packing.accumulate(self.layout, self.open_sum, combined, subtract=True)
+        return self.open_sum
 
     def _mask(self, client: int, seed: bytes) -> bytes:
         return derive(seed, Label.SERVER_MASK, self.box_context, client)

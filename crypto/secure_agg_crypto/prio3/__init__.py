@@ -1,0 +1,1 @@
+"""Prio3, from draft-irtf-cfrg-vdaf 20."""

@@ -1,0 +1,5 @@
+"""The five variants of Prio3."""
+
+
+class Vdaf:
+    """Their base."""

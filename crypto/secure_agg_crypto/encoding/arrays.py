@@ -1,5 +1,6 @@
 """The encoding of a whole value: its schemes side by side, its weight, and its clip count."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -15,18 +16,19 @@ from secure_agg_crypto.encoding import (
     quantising,
     rotated,
 )
-from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule
+from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule, Unprovable
 from secure_agg_crypto.encoding.parts import Part, Setting
 from secure_agg_crypto.encoding.updates import difference_leaf
 from secure_agg_crypto.encoding.weights import Weights
-from secure_agg_crypto.errors import Party
+from secure_agg_crypto.errors import Option, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.protocols.context import Claim
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, is_float
 from secure_agg_crypto.terms import schemes
 from secure_agg_crypto.terms.schemes import Scheme
-from secure_agg_crypto.terms.terms import Terms, schemes_of
+from secure_agg_crypto.terms.terms import Terms, bounds_of, schemes_of
 from secure_agg_crypto.vectors import rings
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Segment, Vector
@@ -54,6 +56,7 @@ class ArrayEncoding:
     def __init__(self, terms: Terms, clients: int, *, by_key: bool = False) -> None:
         read, like = schemes_of(terms), terms.like
         leaves = list(map(difference_leaf, like.leaves)) if read.updates else like.leaves
+        self._terms = terms
         weights = self._weights = Weights(read.weighting)
         setting = Setting(clients, weights, sum(math.prod(leaf.shape) for leaf in leaves))
         self._parts = _parts(read.tensors, leaves, like, setting, by_key)
@@ -82,6 +85,24 @@ class ArrayEncoding:
         self.digest = digest(
             Label.CONTENT, first, weights.description, *joined, *[b"updates"] * read.updates
         )
+
+    @functools.cached_property
+    def claims(self) -> tuple[Claim, ...] | Unprovable:
+        if self.noises:
+            cause = "inputs that hold the clients' noise; leave out "
+            return Unprovable((cause, Option("privacy"), ", or use another protocol"))
+        if self._weights.are_sent:
+            cause = "weighted inputs; leave out the weights and "
+            return Unprovable((cause, Option("max_weight"), ", or use another protocol"))
+        for leaf, bound in zip(self._terms.like.leaves, bounds_of(self._terms), strict=True):
+            if is_float(leaf.dtype) or not (bound.option or leaf.dtype.kind == "b"):
+                return Unprovable.of(leaf)
+        ((codec, _),) = self._parts
+        assert isinstance(codec, Codec)
+        if isinstance(claims := codec.claims_with({}), Unprovable):
+            return claims
+        counters = enumerate(self._counters, len(codec.layout))  # No integer is ever clipped.
+        return (*claims, *(Claim(place, 0, 1, x.largest) for place, x in counters))
 
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         weights, vector = self._weights, Encoded(rings.empty(self.layout))

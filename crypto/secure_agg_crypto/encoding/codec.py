@@ -10,7 +10,7 @@ import math
 import operator
 import typing
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -18,14 +18,14 @@ from typing import Any
 import numpy as np
 
 from secure_agg_crypto import progress
-from secure_agg_crypto.errors import InputError, Party
+from secure_agg_crypto.errors import InputError, Option, Party
 from secure_agg_crypto.primitives.derivation import Label, digest_texts
 from secure_agg_crypto.privacy.accounting import Noise
 from secure_agg_crypto.protocols.context import Claim
 from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Tensors
-from secure_agg_crypto.structure.tensors import Array, is_float
+from secure_agg_crypto.structure.tensors import Array, dtype_range, is_float
 from secure_agg_crypto.vectors import rings, scratch, threads
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
@@ -59,6 +59,20 @@ class Unprovable(typing.NamedTuple):
 
     reason: tuple[object, ...]
     """The parts of an error, which follow "cannot prove"."""
+
+    @classmethod
+    def of(cls, leaf: Leaf) -> typing.Self:
+        """For a tensor that is not of integers from 0 to a bound."""
+        bound, exclude = Option("max_input"), Option("exclude")
+        if is_float(leaf.dtype):
+            cause = f"floats, and {leaf.path} is {leaf.dtype.name}; count it in whole units up to "
+            return cls((cause, bound, ", or leave it out with ", exclude))
+        return cls(
+            (
+                *("unbounded or negative integers, or a sum under ", Option("modulus")),
+                *(f"; give {leaf.path} a ", bound, ", and shift its values to start at 0"),
+            )
+        )
 
 
 class Encoded(list[Lanes]):
@@ -137,6 +151,11 @@ class Rule(abc.ABC):
         return None
 
     @property
+    def provable_bound(self) -> int | None:
+        """The largest valid value, if they start at 0 and each lane is the value itself."""
+        return None
+
+    @property
     def float_limit(self) -> float:
         """The greatest size of a float that is sent, or 0 for integers."""
         return 0.0
@@ -182,7 +201,8 @@ class Encoding(typing.Protocol):
     """The lowest bound at which a value is clipped, if any is."""
 
     @property
-    def claims(self) -> tuple[Claim, ...] | Unprovable: ...
+    def claims(self) -> tuple[Claim, ...] | Unprovable:
+        """What a valid vector satisfies. They cover each of its values once."""
 
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         """Encodes arrays of the agreed shapes and dtypes. `who` names the client in messages."""
@@ -293,6 +313,24 @@ class Codec:
     @property
     def float_limits(self) -> list[float]:
         return [rule.float_limit for rule in self.rules]
+
+    @functools.cached_property
+    def claims(self) -> tuple[Claim, ...] | Unprovable:
+        return self.claims_with({})
+
+    def claims_with(self, totals: Mapping[int, tuple[str, int]]) -> tuple[Claim, ...] | Unprovable:
+        """`totals` has a name and the most for some leaves. Neighbours of one name share it."""
+        claims = []
+        for segment, group in enumerate(self._groups):
+            leaf = self.leaves[group.members[0]]
+            if (bound := group.rule.provable_bound) is None:
+                return Unprovable.of(leaf)
+            largest = min(bound, dtype_range(leaf.dtype)[1])
+            for total, run in itertools.groupby(group.filled, totals.get):
+                spans = [group.spans[index] for index in run]
+                start, length = spans[0].start, spans[-1].stop - spans[0].start
+                claims.append(Claim(segment, start, length, largest, total[1] if total else None))
+        return tuple(claims)
 
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         vector = Encoded(rings.empty(self.layout))

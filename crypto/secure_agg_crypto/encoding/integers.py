@@ -129,6 +129,10 @@ class Exact(_Integers):
 
     @property
     def limit(self) -> float | None:
+        return self.provable_bound
+
+    @property
+    def provable_bound(self) -> int | None:
         return None if self.low else self.largest
 
     def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
@@ -156,6 +160,10 @@ class _Modular(_Integers):
     @property
     def description(self) -> str:
         return self._describe("_Modular", f"result='{self.result}', bitwidth={self.bitwidth}")
+
+    @property
+    def provable_bound(self) -> int | None:
+        return (1 << self.bitwidth) - 1 if self.bitwidth else None
 
     def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         if not self.ring.binary:

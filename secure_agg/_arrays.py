@@ -40,6 +40,7 @@ def secure_sum(
     *,
     terms: Terms | None = None,
     like: Any = None,
+    max_total: Any = None,
     precision_bits: int | None = None,
     bits: int | None = None,
     l2_bound: float | None = None,
@@ -72,6 +73,7 @@ def secure_sum(
         terms: Agreed `Terms`, in place of `like`, the bounds and the options of the encoding.
         like: A value with the containers, shapes, dtypes and labels to expect. By default the
             first client's. With labels, a client's absent one counts as zero.
+        max_total: The most that each integer tensor's values add up to, as in `Terms`.
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
         bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
         l2_bound: A limit on the norm of all of a client's floats that have no `float_bound`. A
@@ -92,7 +94,7 @@ def secure_sum(
     """
     options = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
     options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
-    options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
+    options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy, "max_total": max_total}
     options["exclude"] = check_patterns("exclude", exclude) or None
     if terms is not None:
         like = _agreed(terms, options | {"like": like}, mean=False)
@@ -111,6 +113,8 @@ def secure_mean(
     *,
     terms: Terms | None = None,
     like: Any = None,
+    max_input: Any = None,
+    max_total: Any = None,
     precision_bits: int | None = None,
     bits: int | None = None,
     l2_bound: float | None = None,
@@ -143,6 +147,8 @@ def secure_mean(
             options of the encoding.
         like: A value with the containers, shapes, dtypes and labels to expect. By default the
             first client's.
+        max_input: Integers are in `[0, max_input]`. It takes no weights.
+        max_total: The most that each integer tensor's values add up to, as in `Terms`.
         precision_bits: The bits of fixed point across `[-float_bound, float_bound]`.
         bits: Each float takes exactly so many bits on the wire, and is rounded without bias.
         l2_bound: A limit on the norm of all of a client's floats that have no `float_bound`. A
@@ -165,6 +171,7 @@ def secure_mean(
     """
     options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
     options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}
+    options |= {"max_input": max_input, "max_total": max_total}
     options["exclude"] = check_patterns("exclude", exclude) or None
     options["updates"] = updates = check_flag("updates", updates)
     given = None if weights is None else read_weights(weights, values)

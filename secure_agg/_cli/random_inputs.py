@@ -36,7 +36,7 @@ class RandomInputs:
             raise InputError("--records needs --sampling-rate")
         records = DEFAULT_RECORDS if records is None else records
         self.records = check_integer("records", records, least=1, most=MAX_RECORDS)
-        whole = bool(settings.max_input) or settings.sensitivity is not None
+        whole = bool(settings.max_input or settings.max_total) or settings.sensitivity is not None
         if whole and (settings.float_bound or settings.updates):
             raise InputError(
                 "--max-input and --sensitivity simulate integers, so --float-bound and --updates "
@@ -54,6 +54,8 @@ class RandomInputs:
         draw: Callable[[int], Any]
         if whole:
             draw = functools.partial(_integers, values, keywords.get("max_input", 1))
+            if terms.max_total:
+                draw = functools.partial(_within, terms.max_total, draw)
         else:
             bound = terms.l2_bound or terms.float_bound
             if not _FLOAT_BOUNDS[0] <= bound <= _FLOAT_BOUNDS[1]:
@@ -90,6 +92,12 @@ def _floats(count: int, bound: float, by_norm: bool, client: int) -> Array:
 
 def _integers(count: int, most: int, client: int) -> Array:
     return np.random.default_rng(client).integers(min(most, _LARGEST_INTEGER) + 1, size=count)
+
+
+def _within(total: int, draw: Callable[[int], Array], client: int) -> Array:
+    """Keeps values, in a random order, until the total is spent."""
+    spent = np.minimum(draw(client).cumsum(), min(total, 2**62))
+    return np.random.default_rng(client).permutation(np.diff(spent, prepend=0))
 
 
 def _records(count: int, draw: Callable[[int], Array], client: int) -> sa.Records:

@@ -39,6 +39,13 @@ class TermsOptions:
     max_input: Annotated[
         list[str] | None, Option(metavar="[PATTERN=]M", help=f"Integers are in [0, M]. {_BY_NAME}")
     ] = None
+    max_total: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[PATTERN=]T",
+            help=f"With --max-input: each tensor's values add up to T at most. {_BY_NAME}",
+        ),
+    ] = None
     exclude: Annotated[
         list[str] | None,
         Option(
@@ -153,6 +160,7 @@ class TermsOptions:
         given = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         given["float_bound"] = _by_tensor("float_bound", self.float_bound, float, like)
         given["max_input"] = _by_tensor("max_input", self.max_input, int, like)
+        given["max_total"] = _by_tensor("max_total", self.max_total, int, like)
         defaults = vars(TermsOptions())
         keywords = {k: x for k, x in given.items() if x != defaults[k] and k not in _PRIVACY}
         if privacy := self._privacy(like):

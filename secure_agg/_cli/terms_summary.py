@@ -8,7 +8,7 @@ from secure_agg_crypto.structure.labelling import tables_of
 from secure_agg_crypto.terms import bounds
 from secure_agg_crypto.terms.fingerprints import fingerprint, options_set
 from secure_agg_crypto.terms.sensitivities import is_by_tensor
-from secure_agg_crypto.terms.terms import bounds_of
+from secure_agg_crypto.terms.terms import bounds_of, schemes_of
 
 _TENSORS_SHOWN = 8
 
@@ -22,11 +22,13 @@ def headline(terms: sa.Terms) -> str:
     for option in bounds.OPTIONS:
         if found := [bound.value for bound in bounds_of(terms) if bound.option == option]:
             parts.append(_span(option, found))
+    if totals := schemes_of(terms).totals:
+        parts.append(_span("max_total", [total.most for total in totals]))
     options = dict(options_set(terms))
     parts += [
         name if given is True else f"{name}={given}"
         for name, given in options.items()
-        if name not in ("name", "mean", "privacy", "model_settings", "exclude")
+        if name not in ("name", "mean", "privacy", "model_settings", "exclude", "max_total")
     ]
     if terms.exclude:
         parts.append(f"excluding {' '.join(map(repr, terms.exclude))}")
@@ -38,8 +40,12 @@ def summary(terms: sa.Terms) -> list[str]:
     lines = [f"name: {terms.name}"] if terms.name else []
     lines.append(headline(terms))
     leaves = terms.like.leaves
-    for leaf, bound in zip(leaves[:_TENSORS_SHOWN], bounds_of(terms), strict=False):
+    totals = {index: total for total in schemes_of(terms).totals for index in total.leaves}
+    for index, leaf in enumerate(leaves[:_TENSORS_SHOWN]):
+        bound = bounds_of(terms)[index]
         limit = f", {bound.option}={bound.value}" if bound.option else ""
+        if total := totals.get(index):
+            limit += f", max_total={total.most}" + " for its list" * (total.path != leaf.path)
         if terms.privacy and is_by_tensor(terms.privacy):
             limit += f", sensitivity={terms.privacy.sensitivity[leaf.path]}"
         lines.append(f"  {leaf.path[:200]}: {leaf.dtype.name} {list(leaf.shape)}{limit}")

@@ -141,6 +141,7 @@ class Server:
         *,
         like: Any = None,
         max_input: Any = None,
+        max_total: Any = None,
         bitwidth: Any = None,
         modulus: Any = None,
         float_bound: Any = None,
@@ -154,6 +155,7 @@ class Server:
             broadcast: Arrays, text, bytes or None, in any containers.
             like: The structure, shapes and dtypes to expect. By default, those of `broadcast`.
             max_input: Integers lie from 0 to this.
+            max_total: The most that each integer tensor's values add up to, as in `Terms`.
             bitwidth: Integers lie from 0 to `2**bitwidth - 1`.
             modulus: Integers are summed modulo this.
             float_bound: The largest magnitude of a float.
@@ -170,6 +172,7 @@ class Server:
             ProtocolError: The aggregator failed, or the round's messages do not fit together.
         """
         options |= {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
+        options |= {"max_total": max_total}
         options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
         return self._shorthand(broadcast, like, **options)
 

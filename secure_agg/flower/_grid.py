@@ -103,6 +103,8 @@ class SecureGrid(Grid):
         self._beyond_0_2 = unmet(needs_of_protocol(chosen.name), RELEASE_0_2)
         if self._options["exclude"] and not self._options.get("privacy"):
             self._beyond_0_2 = self._beyond_0_2 or "exclude"  # It would send an excluded metric.
+        if self._options.get("max_total") is not None:
+            self._beyond_0_2 = self._beyond_0_2 or "max_total"
         self._round_options: dict[str, Any] = {"protocol": chosen, "roster": roster, "key": key}
         self._round_options |= {"passphrase": passphrase, "state": state}
         self._round_options["require_all"] = check_flag("require_all", require_all)

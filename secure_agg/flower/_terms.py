@@ -20,7 +20,7 @@ from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.structure.exclusion import check_patterns
 from secure_agg_crypto.structure.tensors import Array, is_float, placeholder
 from secure_agg_crypto.terms import bounds
-from secure_agg_crypto.terms.terms import Terms, bounds_of
+from secure_agg_crypto.terms.terms import Terms, bounds_of, schemes_of
 
 DEFAULT_BITS = 32
 OPTIONS = frozenset(field.name for field in dataclasses.fields(Terms)) - {"like"}
@@ -43,6 +43,9 @@ def for_training(terms: Terms, *, metrics: bool = True) -> Terms:
     for option in bounds.OPTIONS:
         by_key = {key: b.value for key, b in zip(model, own, strict=True) if b.option == option}
         options[option] = {"arrays": by_key} if by_key else None
+    if totals := schemes_of(terms).totals:
+        keys = list(model)
+        options["max_total"] = {"arrays": {keys[i]: x.most for x in totals for i in x.leaves}}
     if not (terms.bits or terms.precision_bits) and any(is_float(x.dtype) for x in model.values()):
         options["bits"] = DEFAULT_BITS
     exclude = options.pop("exclude")

@@ -208,3 +208,10 @@ def test_a_node_without_keys_is_left_out_of_a_roster_round(keyed):
     assert_mean(contents, list(configs))
     assert "no key that is in the roster" in errors[8]
     assert not ask_securely(secured(), **server)[0]
+
+
+def test_a_node_checks_max_total():
+    model = {"w": np.zeros(2), "picks": np.array([True, True, False])}
+    grid = secured(train=lambda node, arrays: arrays)
+    assert set(ask_securely(grid, model=model, max_total=2)[0]) == set(NODES)
+    assert not ask_securely(grid, model=model, max_total=1)[0]

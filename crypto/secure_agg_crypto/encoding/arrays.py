@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from secure_agg_crypto.encoding import (
     quantising,
     rotated,
 )
-from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule, Unprovable
+from secure_agg_crypto.encoding.codec import Codec, Decoded, Encoded, Rule, Unprovable, misfit
 from secure_agg_crypto.encoding.parts import Part, Setting
 from secure_agg_crypto.encoding.updates import difference_leaf
 from secure_agg_crypto.encoding.weights import Weights
 from secure_agg_crypto.errors import Option, Party
 from secure_agg_crypto.primitives.derivation import Label, digest
 from secure_agg_crypto.protocols.context import Claim
+from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tensors import Array, is_float
@@ -56,7 +57,7 @@ class ArrayEncoding:
     def __init__(self, terms: Terms, clients: int, *, by_key: bool = False) -> None:
         read, like = schemes_of(terms), terms.like
         leaves = list(map(difference_leaf, like.leaves)) if read.updates else like.leaves
-        self._terms = terms
+        self._terms, self._totals = terms, read.totals
         weights = self._weights = Weights(read.weighting)
         setting = Setting(clients, weights, sum(math.prod(leaf.shape) for leaf in leaves))
         self._parts = _parts(read.tensors, leaves, like, setting, by_key)
@@ -78,12 +79,19 @@ class ArrayEncoding:
         self.refusal_bounds = frozenset().union(
             *(part.refusal_bounds for part in parts),
             [("weight", weights.limit)] * weights.are_sent,
+            [(f"total {x.leaves.start} {x.path}", x.most) for x in read.totals],
             # Whether the patterns cover a value's other keys is one bit about it, too.
             [(f"exclude {pattern}", 0) for pattern in like.exclude],
         )
         first, *joined = (part.digest for part in parts)
+        totals = sorted(f"max_total {x.path} {x.most}" for x in read.totals)
         self.digest = digest(
-            Label.CONTENT, first, weights.description, *joined, *[b"updates"] * read.updates
+            Label.CONTENT,
+            first,
+            weights.description,
+            *joined,
+            *[b"updates"] * read.updates,
+            *totals,
         )
 
     @functools.cached_property
@@ -97,9 +105,10 @@ class ArrayEncoding:
         for leaf, bound in zip(self._terms.like.leaves, bounds_of(self._terms), strict=True):
             if is_float(leaf.dtype) or not (bound.option or leaf.dtype.kind == "b"):
                 return Unprovable.of(leaf)
-        ((codec, _),) = self._parts
-        assert isinstance(codec, Codec)
-        if isinstance(claims := codec.claims_with({}), Unprovable):
+        codec, held = cast(tuple[Codec, list[int]], self._parts[0])
+        by_leaf = {index: (x.path, x.most) for x in self._totals for index in x.leaves}
+        totals = {place: by_leaf[index] for place, index in enumerate(held) if index in by_leaf}
+        if isinstance(claims := codec.claims_with(totals), Unprovable):
             return claims
         counters = enumerate(self._counters, len(codec.layout))  # No integer is ever clipped.
         return (*claims, *(Claim(place, 0, 1, x.largest) for place, x in counters))
@@ -133,8 +142,16 @@ class ArrayEncoding:
             for part, held in self._parts:
                 out = None if segments is None else [next(segments) for _ in part.layout]
                 part.write([arrays[i] for i in held], who, randomness, weight, findings, out)
+        self._check_totals(arrays, who)
         findings.mostly_clipped = 2 * findings.flattened > self._floats >= _FLOATS_TO_JUDGE
         return weight
+
+    def _check_totals(self, arrays: Sequence[Array], who: Party) -> None:
+        """For values that their rules have taken, so that none is negative."""
+        if over := [x for x in self._totals if blocks.total(arrays[i] for i in x.leaves) > x.most]:
+            reason = f"its values add up to more than {over[0].most}; raise ", Option("max_total")
+            peaks = {x.path: max(blocks.peak(arrays[i]) for i in x.leaves) for x in over}
+            raise misfit(who, reason, peaks)
 
     def decode(self, total: Vector, count: int, context: bytes) -> Decoded:
         weights, counted = self._weights, total[len(total) - len(self._counters) :]

@@ -43,7 +43,8 @@ def needs_of_noise(privacy: Privacy | None, clients: int) -> dict[str, int]:
 def needs_of_schemes(schemes: Schemes) -> dict[str, int]:
     """`exclude` needs nothing: an older member is told of the other tensors alone. It takes part if
     its value holds just those, and otherwise sends nothing."""
-    return {"float_bound beside l2_bound": 2} if schemes.has_floats_outside_norm else {}
+    needs = {"float_bound beside l2_bound": 2} if schemes.has_floats_outside_norm else {}
+    return needs | ({"max_total": 2} if schemes.totals else {})
 
 
 def needs_of_width(encoding: Encoding) -> dict[str, int]:

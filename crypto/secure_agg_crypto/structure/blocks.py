@@ -54,6 +54,12 @@ def peak(tensor: Any) -> float:
     return float(np.max(found, initial=0))
 
 
+def total(tensors: Iterable[Any]) -> int:
+    """The exact sum of integers of one dtype, of which none is negative."""
+    wide = (block.astype(np.uint64) for block in of(tensors))
+    return sum((int((x >> 32).sum()) << 32) + int((x & 0xFFFFFFFF).sum()) for x in wide)
+
+
 def peaks(numbers: Array, starts: Array) -> Array:
     """The same for each run of a flat array, of which none is empty."""
     if numbers.dtype.itemsize == 2 and numbers.dtype.kind not in "iu":

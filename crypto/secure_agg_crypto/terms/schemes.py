@@ -14,8 +14,10 @@ from secure_agg_crypto.errors import InputError, Option
 from secure_agg_crypto.privacy.accounting import Privacy
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.tensors import is_float
+from secure_agg_crypto.terms import totals
 from secure_agg_crypto.terms.bounds import Bound
 from secure_agg_crypto.terms.sensitivities import is_by_tensor
+from secure_agg_crypto.terms.totals import Total
 
 Options: typing.TypeAlias = Any
 """The options of `Terms` as attributes, each checked on its own."""
@@ -235,6 +237,7 @@ class Schemes:
     privacy: Privacy | None
     counts_clipping: bool
     """Whether the server learns how much was clipped."""
+    totals: tuple[Total, ...]
 
     @property
     def sampled(self) -> Sampled | None:
@@ -257,6 +260,7 @@ class Schemes:
                 *(Option("privacy"), " needs either ", Option("l2_bound"), ", for floats, or "),
                 *(Option("sensitivity"), ", for integers"),
             )
+        limits = _totals(options, bounds)
         weighting = Weighting.read(options)
         known: dict[Any, Scheme] = {}
         tensors, apart = [], is_by_tensor(privacy)
@@ -275,7 +279,19 @@ class Schemes:
         if options.updates and not options.mean:
             raise InputError(Option("updates"), " is for a mean; give ", _MEAN)
         clips = options.clip or any(scheme.clips_at for scheme in known.values())
-        return cls(tuple(tensors), weighting, options.updates, privacy, clips and not privacy)
+        counts = clips and not privacy
+        return cls(tuple(tensors), weighting, options.updates, privacy, counts, limits)
+
+
+def _totals(options: Options, bounds: Sequence[Bound]) -> tuple[Total, ...]:
+    if options.max_total is None:
+        return ()
+    if options.privacy:
+        raise InputError(
+            *(Option("max_total"), " cannot go with ", Option("privacy")),
+            ", under which no value is refused; keep to the total before you give the value",
+        )
+    return totals.match(options.like, options.max_total, bounds)
 
 
 def _scheme_of(options: Options, leaf: Leaf, bound: Bound) -> Scheme:

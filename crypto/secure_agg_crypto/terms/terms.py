@@ -14,7 +14,7 @@ from secure_agg_crypto.privacy.accounting import Privacy, check_privacy
 from secure_agg_crypto.structure import descriptions, exclusion, labelling, sizes
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tables import Column, Table
-from secure_agg_crypto.terms import bounds, sensitivities, terms_files
+from secure_agg_crypto.terms import bounds, sensitivities, terms_files, totals
 from secure_agg_crypto.terms.bounds import Bound, ByPath
 from secure_agg_crypto.terms.model_digests import Digests, check_digests, first_conflict
 from secure_agg_crypto.terms.schemes import Schemes
@@ -55,6 +55,9 @@ class Terms:
         name: What the round is for.
         mean: Average in place of summing.
         max_input: Integers are in `[0, max_input]`. The sum is exact.
+        max_total: The most that each integer tensor's values add up to, as in a vote. A list of
+            single numbers is one tensor, and so is each column of a table. It needs `max_input`
+            or booleans, and no privacy. Each client checks its own, and only `Prio3` proves it.
         bitwidth: The sum is taken modulo `2**(bitwidth + ceil(log2(clients)))`.
         modulus: The sum is taken modulo this number.
         float_bound: A limit on each float's size. Floats need one.
@@ -84,6 +87,7 @@ class Terms:
     name: str = _option("", _check_name)
     mean: bool = _option(False, check_flag)
     max_input: Any = None
+    max_total: Any = None
     bitwidth: Any = None
     modulus: Any = None
     float_bound: Any = None
@@ -113,8 +117,10 @@ class Terms:
         limits = {option: getattr(self, option) for option in bounds.OPTIONS}
         if self.l2_bound or self.updates:  # These tell a list's floats from its integers.
             settle("like", self.like.in_order())
-        if sensitivities.is_by_tensor(self.privacy) or any(
-            bounds.reaches_into_lists(self.like, *given) for given in limits.items()
+        if (
+            self.max_total is not None
+            or sensitivities.is_by_tensor(self.privacy)
+            or any(bounds.reaches_into_lists(self.like, *given) for given in limits.items())
         ):
             settle("like", self.like.unfolded())
         if self.privacy and sensitivities.is_by_tensor(self.privacy):
@@ -124,6 +130,8 @@ class Terms:
         for option in bounds.OPTIONS:
             settle(option, self._shortest(option))
         settle("_schemes", Schemes.read(self, self.like.leaves, matched))
+        if self.max_total is not None:
+            settle("max_total", totals.shortest(self.like, schemes_of(self).totals))
 
     def save(self, path: StrPath) -> None:
         """Writes TOML that a person can read and edit.
@@ -149,7 +157,7 @@ class Terms:
         Raises:
             InputError: The file is unreadable or wrong. The message gives the line.
         """
-        known = [*_OPTIONS, *bounds.OPTIONS, "model_settings"]
+        known = [*_OPTIONS, *bounds.OPTIONS, "max_total", "model_settings"]
         try:
             structure, settings = terms_files.read(path, known)
             with concerning(str(path)):
@@ -183,14 +191,15 @@ class Terms:
         tables = [x for x in self.like.root.walk() if isinstance(x, Column | Table)]
         labels = frozenset((table.path, table.rows) for table in tables)
         options = (getattr(self, name) for name in _OPTIONS)
-        return tensors, labels, *options, json.dumps(self.model_settings)
+        most = frozenset((total.path, total.most) for total in schemes_of(self).totals)
+        return tensors, labels, *options, most, json.dumps(self.model_settings)
 
     def _unfolded(self) -> tuple[Structure, dict[str, Any]]:
         """The structure and settings with each number of a list on its own, as in a file."""
         paths, _, owners = self.like.tensors()
         pairs = list(zip(paths, map(bounds_of(self).__getitem__, owners), strict=True))
         settings = self._settings()
-        for option in [name for name, given in settings.items() if isinstance(given, ByPath)]:
+        for option in [name for name in bounds.OPTIONS if isinstance(settings.get(name), ByPath)]:
             settings[option] = ByPath((p, b.value) for p, b in pairs if b.option == option)
         if self.privacy:
             settings["privacy"] = _privacy_fields(self.privacy)
@@ -247,6 +256,8 @@ def first_difference(offered: Terms, approved: Terms) -> str:
         theirs, ours = getattr(offered, name), getattr(approved, name)
         if theirs != ours and not (isinstance(theirs, ByPath) or isinstance(ours, ByPath)):
             return f"{name} is {theirs!r}, not {ours!r}"
+    if offered.max_total != approved.max_total:
+        return f"max_total is {offered.max_total!r}, not {approved.max_total!r}"
     if paths := {tensor[0] for tensor in offered._meaning[0] ^ approved._meaning[0]}:
         return f"the shape, dtype or bound of {min(paths)} differs, or only one side has it"
     return "the labels differ"
@@ -268,6 +279,7 @@ def describe_terms(terms: Terms) -> dict[str, Any]:
     """The terms as JSON. Every release refuses unknown `options`, and passes over other fields."""
     options = {name: getattr(terms, name) for name in ("mean", "max_weight", "clip")}
     options |= {name: getattr(terms, name) for name in new_options(terms)}
+    options |= {"max_total": terms.max_total} if terms.max_total else {}
     each = list(map(bounds_of(terms).__getitem__, terms.like.tensors().owners))
     if terms.privacy:
         options["privacy"] = _privacy_fields(terms.privacy)
@@ -307,7 +319,9 @@ def read_terms(described: Any) -> Terms:
             limits[option][structure.leaves[index].path] = number
     if structure.has_constants:
         raise ValueError("only a broadcast holds text")
-    if unknown := options.keys() - _OPTIONS.keys():
+    if isinstance(options.get("max_total"), dict):
+        options["max_total"] = ByPath(options["max_total"])
+    if unknown := options.keys() - {*_OPTIONS, "max_total"}:
         raise InputError(f"this member is too old for the option {min(unknown)!r}; upgrade it")
     if described.get("default_precision"):
         options["precision_bits"] = None

@@ -6,7 +6,8 @@ container that is of another kind or is empty, and lists its `keys` if no tensor
 Version 2 adds the `names` of an axis's levels and the `kinds` of its labels. A table whose column
 labels are not plain keys lists them as `columns`, and its tensors' paths end in their positions.
 It also adds a tensor's own `sensitivity`, the privacy's `sampling_rate`, `exclude`, and a tensor's
-`float_bound` beside `l2_bound`.
+`float_bound` beside `l2_bound`, and `max_total`, which for a list of single numbers stands in its
+container's table.
 A file that has none of these is version 1.
 """
 
@@ -29,14 +30,14 @@ from secure_agg_crypto.structure.sizes import MAX_VALUES
 from secure_agg_crypto.structure.structure import Structure
 from secure_agg_crypto.structure.tables import Column, Table
 from secure_agg_crypto.structure.tensors import DTYPES
-from secure_agg_crypto.terms import bounds
+from secure_agg_crypto.terms import bounds, totals
 
 VERSION = 2
 _FORMAT = "secure-agg-terms"
 _KINDS = {"ordered dict": collections.OrderedDict, "dict": dict, "list": list, "tuple": tuple}
 _NAMED_TUPLE, _TABLE = "named tuple", "table"
 _ROWS = "labels", "names", "kinds"
-_LIMITS = *bounds.OPTIONS, "sensitivity"
+_LIMITS = *bounds.OPTIONS, "sensitivity", "max_total"
 _COLUMNS = "columns", "column_names", "column_kinds"
 
 
@@ -58,6 +59,7 @@ def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
     new = any(_label_fields(x).keys() - {"labels"} for x in nodes if isinstance(x, Column | Table))
     new |= "sensitivity" in own or "sampling_rate" in shared.get("privacy", ())
     new |= "exclude" in shared or {"l2_bound", "float_bound"} <= settings.keys()
+    new |= "max_total" in settings
     parts = [tomli_w.dumps({"format": _FORMAT, "version": VERSION if new else 1, **shared})]
     for keys, node in _walk(structure.root, ()):
         if isinstance(node, Leaf):
@@ -72,11 +74,12 @@ def to_text(structure: Structure, settings: Mapping[str, Any]) -> str:
             )
         elif not isinstance(node, Branch):
             raise InputError(f"{node.path} cannot stand in a file of terms")
-        elif node.keys and not all(next(child.leaves(), None) for child in node.children):
-            fields = {"path": keys, "kind": _kind(node), "keys": node.keys}
-            parts.append(_table("containers", fields))
-        elif (kind := _kind(node)) != _usual_kind([key for key, _ in node.items()]):
-            parts.append(_table("containers", {"path": keys, "kind": kind}))
+        else:
+            fields = {name: given[node.path] for name, given in own.items() if node.path in given}
+            if node.keys and not all(next(child.leaves(), None) for child in node.children):
+                fields["keys"] = node.keys
+            if fields or _kind(node) != _usual_kind([key for key, _ in node.items()]):
+                parts.append(_table("containers", {"path": keys, "kind": _kind(node), **fields}))
     return "\n".join(parts)
 
 
@@ -94,7 +97,12 @@ def read(path: StrPath, options: Collection[str]) -> tuple[Structure, dict[str, 
     tensors: list[tuple[Leaf, dict[str, Any]]] = []
     structure = Structure(_build(root, ROOT, tensors))
     with concerning(str(path)):
-        return structure, table | _bounds(table, tensors) | _sensitivities(table, tensors)
+        settings = table | _bounds(table, tensors) | _sensitivities(table, tensors)
+    own = dict(_totals_of_lists(root, ROOT))
+    if own := own | {leaf.path: x["max_total"] for leaf, x in tensors if "max_total" in x}:
+        covered = totals.paths_for(structure) if "max_total" in table else []
+        settings["max_total"] = bounds.ByPath(dict.fromkeys(covered, table.get("max_total")) | own)
+    return structure, settings
 
 
 def _walk(node: Node, keys: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Node]]:
@@ -150,6 +158,7 @@ class _Draft:
     tensor: dict[str, Any] | None = None
     kind: str | None = None
     order: Any = None
+    max_total: Any = None
     table: dict[str, Any] | None = None
 
 
@@ -159,7 +168,7 @@ def _are_keys(keys: object) -> bool:
 
 def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
     required = ("path", "dtype", "shape") if is_tensor else ("path", "kind")
-    optional = (*_ROWS, *(("array", *_LIMITS) if is_tensor else ("keys", *_COLUMNS)))
+    optional = (*_ROWS, *(("array", *_LIMITS) if is_tensor else ("keys", "max_total", *_COLUMNS)))
     keys = toml_files.check_fields(entry, where, required, optional)["path"]
     if "labels" not in entry and (stray := entry.keys() & {*_ROWS, *_COLUMNS}):
         raise InputError(f"{where}: {min(stray)} goes with labels, and there are none")
@@ -177,6 +186,7 @@ def _enter(root: _Draft, where: str, entry: Any, *, is_tensor: bool) -> None:
         draft.tensor = entry
     elif entry["kind"] in (*_KINDS, _NAMED_TUPLE, _TABLE):
         draft.kind, draft.order = entry["kind"], entry.get("keys")
+        draft.max_total = entry.get("max_total")
         if (draft.kind == _TABLE) != ("labels" in entry):
             raise InputError(
                 f"{where}: a container has labels if its kind is {_TABLE}, and only then"
@@ -265,6 +275,13 @@ def _leaf(entry: dict[str, Any], path: str, where: str) -> Leaf:
         if option in entry and not bounds.suits(option, leaf):
             raise InputError(f"{where}: {option} is no bound for a tensor of {dtype}")
     return leaf
+
+
+def _totals_of_lists(draft: _Draft, path: str) -> Iterator[tuple[str, Any]]:
+    if draft.max_total is not None:
+        yield path, draft.max_total
+    for key, child in draft.children.items():
+        yield from _totals_of_lists(child, child_path(path, key))
 
 
 def _sensitivities(

@@ -43,7 +43,7 @@ sanitize: $(VENV)/dev.stamp
 	PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
 	  LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/vectors_tests/test_kernel.py \
-	  tests/encoding_tests/test_clipped_sums.py
+	  tests/encoding_tests/test_clipped_sums.py tests/prio3_tests
 
 # Flower holds some packages below our pins, so it has an environment of its own.
 FLOWER := $(VENV)-flower

@@ -149,6 +149,22 @@ def paillier(found):
     return table(["", "Ours", "Peer", "Ratio"], [*rates, cost("encrypt"), cost("decrypt")])
 
 
+def prio3(found):
+    names = {
+        "histogram": "Histogram of 1,000, chunks of 34",
+        "vector": "10,000 values of 16 bits, chunks of 314",
+    }
+    rows = [
+        [name, f"{found[key]['bytes']:,}", *(f"{x * 1e3:.3g} ms" for x in found[key]["seconds"])]
+        for key, name in names.items()
+    ]
+    header = ["Report", "Leader's bytes", "Sharding", "Leader verifies", "Helper verifies"]
+    return table(header, rows) + (
+        f"\n\nThe second sharding is {found['vector']['seconds'][0] / found['baseline']:.1f} times "
+        f"the {found['baseline'] * 1e3:.1f} ms that `hashlib.shake_128` takes for as many bytes."
+    )
+
+
 def training(found):
     if not found:
         return "Not measured: the recorded computation is absent."
@@ -206,6 +222,7 @@ FIGURES = {
         scaling,
         ray,
         paillier,
+        prio3,
         training,
         large_model,
         collection,

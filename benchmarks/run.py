@@ -9,7 +9,7 @@ from benchmarks.measure import isolated
 
 SECTIONS = [
     *("rounds", "secretflow", "processes", "overheads", "scaling", "ray"),
-    *("paillier", "training", "large_model", "collection"),
+    *("paillier", "prio3", "training", "large_model", "collection"),
 ]
 OWN_PAGES = ["privacy", "records", "studies"]
 

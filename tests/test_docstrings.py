@@ -4,10 +4,11 @@ import pytest
 
 import docstrings
 import secure_agg as sa
+import secure_agg.prio3
 import secure_agg.protocols
 import secure_agg.testing
 
-NAMES = docstrings.public_names(sa, secure_agg.protocols, secure_agg.testing)
+NAMES = docstrings.public_names(sa, secure_agg.prio3, secure_agg.protocols, secure_agg.testing)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,1 +1,1 @@
-"""Prio3, from draft-irtf-cfrg-vdaf 20."""
+"""Prio3, from draft-irtf-cfrg-vdaf 20. Each file names the sections that it follows."""

@@ -18,6 +18,7 @@ from secure_agg_crypto.identity.key_store import Keyring
 from secure_agg_crypto.parties import AGGREGATOR, SERVER
 from secure_agg_crypto.primitives import boxes
 from secure_agg_crypto.primitives.derivation import Label, digest
+from secure_agg_crypto.prio3.vdaf import VerifyState
 from secure_agg_crypto.protocols.context import Context
 from secure_agg_crypto.protocols.interface import added_settings
 from secure_agg_crypto.protocols.with_aggregator.protocol import AggregatedProtocol
@@ -113,11 +114,10 @@ class _ProvedSharing(Sharing):
     def examine(self, client: int, visible: memoryview) -> tuple[Any, bytes]:
         data = self._keys.box(client).open(Label.LEADER_SHARE, self.box_context, bytes(visible))
         seen, started = self._start(LEADER, data)
-        note, outputs = [seen], []
-        for (_, vdaf), (state, share) in zip(self._reports, started, strict=True):
-            note += share, vdaf._expected_message(state)
-            outputs.append(vdaf.verify_next(self._context.digest, state, note[-1]))
-        return outputs, b"".join(note)
+        note = [seen]
+        for state, share in started:
+            note += share, state.joint_rand_seed
+        return [state.out_share for state, _ in started], b"".join(note)
 
     def include(self, examined: Any) -> None:
         rows = zip(self._reports, self._totals, examined, strict=True)
@@ -152,13 +152,8 @@ class _ProvedSharing(Sharing):
             raise ProtocolError(f"expected aggregate shares of {size} bytes, not {len(combined)}")
         clients, theirs = self._context.clients, cut(bytes(combined), sizes)
         for (claim, vdaf), ours, (other,) in zip(self._reports, self._totals, theirs, strict=True):
-            if max(totals := vdaf.unshard([ours, other], clients)) > clients * claim.largest:
-                raise ProtocolError("the aggregator's share gives totals that no inputs could")
-            ring, span = (
-                self.layout[claim.segment].ring,
-                slice(claim.start, claim.start + claim.length),
-            )
-            self.open_sum[claim.segment][span] = ring.from_ints(totals)
+            lanes = self.layout[claim.segment].ring.from_ints(vdaf.unshard([ours, other], clients))
+            self.open_sum[claim.segment][claim.start : claim.start + claim.length] = lanes
         return self.open_sum
 
     @functools.cached_property
@@ -172,14 +167,14 @@ class _ProvedSharing(Sharing):
         other = AGGREGATOR if self._keys.party == SERVER else SERVER
         return self._keys.shared_key(other, Label.VERIFY_KEY, self._context.digest)
 
-    def _start(self, holder: int, data: bytes) -> tuple[bytes, list[tuple[Any, bytes]]]:
+    def _start(self, holder: int, data: bytes) -> tuple[bytes, list[tuple[VerifyState, bytes]]]:
         """A digest of what both operators must have got, and each state and verifier share."""
         fields = list(cut(data, [report.sizes(holder) for report in self._reports]))
         seen = digest(
             Label.SUBMISSIONS, *(x for nonce, public, _ in fields for x in (nonce, public))
         )
 
-        def start(report: Report, own: list[bytes]) -> tuple[Any, bytes]:
+        def start(report: Report, own: list[bytes]) -> tuple[VerifyState, bytes]:
             return report.vdaf.verify_init(self._verify_key, self._context.digest, holder, *own)
 
         try:

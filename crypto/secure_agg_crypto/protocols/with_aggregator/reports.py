@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from secure_agg_crypto.errors import InputError, Option
 from secure_agg_crypto.prio3 import variants
+from secure_agg_crypto.prio3.vdaf import Vdaf
 from secure_agg_crypto.protocols.context import Claim
 
 LEADER, HELPER = 0, 1
@@ -17,7 +18,7 @@ MAX_REPORTS = 10_000
 
 class Report(NamedTuple):
     claim: Claim
-    vdaf: variants.Vdaf
+    vdaf: Vdaf[list[int]]
 
     def sizes(self, holder: int) -> tuple[int, ...]:
         """Of what a client sends an operator: the nonce, the public share and an input share."""
@@ -55,18 +56,12 @@ def cut(data: bytes, sizes: Sequence[Sequence[int]]) -> Iterator[list[bytes]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _variant(length: int, largest: int, total: int | None) -> variants.Vdaf:
+def _variant(length: int, largest: int, total: int | None) -> Vdaf[list[int]]:
     if total is None or total >= length * largest:
-        chunk = variants.best_chunk_length(length * largest.bit_length())
-        return variants.Prio3SumVec(
-            shares=2, length=length, max_measurement=largest, chunk_length=chunk
-        )
+        return variants.Prio3SumVec(shares=2, length=length, max_measurement=largest)
     if largest > 1:
         raise InputError(
             *("the prio3 protocol proves ", Option("max_total"), " only with "),
             *(Option("max_input", 1), "; give each point a value of its own"),
         )
-    chunk = variants.best_chunk_length(length + total.bit_length())
-    return variants.Prio3MultihotCountVec(
-        shares=2, length=length, max_weight=total, chunk_length=chunk
-    )
+    return variants.Prio3MultihotCountVec(shares=2, length=length, max_weight=total)

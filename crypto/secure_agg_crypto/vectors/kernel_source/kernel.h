@@ -18,6 +18,7 @@ enum { PORTABLE, AES_NI, VAES_256, VAES_512 };
 #define PACKED_BLOCK (1 << 17)
 #define GUIDE_BITS 18
 #define PARTIAL_SUMS 512 /* Of a record's squares. */
+#define FIELD_STRIP 16 /* The columns that are transformed together. */
 
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __x86_64__
@@ -92,5 +93,19 @@ void look_up(int level, const Schedule *key, const uint8_t *guide, const uint8_t
 size_t add_squares(int level, const uint8_t *matrix, size_t rows, size_t columns, size_t size, uint8_t *sums);
 size_t add_scaled(int level, const uint8_t *matrix, size_t rows, size_t columns, size_t size,
                   const uint8_t *scales, uint8_t *total);
+
+/* `wide` picks Field128 over Field64. A `step` is how far `b` moves on for each element or row. */
+enum { FIELD_ADD, FIELD_SUBTRACT, FIELD_MULTIPLY };
+size_t field_count_beyond(int wide, const uint8_t *a, size_t count);
+size_t field_pair(int wide, int operation, const uint8_t *a, size_t count, const uint8_t *b, size_t step,
+                  uint8_t *out);
+size_t field_dot(int wide, const uint8_t *a, size_t rows, size_t columns, const uint8_t *b, size_t step,
+                 uint8_t *out);
+size_t field_combine(int wide, const uint8_t *a, size_t rows, size_t columns, const uint8_t *weights,
+                     uint8_t *out);
+size_t field_powers(int wide, const uint8_t *bases, size_t rows, size_t columns, uint8_t *out);
+/* `scales` may be NULL. `spare` has room for two columns and a strip. */
+size_t field_transform(int wide, uint8_t *a, size_t rows, size_t columns, const uint8_t *roots,
+                       const uint8_t *scales, uint8_t *spare);
 
 #endif

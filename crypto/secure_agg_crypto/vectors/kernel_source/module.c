@@ -202,11 +202,82 @@ static PyObject *py_add_scaled(PyObject *self, PyObject *args) {
   return finish(valid, -1, b, 3);
 }
 
+/* Whether the buffers hold whole field elements, and at least one each. */
+static int have_elements(const Py_buffer *buffers, int count) {
+  while (count--) if (!buffers[count].len || buffers[count].len % 16) return 0;
+  return 1;
+}
+
+static PyObject *py_field_count_beyond(PyObject *self, PyObject *args) {
+  int wide;
+  Py_buffer b[1];
+  Py_ssize_t count = 0;
+  if (!PyArg_ParseTuple(args, "py*", &wide, b)) return NULL;
+  int valid = have_elements(b, 1);
+  UNLOCKED(count = field_count_beyond(wide, b[0].buf, b[0].len / 16))
+  return finish(valid, count, b, 1);
+}
+
+static PyObject *py_field_pair(PyObject *self, PyObject *args) {
+  int wide, operation;
+  Py_buffer b[3];
+  if (!PyArg_ParseTuple(args, "piy*y*w*", &wide, &operation, b, b + 1, b + 2)) return NULL;
+  int valid = have_elements(b, 3) && FIELD_ADD <= operation && operation <= FIELD_MULTIPLY &&
+              (b[1].len == b[0].len || b[1].len == 16) && b[2].len == b[0].len;
+  UNLOCKED(field_pair(wide, operation, b[0].buf, b[0].len / 16, b[1].buf, b[1].len > 16, b[2].buf))
+  return finish(valid, -1, b, 3);
+}
+
+static PyObject *py_field_dot(PyObject *self, PyObject *args) {
+  int wide;
+  Py_buffer b[3];
+  if (!PyArg_ParseTuple(args, "py*y*w*", &wide, b, b + 1, b + 2)) return NULL;
+  int valid = have_elements(b, 3) && b[0].len % b[2].len == 0;
+  Py_ssize_t columns = valid ? b[0].len / b[2].len : 0, whole = b[1].len == b[0].len;
+  valid = valid && (whole || b[1].len == 16 * columns);
+  UNLOCKED(field_dot(wide, b[0].buf, b[2].len / 16, columns, b[1].buf, whole * columns, b[2].buf))
+  return finish(valid, -1, b, 3);
+}
+
+static PyObject *py_field_combine(PyObject *self, PyObject *args) {
+  int wide;
+  Py_buffer b[3];
+  if (!PyArg_ParseTuple(args, "py*y*w*", &wide, b, b + 1, b + 2)) return NULL;
+  int valid = have_elements(b, 3) && b[0].len % b[1].len == 0 && b[0].len / b[1].len == b[2].len / 16;
+  UNLOCKED(field_combine(wide, b[0].buf, b[1].len / 16, b[2].len / 16, b[1].buf, b[2].buf))
+  return finish(valid, -1, b, 3);
+}
+
+static PyObject *py_field_powers(PyObject *self, PyObject *args) {
+  int wide;
+  Py_buffer b[2];
+  if (!PyArg_ParseTuple(args, "py*w*", &wide, b, b + 1)) return NULL;
+  int valid = have_elements(b, 2) && b[1].len % b[0].len == 0;
+  UNLOCKED(field_powers(wide, b[0].buf, b[0].len / 16, b[1].len / b[0].len, b[1].buf))
+  return finish(valid, -1, b, 2);
+}
+
+static PyObject *py_field_transform(PyObject *self, PyObject *args) {
+  int wide;
+  Py_buffer b[3];
+  if (!PyArg_ParseTuple(args, "pw*y*y*", &wide, b, b + 1, b + 2)) return NULL;
+  Py_ssize_t rows = b[1].len / 16;
+  int valid = have_elements(b, 2) && !(rows & (rows - 1)) && b[0].len % b[1].len == 0 &&
+              (b[2].len == 0 || b[2].len == b[1].len);
+  Py_ssize_t columns = valid ? b[0].len / b[1].len : 0;
+  uint8_t *spare = valid ? PyMem_Malloc(b[1].len * (2 + least(FIELD_STRIP, columns))) : NULL;
+  if (valid && !spare) return Py_DecRef(finish(1, -1, b, 3)), PyErr_NoMemory();
+  UNLOCKED(field_transform(wide, b[0].buf, rows, columns, b[1].buf, b[2].len ? b[2].buf : NULL, spare))
+  PyMem_Free(spare);
+  return finish(valid, -1, b, 3);
+}
+
 #define METHOD(name) {#name, py_##name, METH_VARARGS, NULL}
 static PyMethodDef methods[] = {
     METHOD(add_masks), METHOD(count_beyond),   METHOD(to_lanes), METHOD(pack), METHOD(add_packed),
     METHOD(multiply),  METHOD(scale_and_flip), METHOD(look_up),  METHOD(pack_over),
-    METHOD(add_squares), METHOD(add_scaled),   {NULL},
+    METHOD(add_squares), METHOD(add_scaled),   METHOD(field_count_beyond), METHOD(field_pair),
+    METHOD(field_dot), METHOD(field_combine),  METHOD(field_powers), METHOD(field_transform), {NULL},
 };
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernel", NULL, 0, methods};
 

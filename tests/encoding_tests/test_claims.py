@@ -7,6 +7,7 @@ import pytest
 import secure_agg as sa
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.errors import Party
+from secure_agg_crypto.prio3.circuits import RangeChecked
 from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.vectors.draws import Randomness
 
@@ -35,8 +36,7 @@ def test_neighbours_share_a_claim_unless_one_has_a_total():
         (THREE > 0, {}, 1),
         (np.int8([127, 0]), {"max_input": 1000}, 127),
         (np.uint64([2**64 - 1, 3]), {"max_input": 2**64}, 2**64 - 1),
-        (np.int32([255, 7]), {"bitwidth": 8}, 255),
-        (np.int64([2**63 - 1, 7]), {"bitwidth": 64}, 2**63 - 1),
+        (np.int64([2**63 - 1, 7]), {"max_input": 2**64}, 2**63 - 1),
         (THREE, {"max_input": 9, "mean": True, "clip": True}, 9),
         ([3, 4] * 200, {"max_input": 4}, 4),
     ],
@@ -62,7 +62,8 @@ def test_claims_cover_every_lane_and_a_lane_is_the_value(value, options, largest
         (np.zeros(3), {"l2_bound": 1}, "floats"),
         ({"a": 0, "b": 0}, {"max_input": {"a": 1}}, r"unbounded.*value\['b'\] a max_input"),
         (np.uint8([0]), {}, "unbounded"),
-        (THREE, {"modulus": 8}, ".*modulus; give value a max_input"),
+        (THREE, {"bitwidth": 8}, ".*modulus or bitwidth; give value a max_input"),
+        (THREE, {"modulus": 8}, ".*modulus or bitwidth; give value a max_input"),
         (THREE > 0, {"mean": True, "max_weight": 3}, "weighted.*max_weight"),
         (THREE, {"max_input": 1, "privacy": NOISE}, ".*noise; leave out privacy"),
     ],
@@ -70,6 +71,19 @@ def test_claims_cover_every_lane_and_a_lane_is_the_value(value, options, largest
 def test_what_cannot_be_proved_is_named(like, options, words):
     with pytest.raises(sa.InputError, match=f"the prio3 protocol cannot prove {words}"):
         claims_of(like, **options)
+
+
+@pytest.mark.parametrize("option", ["max_input", "bitwidth", "modulus"])
+@pytest.mark.parametrize("value", [777, -1])
+def test_an_unaltered_client_never_proves_what_is_out_of_range(monkeypatch, option, value):
+    """The aggregator could work the value out from the circuit's output, which is then not 0."""
+    proved, encode = [], RangeChecked.encode
+    monkeypatch.setattr(RangeChecked, "encode", lambda *x: proved.extend(x[1]) or encode(*x))
+    values = [np.array([1, 2, 3])] * 3
+    sa.secure_sum(values, max_input=8, protocol="prio3")
+    with pytest.raises(sa.InputError, match="max_input"):
+        sa.secure_sum([*values, np.array([1, value, 3])], protocol="prio3", **{option: 8})
+    assert set(proved) == {1, 2, 3}
 
 
 def test_a_mean_of_bounded_integers_is_proved():
@@ -83,10 +97,12 @@ def test_a_computation_s_sums_are_proved():
 
     @fl.federated_computation(numbers)
     def sums(x):
-        return fl.federated_secure_sum(x, 100), fl.federated_secure_sum_bitwidth(x, 7)
+        return fl.federated_secure_sum(x, 100), fl.federated_secure_sum(x, 127)
 
     modular = fl.federated_computation(lambda x: sa.federated_secure_modular_sum(x, 7), numbers)
+    wrapping = fl.federated_computation(lambda x: fl.federated_secure_sum_bitwidth(x, 7), numbers)
     with sa.context(protocol=sa.Prio3()):
         assert list(sums([100, 20, 3])) == [123, 123]
-        with pytest.raises(sa.InputError, match=r"cannot prove .*modulus"):
-            modular([1, 2, 3])
+        for refused in (modular, wrapping):
+            with pytest.raises(sa.InputError, match=r"cannot prove .*modulus or bitwidth"):
+                refused([1, 2, 3])

@@ -25,7 +25,7 @@ from secure_agg_crypto.protocols.context import Claim
 from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.nodes import Leaf
 from secure_agg_crypto.structure.structure import Tensors
-from secure_agg_crypto.structure.tensors import Array, dtype_range, is_float
+from secure_agg_crypto.structure.tensors import Array, is_float
 from secure_agg_crypto.vectors import rings, scratch, threads
 from secure_agg_crypto.vectors.draws import Randomness
 from secure_agg_crypto.vectors.rings import Lanes, Layout, Ring, Segment, Vector
@@ -69,7 +69,8 @@ class Unprovable(typing.NamedTuple):
             return cls((cause, bound, ", or leave it out with ", exclude))
         return cls(
             (
-                *("unbounded or negative integers, or a sum under ", Option("modulus")),
+                "unbounded or negative integers, or a sum under ",
+                *(Option("modulus"), " or ", Option("bitwidth")),
                 *(f"; give {leaf.path} a ", bound, ", and shift its values to start at 0"),
             )
         )
@@ -152,7 +153,10 @@ class Rule(abc.ABC):
 
     @property
     def provable_bound(self) -> int | None:
-        """The largest valid value, if they start at 0 and each lane is the value itself."""
+        """The largest valid value, if they start at 0 and each lane is the value itself.
+
+        `encode` must refuse any other, since a proof that fails can give its input away.
+        """
         return None
 
     @property
@@ -322,10 +326,8 @@ class Codec:
         """`totals` has a name and the most for some leaves. Neighbours of one name share it."""
         claims = []
         for segment, group in enumerate(self._groups):
-            leaf = self.leaves[group.members[0]]
-            if (bound := group.rule.provable_bound) is None:
-                return Unprovable.of(leaf)
-            largest = min(bound, dtype_range(leaf.dtype)[1])
+            if (largest := group.rule.provable_bound) is None:
+                return Unprovable.of(self.leaves[group.members[0]])
             for total, run in itertools.groupby(group.filled, totals.get):
                 spans = [group.spans[index] for index in run]
                 start, length = spans[0].start, spans[-1].stop - spans[0].start

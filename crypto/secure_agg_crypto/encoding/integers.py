@@ -161,10 +161,6 @@ class _Modular(_Integers):
     def description(self) -> str:
         return self._describe("_Modular", f"result='{self.result}', bitwidth={self.bitwidth}")
 
-    @property
-    def provable_bound(self) -> int | None:
-        return (1 << self.bitwidth) - 1 if self.bitwidth else None
-
     def encode(self, values: Array, weight: float, randomness: Randomness) -> Lanes:
         if not self.ring.binary:
             kind = np.int64 if values.dtype.kind == "i" else np.uint64

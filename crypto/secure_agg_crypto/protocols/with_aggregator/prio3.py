@@ -96,7 +96,10 @@ class _ProvedSharing(Sharing):
         self._judged: set[int] = set()
 
     def split(self, client: int, vector: Vector) -> tuple[Buffer, bytes]:
-        """It proves whatever it is given. The encoding has checked an honest client's input."""
+        """It proves whatever it is given, and only a valid input stays hidden.
+
+        So the encoding must have refused an honest client's input that breaks a claim.
+        """
         for_leader, for_helper = list[bytes](), list[bytes]()
         for claim, vdaf in self._reports:
             ring = self.layout[claim.segment].ring

@@ -1,6 +1,6 @@
 """The test suite for a protocol. See `docs/protocol-plugins.md`."""
 
-from secure_agg._checking import abilities, dropouts, server_view, strays, sums
+from secure_agg._checking import abilities, dropouts, proofs, server_view, strays, sums
 from secure_agg._checking.run import Violation
 from secure_agg_crypto.checks import check_integer
 from secure_agg_crypto.errors import InputError
@@ -14,6 +14,7 @@ _PROPERTIES = {
     "every message in every state": strays.check,
     "uniform view": server_view.check,
     "declared abilities": abilities.check,
+    "proved inputs": proofs.check,
 }
 _USUAL_CLIENTS = 6
 
@@ -29,8 +30,8 @@ def check_protocol(protocol: Protocol | str, *, clients: int | None = None) -> N
         clients: The size of the cohort, at least 3. By default 6, or `min_clients + 2` if more.
 
     Raises:
-        AssertionError: Its message starts with the property that fails: "exact sums",
-            "dropouts", "every message in every state", "uniform view" or "declared abilities".
+        AssertionError: Its message starts with the property that fails: "exact sums", "dropouts",
+            "every message in every state", "uniform view", "declared abilities" or "proved inputs".
         InputError: The protocol's settings do not suit this many clients.
     """
     protocol = resolve(protocol)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from secure_agg_crypto.errors import ProtocolError, TooFewClientsError
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import AGGREGATOR, SERVER, describe
-from secure_agg_crypto.protocols.context import Context
+from secure_agg_crypto.protocols.context import Claim, Context
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.protocols.roles import Responder
@@ -25,6 +25,16 @@ Numbers = list[list[int]]
 
 def full_segment(modulus: int, length: int) -> Segment:
     return Segment(Ring(modulus), length, modulus - 1)
+
+
+def suited(layout: Layout, protocol: Protocol, clients: int) -> Layout:
+    """Terms that can be proved have values of up to 64 bits, and sums that do not wrap."""
+    if not protocol.proves_inputs:
+        return layout
+    return tuple(
+        Segment(x.ring, x.length, min(x.largest, (x.ring.modulus - 1) // clients, 2**64 - 1))
+        for x in layout
+    )
 
 
 _SMALL = (full_segment(2**64, 3),)
@@ -58,13 +68,15 @@ class Case:
     def of(cls, protocol: Protocol, layout: Layout, inputs: Sequence[Numbers]) -> "Case":
         keys = KeyStore()
         names = keys.roster_digest, os.urandom(16), os.urandom(16)
-        context = Context(protocol.description, len(inputs), layout, *names)
+        claims = tuple(Claim(i, 0, x.length, x.largest) for i, x in enumerate(layout))
+        claims = claims if protocol.proves_inputs else ()
+        context = Context(protocol.description, len(inputs), layout, *names, claims=claims)
         return cls(protocol, keys, context, inputs)
 
     @classmethod
     def sample(cls, protocol: Protocol, clients: int, layout: Layout = _SMALL) -> "Case":
         """A case with arbitrary inputs, which are the same at every call."""
-        draw = random.Random(0).randint
+        draw, layout = random.Random(0).randint, suited(layout, protocol, clients)
         inputs = [
             [[draw(0, segment.largest) for _ in range(segment.length)] for segment in layout]
             for _ in range(clients)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from secure_agg._checking.run import Case, HonestRun, Violation, full_segment, trial
+from secure_agg._checking.run import Case, HonestRun, Violation, full_segment, suited, trial
 from secure_agg_crypto.protocols.envelopes import Message
 from secure_agg_crypto.protocols.interface import Protocol
 from secure_agg_crypto.vectors import packing
@@ -31,7 +31,7 @@ def check(protocol: Protocol, clients: int) -> None:
     with trial("with arbitrary inputs"):
         _check_inputs_absent(Case.sample(protocol, clients, (full_segment(2**128, 4),)))
     masked = protocol.uploads_masked_vector
-    layout = _MASKED if masked else (full_segment(2**64, 8),)
+    layout = suited(_MASKED if masked else (full_segment(2**64, 8),), protocol, clients)
     for name, share in (("zeros", 0), ("the largest values", 1)):
         with trial(f"with {name} as every input"):
             constant = [[share * segment.largest] * segment.length for segment in layout]

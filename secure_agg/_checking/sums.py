@@ -1,8 +1,8 @@
 """Honest runs give the sum that Python's integers give."""
 
-from secure_agg._checking.run import Case, HonestRun, Violation, full_segment, trial
+from secure_agg._checking.run import Case, HonestRun, Violation, full_segment, suited, trial
 from secure_agg_crypto.protocols.interface import Protocol
-from secure_agg_crypto.vectors.rings import Ring, Segment
+from secure_agg_crypto.vectors.rings import Layout, Ring, Segment
 
 _MODULI = (2, 3, 2**5, 251, 2**8, 2**26, 2**32, 2**32 + 15, 2**63 - 25, 2**64, 2**65, 2**128)
 
@@ -12,7 +12,8 @@ def check(protocol: Protocol, clients: int) -> None:
         with trial(f"with one value modulo {modulus}"):
             _check(Case.sample(protocol, clients, (full_segment(modulus, 1),)))
     bounded = Segment(Ring(2**32), 9, (2**32 - 1) // clients)
-    layout = (*(full_segment(modulus, 3 + i) for i, modulus in enumerate(_MODULI)), bounded)
+    layout: Layout = (*(full_segment(modulus, 3 + i) for i, modulus in enumerate(_MODULI)), bounded)
+    layout = suited(layout, protocol, clients)
     cases = {
         "arbitrary values": Case.sample(protocol, clients, layout),
         "zeros": Case.of(protocol, layout, [[[0] * s.length for s in layout]] * clients),

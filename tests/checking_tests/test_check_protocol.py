@@ -1,5 +1,7 @@
 """`check_protocol` passes sound protocols, and names what is wrong with broken ones."""
 
+import dataclasses
+
 import pytest
 
 import secure_agg as sa
@@ -16,6 +18,7 @@ from secure_agg.testing import check_protocol
         pytest.param("two-server"),
         pytest.param("all-or-nothing"),
         pytest.param(sa.Paillier(2048), id="paillier"),
+        pytest.param(sa.Prio3(), id="prio3"),
         pytest.param(released_plugin(), id="chain"),
         pytest.param(Toy(), id="toy"),
         pytest.param(OpaqueToy(), id="opaque"),
@@ -53,6 +56,41 @@ STATES = "every message in every state"
 def test_a_broken_protocol_fails_by_name(protocol, message):
     with pytest.raises(AssertionError, match=f"^{message}"):
         check_protocol(protocol)
+
+
+class Boastful(sa.TwoServer):
+    proves_inputs = True
+    uploads_masked_vector = False  # Which only shortens the check.
+
+
+class SelfChecking(Boastful):
+    def client(self, context, keys, load):
+        def checked():
+            vector = load()
+            if any(x.largest == 100 and vector[x.segment].max() > 100 for x in context.claims):
+                raise sa.ProtocolError("out of range")
+            return vector
+
+        return super().client(context, keys, checked)
+
+
+class WithoutTotals(sa.Prio3):
+    def _sharing(self, context, keys, public_key):
+        claims = tuple(claim._replace(total=None) for claim in context.claims)
+        return super()._sharing(dataclasses.replace(context, claims=claims), keys, public_key)
+
+
+@pytest.mark.parametrize(
+    ("protocol", "message"),
+    [
+        (Boastful(), "one more than the bound at client 0: it is in the sum"),
+        (SelfChecking(), "one more than the bound at client 0: it did not upload"),
+        (WithoutTotals(), "a total that is too large at client 0: it is in the sum"),
+    ],
+)
+def test_a_protocol_that_proves_less_than_it_declares_fails(protocol, message):
+    with pytest.raises(AssertionError, match=f"^proved inputs: with {message}"):
+        check_protocol(protocol, clients=3)
 
 
 def test_a_stray_exception_keeps_its_traceback():

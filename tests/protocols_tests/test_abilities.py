@@ -15,7 +15,7 @@ from secure_agg_crypto.rounds import cohort
 
 @pytest.mark.parametrize(
     "protocol",
-    [sa.Pairwise(), sa.Pairwise(active=True), sa.TwoServer(), sa.Paillier(key_bits=2048)],
+    [sa.Pairwise(), sa.Pairwise(active=True), sa.TwoServer(), sa.Paillier(2048), sa.Prio3()],
     ids=repr,
 )
 @pytest.mark.parametrize("clients", [3, 5, 10, 40])
@@ -24,7 +24,7 @@ def test_just_as_many_clients_are_needed_as_declared(protocol, clients):
 
     def total(staying):
         gone = dict.fromkeys(range(staying, clients), "before_upload")
-        return sa.secure_sum([1] * clients, protocol=protocol, dropouts=gone).value
+        return sa.secure_sum([1] * clients, max_input=1, protocol=protocol, dropouts=gone).value
 
     assert total(needed) == needed
     with pytest.raises(sa.TooFewClientsError):

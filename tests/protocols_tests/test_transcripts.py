@@ -9,21 +9,25 @@ import json
 import os
 import struct
 
+import nacl.public
 import pytest
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 import secure_agg as sa
+from secure_agg import prio3
 from secure_agg._records.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Context
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER
+from secure_agg_crypto.protocols.context import Claim
 from secure_agg_crypto.vectors.packing import unpack
 from wire_vectors import load, read_identity, read_layout
 
-PROTOCOLS = {kind.name: kind for kind in (sa.Pairwise, sa.TwoServer, sa.Paillier, sa.AllOrNothing)}
+KINDS = sa.Pairwise, sa.TwoServer, sa.Paillier, sa.AllOrNothing, sa.Prio3
+PROTOCOLS = {kind.name: kind for kind in KINDS}
 TRANSCRIPTS = ["pairwise_complete", "pairwise_sparse", "pairwise_active", "two_server", "paillier"]
-TRANSCRIPTS += ["all_or_nothing"]
+TRANSCRIPTS += ["all_or_nothing", "prio3"]
 
 
 def play(given, random):
@@ -31,6 +35,7 @@ def play(given, random):
     protocol = PROTOCOLS[given["protocol"]](**given["settings"])
     layout = read_layout(given["layout"])
     fields = {k: bytes.fromhex(v) if isinstance(v, str) else v for k, v in given["context"].items()}
+    fields["claims"] = tuple(Claim(*claim) for claim in given.get("claims", ()))
     context = Context(protocol.description, len(given["inputs"]), layout, **fields)
     identities = {int(party): read_identity(x) for party, x in given["identities"].items()}
     store = KeyStore({p: x.public for p, x in identities.items()}, identities.values())
@@ -135,6 +140,42 @@ def test_the_all_or_nothing_uploads_follow_from_the_readme_alone():
         [s.ring.to_ints(lanes) for s, lanes in zip(layout, unpack(layout, x), strict=True)]
         for x in sent
     ]
+
+
+def test_the_prio3_note_follows_from_the_manual_and_the_drafts_api():
+    given, expected = load("prio3")["given"], load("prio3")["expected"]
+    labels, context = load("labels"), bytes.fromhex(expected["context_hash"])
+    agg, hub, client = (
+        X25519PrivateKey.from_private_bytes(bytes.fromhex(given["identities"][x]["box_secret"]))
+        for x in ("-2", "-1", "0")
+    )
+    public = (x.public_key().public_bytes_raw() for x in (agg, hub))
+    info = encoded(labels["VERIFY_KEY"], context, -2, -1, *public)
+    extracted = hmac.digest(bytes(32), hub.exchange(agg.public_key()), "sha256")
+    key = hmac.digest(extracted, info + b"\1", "sha256")
+    reports = [
+        (prio3.Prio3MultihotCountVec(2, 3, max_weight=1, chunk_length=4), [False, True, False]),
+        (prio3.Prio3SumVec(2, 2, max_measurement=100, chunk_length=5), [100, 0]),
+    ]
+    tape, shown, boxed, note = tapes(given)[0], [], [b"", b""], b""
+    for vdaf, measurement in reports:
+        nonce = tape.read(16)
+        public_share, shares = vdaf.shard(context, measurement, nonce, tape.read(128))
+        shown += nonce, public_share
+        boxed = [so_far + nonce + public_share + x for so_far, x in zip(boxed, shares, strict=True)]
+        verifiers = [
+            vdaf.verify_init(key, context, i, nonce, public_share, shares[i])[1] for i in (0, 1)
+        ]
+        note += verifiers[0] + vdaf.verifier_shares_to_message(context, verifiers)
+
+    sent = [bytes.fromhex(x["payload"]) for x in expected["messages"] if x["payload"]]
+    upload, forwarded, cut = *sent[:2], 24 + 16 + 48 + len(boxed[0])
+    sender = nacl.public.PublicKey(client.public_key().public_bytes_raw())
+    for holder, box, content in zip((hub, agg), (upload[:cut], upload[cut:]), boxed, strict=True):
+        opened = nacl.public.Box(nacl.public.PrivateKey(holder.private_bytes_raw()), sender)
+        assert opened.decrypt(box)[48:] == content
+    seen = hashlib.sha256(encoded(labels["SUBMISSIONS"], *shown)).digest()
+    assert forwarded == upload[cut:] + seen + note
 
 
 def test_a_transcripts_paillier_key_serves_no_other_round():

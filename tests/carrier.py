@@ -19,6 +19,7 @@ KINDS = {
     "pairwise": "pairwise",
     "two-server": "two-server",
     "paillier": sa.Paillier(2048),
+    "prio3": "prio3",
 }
 PAIRWISE, WITH_AGGREGATOR = list(KINDS)[:2], list(KINDS)[2:]
 

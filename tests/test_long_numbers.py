@@ -89,6 +89,7 @@ CALLS = {
     "pairwise": (sa.Pairwise, {}, (), summed_with),
     "two-server": (sa.TwoServer, {}, (), summed_with),
     "paillier": (sa.Paillier, {}),
+    "prio3": (sa.Prio3, {}),
     "floors": (Floors, {}),
     "ray": (sa.Ray, {}),
     "channels": (sa.ChannelGrid, {}),

@@ -7,6 +7,8 @@ from secure_agg._cli import report_folder, signed_results
 from secure_agg._cli.party import read_start
 from secure_agg._cli.report_folder import SIGNED_FILES
 from secure_agg._cli.subject import Subject
+from secure_agg._parties.collected.sharing import REJECTED
+from secure_agg_crypto.checks import quoted
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.evidence import MAX_BYTES, Evidence
 from secure_agg_crypto.identity.roster import Roster
@@ -50,6 +52,8 @@ def verify(path: Path, roster: Roster, subject: Subject, published: Path | None)
         shown |= {name: ", ".join(map(str, fields[name])) for name in ("contributors", "absent")}
     lines = [f"{path} is a {evidence.kind}, signed by the roster's server {roster.server.name}"]
     lines += [f"  {label + ':':14}{text}" for label, text in shown.items() if text]
+    if isinstance(rejected := fields.get(REJECTED), dict):
+        lines += [f"  {'rejected:':14}{quoted(f'{name}: {why}')}" for name, why in rejected.items()]
     if published is None:
         what = "no report was" if SIGNED_FILES in fields else "no tensors were"
         return lines + [f"{what} checked: give --result"] * (evidence.kind == "result")

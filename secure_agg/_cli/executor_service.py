@@ -19,7 +19,7 @@ def executor_service(
         str, typer.Option(metavar="HOST:PORT", help="Loopback unless TLS is on. Port 0 picks one.")
     ],
     protocol: Annotated[
-        str, typer.Option(metavar="NAME", help="pairwise, two-server or paillier.")
+        str, typer.Option(metavar="NAME", help="pairwise, two-server, paillier or prio3.")
     ] = "pairwise",
     tls_cert: Annotated[Path | None, typer.Option(help="The service's certificate (PEM).")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key (PEM).")] = None,

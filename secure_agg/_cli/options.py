@@ -15,13 +15,14 @@ from secure_agg_crypto.identity import key_files
 PASSPHRASE_VARIABLE = "SECURE_AGG_PASSPHRASE"
 
 Protocol = Annotated[
-    str, Option(metavar="NAME", help="pairwise, all-or-nothing, two-server or paillier.")
+    str, Option(metavar="NAME", help="pairwise, all-or-nothing, two-server, paillier or prio3.")
 ]
 CollectedProtocol = Annotated[
     str | None,
     Option(
         metavar="NAME",
-        help="By default two-server if the roster has an aggregator, and otherwise all-or-nothing.",
+        help="two-server, prio3 or all-or-nothing. By default the first if the roster has an "
+        "aggregator, and otherwise the last.",
     ),
 ]
 NAMED_TERMS = "The agreed terms, which need a name."

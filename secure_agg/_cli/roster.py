@@ -21,7 +21,7 @@ from secure_agg_crypto.protocols.pairwise.parameters import Allowance
 
 Source = tuple[str, PublicIdentity]
 """A member, and the file that it came from."""
-_PROTOCOLS = (*Floors.protocols, "all-or-nothing")
+_PROTOCOLS = (*Floors.protocols, "all-or-nothing", "prio3")
 """What a new roster allows. The default list is in the digests of old rosters, and so stays."""
 
 
@@ -31,7 +31,7 @@ def roster(
     ] = None,
     server: Annotated[Path | None, Option(metavar="S.pub", help="The server's public key.")] = None,
     aggregator: Annotated[
-        Path | None, Option(metavar="A.pub", help="The aggregator's, for two-server and paillier.")
+        Path | None, Option(metavar="A.pub", help="For two-server, paillier and prio3.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="Without it, only print.")] = None,
     source: Annotated[

@@ -23,6 +23,7 @@ from secure_agg._model_files.tensor_files import Input, Template, template_of
 from secure_agg.studies import Study, _report, _shared
 from secure_agg.studies._findings import Findings
 from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.protocols.interface import resolve
 from secure_agg_crypto.rounds.report import Report, Result
 from secure_agg_crypto.terms.fingerprints import fingerprint
 
@@ -38,6 +39,14 @@ class StudySubject(Subject):
     @functools.cached_property
     def terms(self) -> sa.Terms:
         return self._study.terms
+
+    def check_protocol(self, name: str) -> None:
+        """The round would refuse too, but with advice for terms, which a study does not show."""
+        if resolve(name).proves_inputs and (self.terms.modulus or self.terms.privacy):
+            raise InputError(
+                f"the {name} protocol can prove only a study of counts, without privacy; use "
+                "two-server for this one"
+            )
 
     def input(self, path: Path, *, configs: bool = False) -> Input:
         self._last = _Rows(path, self._study, self._sheet, self._decimal)

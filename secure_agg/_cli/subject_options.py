@@ -81,4 +81,7 @@ def _choose(arguments: dict[str, Any]) -> Subject:
         raise InputError(f"--decimal takes `.` or `,`, found {decimal[:40]!r}")
     from secure_agg._cli.study_subject import StudySubject
 
-    return StudySubject(given["study"], given.get("sheet"), decimal)
+    subject = StudySubject(given["study"], given.get("sheet"), decimal)
+    if "protocol" in given:
+        subject.check_protocol(given["protocol"])
+    return subject

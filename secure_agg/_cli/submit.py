@@ -34,7 +34,7 @@ def submit(
         Path | None, Option(metavar="FILE", help="Write it to a file that is safe to mail.")
     ] = None,
     replace: Annotated[
-        bool, Option("--replace", help="Correct an earlier submission. Only under two-server.")
+        bool, Option("--replace", help="Correct a submission, under two-server or prio3.")
     ] = False,
     skip_unchanged: Annotated[
         bool, Option("--skip-unchanged", help="Refuse an input that was uploaded before.")

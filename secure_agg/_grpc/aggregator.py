@@ -1,4 +1,4 @@
-"""The aggregator of the two-server and Paillier protocols, between machines."""
+"""The aggregator of the two-server, Paillier and Prio3 protocols, between machines."""
 
 import logging
 

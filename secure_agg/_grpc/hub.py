@@ -120,6 +120,9 @@ class Hub:
     def connected_clients(self) -> list[int]:
         return [party for party, link in self._links.items() if party >= 0 and link.connected]
 
+    def is_connected(self, party: int) -> bool:
+        return self._links[party].connected
+
     def revision(self, party: int) -> int:
         """What a member said of itself when it last logged in: 0 for release 0.1."""
         return self._links[party].revision

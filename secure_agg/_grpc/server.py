@@ -32,6 +32,7 @@ from secure_agg_crypto.rounds.arrays import ArrayProgram
 from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.report import Report, Result
 from secure_agg_crypto.rounds.revisions import Needs, needs_of_protocol
+from secure_agg_crypto.rounds.steps import SumSpec
 from secure_agg_crypto.terms.terms import Terms
 
 log = logging.getLogger("secure_agg")
@@ -131,6 +132,7 @@ class Server:
         program = ArrayProgram(terms, size, broadcast)
         program.check_room(size)
         content = RoundContent.of_arrays(program)
+        self._check_carried(content, SumSpec.of(program.encoding), size)
         result = self._round(content, choose(self._needs(content)), round_options)
         warn_of_unchecked_settings(self._hub, terms, result.report.included)
         return result
@@ -370,6 +372,14 @@ class Server:
             return len(asked), lambda _: asked
         setting = self._own.roster, self._hub, self._gather_timeout, self._cancelled
         return asked, lambda needs: draw_cohort(asked, needs, *setting)
+
+    def _check_carried(self, content: RoundContent, secure: SumSpec, size: int) -> None:
+        """What a protocol refuses of any cohort of this size, it does before one is drawn."""
+        if self._protocol.proves_inputs:
+            roster, name = self._own.roster, RoundName(self._hub.task, 0, b"")
+            cohort = Cohort.of_roster(roster, [client.name for client in roster.clients[:size]])
+            setting = {"require_all": False, "list_cohort": False}
+            plan_round(content, cohort, self._protocol, name, **setting)[0].context(0, secure, b"")
 
     def _note_end(self, error: BaseException | None) -> None:
         clean = isinstance(error, GeneratorExit) or (

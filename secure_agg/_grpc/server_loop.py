@@ -18,7 +18,7 @@ from secure_agg_crypto.parties import AGGREGATOR, SERVER, ClientSet
 from secure_agg_crypto.rounds.broadcasts import shared_result
 from secure_agg_crypto.rounds.messages import Request
 from secure_agg_crypto.rounds.report import Result
-from secure_agg_crypto.rounds.revisions import Needs
+from secure_agg_crypto.rounds.revisions import Needs, needs_of_protocol, unmet
 from secure_agg_crypto.rounds.server import ServerSide
 
 log = logging.getLogger("secure_agg")
@@ -72,12 +72,20 @@ class ServerLoop:
         side, stage = self._side, self._side.stage
         requests = self._ask((client, side.request(client)) for client in clients)
         if stage == "join":
+            self._check_aggregator()
             self._fallback.choose_program()
             self._earlier = {member: [packet] for member, packet in requests.items()}
         elif stage == "compute" and self._earlier and not side.step.take:
             self._earlier = {m: [*self._earlier[m], packet] for m, packet in requests.items()}
         else:
             self._earlier = {}
+
+    def _check_aggregator(self) -> None:
+        """One that is here already is judged before the clients compute, and any other later."""
+        protocol, hub = self._side.plan.protocol, self._hub
+        here = protocol.uses_aggregator and hub.is_connected(AGGREGATOR)
+        if here and (lacking := unmet(needs_of_protocol(protocol.name), hub.revision(AGGREGATOR))):
+            raise ProtocolError(f"the aggregator's secure-agg is too old for {lacking}; upgrade it")
 
     def _consult(self) -> None:
         for request in self._side.consultations():
@@ -119,6 +127,8 @@ class ServerLoop:
         needs = dict(SAMPLING) if side.plan.cohort.is_sample else {}
         if side.stage == "join":
             needs |= round_options.needs
+        elif of_aggregator:
+            needs |= needs_of_protocol(side.plan.protocol.name)
         joining = side.stage in ("join", "open")
         everyone = round_options.require_all and not of_aggregator
         timeout = round_options.gather_timeout if joining else round_options.timeout

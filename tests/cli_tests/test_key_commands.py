@@ -173,6 +173,7 @@ def test_the_roster_says_how_many_may_be_absent_and_what_is_not_saved(cli, listi
         "two-server: up to 2 of the 5 clients may be absent",
         "paillier: up to 2 of the 5 clients may be absent",
         "all-or-nothing: none of the 5 clients may be absent",
+        "prio3: up to 2 of the 5 clients may be absent",
         "not saved: give --out FILE to write this roster",
     ]
     assert "no round can run" in cli("roster", "--from", "r.toml", "--remove", "ann").err

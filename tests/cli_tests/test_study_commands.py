@@ -143,6 +143,17 @@ def test_check_lists_every_problem_on_its_own_line(cli):
     assert "\x1b" not in done.err
 
 
+def test_prio3_takes_only_a_study_of_counts(cli):
+    command = "sum", "--study", "s.toml", *FILES, "--protocol"
+    counts = STUDY.replace('"summary"\nof = "cost"', '"count"')
+    for text in (STUDY, PRIVATE.replace(STUDY, counts)):
+        Path("s.toml").write_text(text)
+        assert cli(*command, "prio3").refuses("prio3 protocol can prove only a study of counts")
+    Path("s.toml").write_text(counts)
+    proved, masked = (json.loads(cli(*command, x).out) for x in ("prio3", "two-server"))
+    assert proved["tables"] == masked["tables"] != []
+
+
 def test_sum_writes_a_report_or_prints_the_findings(cli):
     assert cli("sum", "--study", "s.toml", *FILES, "--out", "report/").status == 0
     assert_right("report")

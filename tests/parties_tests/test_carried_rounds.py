@@ -92,7 +92,7 @@ def test_a_silent_aggregator_ends_the_round(stages, keys):
 
 
 @pytest.mark.parametrize("whole", [False, True])
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [x for x in KINDS if x != "prio3"])
 def test_weighted_mean_of_what_callbacks_make_of_the_broadcast(kind, whole, keys):
     model = {"w": np.float32([[0.5, -1.25]]), "b": [np.float64(0.125)]}
     factors = {name: n + (1 if whole else 0.5) for n, name in enumerate(NAMES)}

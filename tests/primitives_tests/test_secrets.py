@@ -23,9 +23,8 @@ def spellings(secret):
 
 
 PRIVATE = 987654
-each_protocol = pytest.mark.parametrize(
-    "protocol", [ACTIVE, sa.TwoServer(), sa.Paillier(2048)], ids=repr
-)
+PROTOCOLS = ACTIVE, sa.TwoServer(), sa.Paillier(2048)
+each_protocol = pytest.mark.parametrize("protocol", PROTOCOLS, ids=repr)
 
 
 @pytest.fixture
@@ -48,7 +47,7 @@ def check_no_secret_in(text, drawn):
     assert str(_server_key(2048)._p)[:16] not in text
 
 
-@each_protocol
+@pytest.mark.parametrize("protocol", [*PROTOCOLS, sa.Prio3()], ids=repr)
 def test_parties_log_no_secret_and_no_input(protocol, drawn, tmp_path, caplog):
     inputs = {name: PRIVATE * 1000 + i for i, name in enumerate(["ann", "bob", "cat", "dan"])}
     beyond = PRIVATE * 10**6

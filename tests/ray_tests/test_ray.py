@@ -40,6 +40,13 @@ def test_sums_and_means_with_dropouts(protocol):
     assert (mean["n"], set(mean["w"].tolist())) == (8.5, {2})
 
 
+def test_prio3():
+    settings = {"protocol": "prio3", "backend": "ray", "dropouts": {3: "before_upload"}}
+    assert sa.secure_sum([1, 2, 4, 8, 16], max_input=16, **settings).value == 23
+    with pytest.raises(sa.InputError, match="prio3 protocol cannot prove floats"):
+        sa.secure_sum([0.5] * 5, float_bound=1, **settings)
+
+
 def test_all_or_nothing_needs_every_actors_clients():
     settings = {"protocol": "all-or-nothing", "backend": sa.Ray(workers=2)}
     assert sa.secure_sum([1, 2, 4, 8, 16], **settings).value == 31

@@ -29,7 +29,8 @@ def test_the_roster_and_public_keys_keep_their_fingerprint(stored, cli):
     clients = [stored / f"{name}.pub" for name in ("north", "south", "west")]
     anew = cli("roster", *operators, "--threshold", 3, *clients).out
     assert anew.splitlines()[:5] == shown.splitlines()[:5]  # The members. It allows more protocols.
-    assert anew == cli("roster", "--from", ROOT / "tests/fixtures/v4/roster.toml").out
+    later = ROOT / "tests/fixtures/v4/roster.toml"
+    assert anew == cli("roster", "--from", later, "--allow-protocol", "prio3").out
 
 
 def test_the_keys_run_the_saved_computation(stored):

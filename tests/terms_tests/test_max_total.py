@@ -192,8 +192,6 @@ def test_0_2_is_too_old(release_02, tmp_path):
 
 @pytest.mark.parametrize("protocol", ["two-server", sa.Prio3()])
 def test_a_collection_whose_members_order_their_keys_differently(protocol, deployment):
-    roster = deployment.roster.read_text()
-    deployment.roster.write_text(roster.replace('"paillier"', '"prio3"'))
     parties = Parties(deployment, SURVEY_TERMS, protocol=protocol)
     turned = dataclasses.replace(SURVEY_TERMS, like=dict(reversed(SURVEY.items())))
     value = {"chair": ONE, "topics": np.bool_([1, 0, 0, 1]), "age": 40}

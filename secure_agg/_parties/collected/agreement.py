@@ -122,7 +122,7 @@ def _one_message(protocol: Protocol) -> Protocol:
     if not protocol.speaks_once:
         raise InputError(
             f"the {protocol.name} protocol cannot serve a collection: its clients need more than "
-            "one message, or a key from the server; use all-or-nothing or two-server"
+            "one message, or a key from the server; use all-or-nothing, two-server or prio3"
         )
     return protocol
 

@@ -38,6 +38,7 @@ _MESSAGES_HELD = 4
 """While it adds up: a release, the last upload, and the next both sealed and open."""
 _RESULT_BYTES = 8
 """For each value: the result, and a copy in the dtypes of the terms."""
+log = logging.getLogger("secure_agg")
 
 
 class Collection(Secret):
@@ -94,6 +95,8 @@ class Collection(Secret):
         self._outcome: Result | bytes | None = None
         """The result, or the request that it waits for."""
         self._releases_seen = 0
+        self._rejected: dict[str, str] = {}
+        """Why each submission that has a receipt is left out, as far as the releases tell."""
         self._check_room()
 
     def __enter__(self) -> Self:
@@ -122,7 +125,8 @@ class Collection(Secret):
 
         Returns:
             A receipt for its sender, as JSON that the server has signed. The submission is on the
-            disk by then.
+            disk by then. The aggregator may yet reject it, as for a failed proof: the result's
+            `report.reasons` then says so.
 
         Raises:
             ProtocolError: It is damaged, foreign, stale, late or too large. Nothing has changed.
@@ -202,7 +206,7 @@ class Collection(Secret):
             try:
                 self._store.check_room("the rest of this collection", awaited * size, temporary)
             except InputError as error:
-                logging.getLogger("secure_agg").warning("%s", error)
+                log.warning("%s", error)
 
     def _taken(self, kind: Kind, data: Buffer) -> Buffer:
         self._admit(kind, data)
@@ -290,7 +294,15 @@ class Collection(Secret):
             collected.plan.cohort.keyring(SERVER, own.identity),
             ServerRecord(None, None),
         )
-        opened = OpenedRound(collected.content, collected.plan, collected.opening, keys, unrecorded)
+        missing = set(self.missing)
+
+        def note_drop(name: object, reason: str) -> None:
+            if name not in missing and name not in self._rejected:
+                self._rejected[str(name)] = reason
+                log.warning("%s dropped: %s", name, reason)
+
+        planned = collected.content, collected.plan, collected.opening
+        opened = OpenedRound(*planned, keys, unrecorded, on_drop=note_drop)
         with opened.recording():
             requests = stored.run_server(opened.side, collected.context, self._uploads(), replies)
         if requests is None and (result := opened.side.result):

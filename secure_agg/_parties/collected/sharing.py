@@ -33,6 +33,8 @@ from secure_agg_crypto.vectors.packing import Buffer
 
 EXCLUDED = "excluded"
 """In a signed result, the patterns of the tensors that a file may hold unsigned."""
+REJECTED = "rejected"
+"""In a signed result, why each absent member that holds a receipt is left out."""
 
 
 class ServedCollection(Collection):
@@ -90,8 +92,11 @@ class ServedCollection(Collection):
             "absent": list(result.report.dropped),
             "result": result_digest(self.published(result).value),
         }
-        exclude = list(self._agreement.terms.exclude or ())
-        return self._signed("result", fields | ({EXCLUDED: exclude} if exclude else {}))
+        optional = {
+            EXCLUDED: list(self._agreement.terms.exclude or ()),
+            REJECTED: {str(x): why for x, why in result.report.reasons.items() if x in kept},
+        }
+        return self._signed("result", fields | {name: x for name, x in optional.items() if x})
 
     def result_for(self, client: int) -> Buffer:
         """The signed result, sealed for a client that is in it."""

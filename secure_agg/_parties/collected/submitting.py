@@ -74,8 +74,8 @@ def submit(
         protocol: A protocol, or its name. By default "two-server" if the roster has an aggregator,
             and otherwise "all-or-nothing".
         broadcast: With `updates`, the starting model that all parties hold.
-        replace: Correct an earlier submission, which only two-server allows. Each replacement is
-            charged to the privacy budget.
+        replace: Correct an earlier submission, which two-server and prio3 allow. Each replacement
+            is charged to the privacy budget.
 
     Returns:
         Bytes that only the server can read, and so are safe to mail. The same value gives the same

@@ -162,7 +162,7 @@ def test_approved_terms_are_the_only_ones_answered(listed, saved, tmp_path):
         (LIMITS | {"bound": 1}, "no option 'bound'"),
         (LIMITS | {"mean": False}, "mean cannot be False"),
         (LIMITS | {"protocol": "two-server"}, "no second server"),
-        (LIMITS | {"protocol": "prio3"}, "no second server, which the prio3 protocol needs"),
+        (LIMITS | {"protocol": sa.Prio3()}, "no second server, which the prio3 protocol needs"),
         ({"max_weight": 9}, "floats need float_bound"),
     ],
 )

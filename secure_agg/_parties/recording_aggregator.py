@@ -15,7 +15,7 @@ from secure_agg_crypto.rounds.cohort import Cohort
 from secure_agg_crypto.rounds.messages import ProtocolRun
 from secure_agg_crypto.rounds.plan import COLLECTED
 from secure_agg_crypto.vectors import rings
-from secure_agg_crypto.vectors.packing import Buffer, packed_size
+from secure_agg_crypto.vectors.packing import Buffer
 
 
 class RecordingAggregator(AggregatorSide):
@@ -44,7 +44,7 @@ class RecordingAggregator(AggregatorSide):
         if not self._record.has_released(run.context.round_id):
             layout = run.context.layout
             copies = 1 + (run.context.round == COLLECTED)  # A collection's is also kept sealed.
-            size = packed_size(layout)
+            size = run.protocol.max_payload(run.context)
             temporary = rings.size_of(layout) + (copies - 1) * size
             self._record.check_room("the release", copies * size, temporary)
         cohort = run.cohort or Cohort.of_roster(self._own.roster)

@@ -26,7 +26,6 @@ from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.terms.fingerprints import fingerprint
 from secure_agg_crypto.terms.terms import Terms
-from secure_agg_crypto.vectors.packing import packed_size
 
 
 class Agreement:
@@ -91,7 +90,7 @@ class CollectedRound:
         )
         self.protocol = self.plan.protocol
         self.context = _context(self.plan, program.encoding)
-        self.upload_bytes = packed_size(self.context.layout)
+        self.upload_bytes = self.protocol.max_payload(self.context)
         self.working_bytes = program.encoding.working_bytes
 
     def described(self) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""Five people vote, and one cheats. Masking hides the lie, and Prio3 rejects it unseen."""
+"""Five people vote, and one cheats. Masking hides the lie, and Prio3 rejects it."""
 
 import numpy as np
 

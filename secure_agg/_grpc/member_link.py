@@ -17,7 +17,7 @@ from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
 from secure_agg_crypto.rounds.revisions import Needs, unmet
 
 RECONNECT_SECONDS = 10.0
-TURNS = 3
+TURNS = 2
 _TURN_SECONDS = 2.0
 _LARGE_BYTES = 2**24
 _MAX_RESTARTS = 3

@@ -96,6 +96,7 @@ def collect(
     start = starting_model(source, own.terms.exclude) if own.terms.updates else None
     collection = PublishedCollection(subject, **own.keywords, protocol=protocol, broadcast=start)
     run = _Run(collection, deadline, request)
+    display.show_warnings(options.unproved(own.terms.max_total, protocol))
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(display.status_lines())

@@ -50,6 +50,7 @@ def verify(path: Path, roster: Roster, subject: Subject, published: Path | None)
         shown |= {name: fields[name] for name in ("member", "submission")}
     else:
         shown |= {name: ", ".join(map(str, fields[name])) for name in ("contributors", "absent")}
+        shown["protocol"] = quoted(str(fields.get("protocol", "")))
     lines = [f"{path} is a {evidence.kind}, signed by the roster's server {roster.server.name}"]
     lines += [f"  {label + ':':14}{text}" for label, text in shown.items() if text]
     if isinstance(rejected := fields.get(REJECTED), dict):

@@ -22,7 +22,8 @@ CollectedProtocol = Annotated[
     Option(
         metavar="NAME",
         help="two-server, prio3 or all-or-nothing. By default the first if the roster has an "
-        "aggregator, and otherwise the last.",
+        "aggregator, and otherwise the last. All parties must give the same, and a member cannot "
+        "change it once it has submitted.",
     ),
 ]
 NAMED_TERMS = "The agreed terms, which need a name."
@@ -96,3 +97,10 @@ def ask_passphrase(prompt: str, *, confirm: bool = False) -> str:
 
 def passphrase_for(key: Path) -> str | None:
     return ask_passphrase(f"Passphrase for {key}: ") if key_files.needs_passphrase(key) else None
+
+
+def unproved(max_total: object, protocol: str | None) -> list[str]:
+    """A warning for a vote that would run without proofs because a flag was forgotten."""
+    if max_total is None or protocol is not None:
+        return []
+    return ["without --protocol prio3 at every party, nothing stops a cheat from passing max_total"]

@@ -70,7 +70,7 @@ def submit(
     if out is not None:
         outputs.check_file(out, [*own.in_use, *source.files, *(base.files if base else ())])
         outputs.check_room(out, sum(array.size for array in named(value).values()))
-    display.show_warnings(doubts)
+    display.show_warnings([*doubts, *options.unproved(own.terms.max_total, protocol)])
     with display.status_lines():
         agreement = own.agreement("clients")
         submission = sealed_submission(

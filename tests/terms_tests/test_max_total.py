@@ -20,7 +20,7 @@ from support import ROOT
 release_02 = released.release_02
 VOTE = {"max_input": 1, "max_total": 1}
 ONE, TWO = [0, 1, 0], [1, 1, 0]
-OVER = "add up to more than 1; raise max_total"
+OVER = "add up to more than 1, the max_total"
 NAMES = ["x", "y", "z"]
 SURVEY = {"chair": [0, 0, 0], "topics": np.zeros(4, bool), "age": 0}
 SURVEY_TERMS = sa.Terms(
@@ -107,7 +107,7 @@ def test_a_list_that_loses_a_number_is_still_one_tensor():
 def test_the_total_is_exact_in_any_dtype_and_over_blocks(value, total):
     options = {"max_input": int(value.max())}
     assert (sa.secure_mean([value] * 3, max_total=total, **options).value == value).all()
-    with pytest.raises(sa.InputError, match=f"more than {total - 1};"):
+    with pytest.raises(sa.InputError, match=f"more than {total - 1},"):
         sa.secure_mean([value] * 3, max_total=total - 1, **options)
 
 
@@ -133,6 +133,8 @@ def test_weights_and_updates_leave_the_total_as_it_is():
         ([0, True], VOTE, "one dtype"),
         ([0, 0], VOTE | {"max_input": [1, 2]}, "one bound"),
         ({"yes": 0, "no": 0}, VOTE, "in one list, array or Series"),
+        ({"one": {"a": 0, "b": 0}, "two": ONE}, VOTE, "'a'. is a single number"),
+        ({"q": {"a": 0, "b": 0}, "r": ONE}, VOTE | {"max_total": {"q": 1, "r": 2}}, "a single"),
         (pd.DataFrame({"yes": [0], "no": [0]}), VOTE, "in one list, array or Series"),
         (ONE, VOTE | {"max_total": [1, 1, 1]}, "must be one number"),
         ({"q": ONE}, VOTE | {"max_total": {"p*": 1}}, "matches no integer tensor"),
@@ -216,3 +218,19 @@ def test_the_command_line(cli):
     assert cli("check", "one.npz", "--terms", "t.toml").status == 0
     assert cli("check", "two.npz", "--terms", "t.toml").refuses("add up to more than 1")
     assert cli("simulate", "--clients", 3, "--values", 20, "--max-total", 2).status == 0
+
+
+def test_a_vote_without_the_flag_is_warned_of(cli, deployment):
+    np.savez("one.npz", vote=ONE)
+    sa.Terms({"vote": np.array(ONE)}, name="vote", **VOTE).save("t.toml")
+
+    def run(command, party, *more):
+        own = "--roster", deployment.roster, "--key", deployment.key(party), "--terms", "t.toml"
+        return cli(command, *own, *more)
+
+    warning = "warning: without --protocol prio3"
+    assert warning in run("submit", CLIENTS[0], "--out", "a.sub", "one.npz").err
+    assert warning in run("collect", "hub", "--out", "sum.npz", "--state", "other").err
+    shown = run("collect", "hub", "--out", "sum.npz", "--protocol", "prio3", "a.sub")
+    assert warning not in shown.err
+    assert "another protocol; this collection's is prio3" in shown.out + shown.err

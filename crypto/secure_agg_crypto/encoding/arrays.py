@@ -149,7 +149,7 @@ class ArrayEncoding:
     def _check_totals(self, arrays: Sequence[Array], who: Party) -> None:
         """For values that their rules have taken, so that none is negative."""
         if over := [x for x in self._totals if blocks.total(arrays[i] for i in x.leaves) > x.most]:
-            reason = f"its values add up to more than {over[0].most}; raise ", Option("max_total")
+            reason = f"its values add up to more than {over[0].most}, the ", Option("max_total")
             peaks = {x.path: max(blocks.peak(arrays[i]) for i in x.leaves) for x in over}
             raise misfit(who, reason, peaks)
 

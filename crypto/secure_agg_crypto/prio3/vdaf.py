@@ -204,7 +204,7 @@ class Vdaf(abc.ABC, Generic[AggResult]):
 
         Raises:
             InputError: So many measurements could add up past the field's modulus.
-            ProtocolError: A share is malformed or missing, or no such reports give this result.
+            ProtocolError: A share is malformed or missing, or a total is too large for so many.
         """
         largest = self._valid.largest
         most = (self._field.modulus - 1) // largest

@@ -82,6 +82,8 @@ def no_numbers(value: Any, array: Array, path: str) -> InputTypeError:
         advice = "pass numbers, arrays or tensors, or dicts or lists of them"
         if isinstance(value, Mapping):
             advice = "one tensor or table belongs here"
+        elif isinstance(value, int):
+            advice = "this one is too large"
         found = f"{type(value).__name__}; {advice}"
     return InputTypeError(
         f"{path}: expected booleans, or integers or floats of up to 64 bits, found {found}"

@@ -47,7 +47,7 @@ def match_bounds(structure: Structure, given: Mapping[str, Any]) -> list[Bound]:
             raise InputError(
                 Option(option),
                 " is for integers, and there are none; floats take ",
-                Option("float_bound"),
+                *(Option("float_bound"), ", or convert them to integers"),
             )
         for index, number in enumerate(spread(structure, option, numbers)):
             leaf = leaves[index]

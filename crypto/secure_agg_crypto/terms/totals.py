@@ -51,7 +51,7 @@ def match(like: Structure, numbers: Any, bounds: Sequence[Bound]) -> tuple[Total
     if isinstance(numbers, ByPath) and (stray := numbers.keys() - set(paths_for(like))):
         fault = f": {quoted(min(stray))} is no integer tensor or whole list of numbers"
         raise InputError(_OPTION, fault)
-    totals, held, longest = [], range(0), 0
+    totals, held, singles = [], range(0), []
     for leaf, number in zip(joined.leaves, spread(joined, "max_total", numbers), strict=True):
         held = range(held.stop, held.stop + (leaf.shape[0] if isinstance(leaf, _List) else 1))
         if number is not None:
@@ -59,14 +59,15 @@ def match(like: Structure, numbers: Any, bounds: Sequence[Bound]) -> tuple[Total
                 _check_kind(leaf, {(like.leaves[i].dtype, bounds[i]) for i in held})
                 most = check_integer("max_total", number, least=1, most=2**64)
             totals.append(Total(leaf.path, held, most))
-            longest = max(longest, math.prod(leaf.shape))
+            singles += [leaf.path] * (math.prod(leaf.shape) < 2)
     if not totals:
         raise InputError(_OPTION, " is for integers, and covers none")
-    if longest < 2:
+    if len(singles) >= min(2, len(totals)):  # Such as a dict of choices, which it would not limit.
         raise InputError(
             _OPTION,
-            " limits each tensor by itself, and none has more than one number; put the numbers "
-            "that share a total in one list, array or Series",
+            f" limits each tensor by itself, and {singles[0]} is a single number; put the numbers "
+            "that share a total in one list, array or Series with all its labels, and give the "
+            "total to that alone",
         )
     return tuple(totals)
 

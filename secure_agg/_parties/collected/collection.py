@@ -245,7 +245,9 @@ class Collection(Secret):
                 most = 2**32 * protocol.allows_replacement
                 for name, ours in self._round.described().items():
                     if content.header[name] != ours:
-                        raise ProtocolError(f"it was made with another {name.replace('_', ' ')}")
+                        other = f"it was made with another {name.replace('_', ' ')}"
+                        own = f"; this collection's is {protocol.name}" * (name == "protocol")
+                        raise ProtocolError(other + own)
                 counter = check_integer(
                     "its counter", content.header["counter"], least=0, most=most
                 )

@@ -62,6 +62,10 @@ def _variant(length: int, largest: int, total: int | None) -> Vdaf[list[int]]:
     if largest > 1:
         raise InputError(
             *("the prio3 protocol proves ", Option("max_total"), " only with "),
-            *(Option("max_input", 1), "; give each point a value of its own"),
+            *(
+                Option("max_input", 1),
+                f", and a tensor of {length} values up to {largest} has one;",
+            ),
+            " name the tensors of zeros and ones that it is for",
         )
     return variants.Prio3MultihotCountVec(shares=2, length=length, max_weight=total)

@@ -50,7 +50,7 @@ class Carried(carrier.Parties):
         return super().client(name, policy=APPROVAL, **options)
 
 
-@pytest.mark.parametrize("kind", carrier.KINDS)
+@pytest.mark.parametrize("kind", [x for x in carrier.KINDS if x != "prio3"])  # It refuses noise.
 def test_a_client_that_is_resumed_for_each_message_samples_once(kind, tmp_path):
     parties = Carried(kind, carrier.make_keys(tmp_path), tmp_path / "state", restart=True)
     server = parties.server(PLAN)

@@ -40,10 +40,11 @@ sanitize: $(VENV)/dev.stamp
 	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED) && cp -R crypto/secure_agg_crypto $(SANITIZED)
 	CC=gcc $(BIN)/python hatch_build.py $(SANITIZED)/secure_agg_crypto/vectors/_kernel.abi3.so \
 	  -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all
-	PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 \
+	PYTHONPATH=$(SANITIZED) PYTHONMALLOC=malloc ASAN_OPTIONS=detect_leaks=0 PYCRYPTODOME_DISABLE_DEEPBIND=1 \
 	  LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 	  SECURE_AGG_NEEDS_KERNEL=1 $(BIN)/python -m pytest --capture=sys tests/vectors_tests/test_kernel.py \
-	  tests/encoding_tests/test_clipped_sums.py tests/prio3_tests
+	  tests/encoding_tests/test_clipped_sums.py tests/prio3_tests/test_draft_vectors.py \
+	  tests/prio3_tests/test_field.py tests/prio3_tests/test_variants.py
 
 # Flower holds some packages below our pins, so it has an environment of its own.
 FLOWER := $(VENV)-flower

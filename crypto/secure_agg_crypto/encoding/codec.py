@@ -50,7 +50,7 @@ def misfit(who: Party, reason: Sequence[object], peaks: dict[str, float]) -> Inp
     more = len(others) - _MISFITS_NAMED
     also = f"{ALSO}{', '.join(others[:_MISFITS_NAMED])}" * bool(others)
     error = InputError(who, f", {first}: ", *reason, also + f" and {more:,} more" * (more > 0))
-    error.misfits = peaks
+    error._misfits = peaks
     return error
 
 
@@ -116,6 +116,8 @@ class Decoded:
     """For each tensor, how far beyond its bound a member of 0.1 or 0.2 clips a value."""
     weight_slack: Sequence[float] = ()
     """For each tensor, the factor in its error that comes of weights below `max_weight`."""
+    model_errors: Sequence[float] = ()
+    """For each tensor, the error of adding an update in the dtype of the model."""
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,7 @@ class StartingModel:
 
     def add(self, decoded: Decoded, bounds: Array) -> Decoded:
         """`bounds` holds the most that each tensor's differences can be. They are overwritten."""
-        arrays, errors = list(decoded.arrays), decoded.error_bounds.copy()
+        arrays, errors = list(decoded.arrays), np.zeros_like(decoded.error_bounds)
         short = [i for i in self._arrays if arrays[i].dtype != self._leaves[i].dtype]
         made = scratch.arrays((self._leaves[i].shape, self._leaves[i].dtype) for i in short)
         for index, array in zip(short, made, strict=True):
@@ -73,11 +73,16 @@ class StartingModel:
                     result[span] = np.asarray(start[span], dtype) + change[span]
             if not math.isfinite(peak := blocks.peak(result)):
                 raise InputError(f"{leaf.path}: the result does not fit {leaf.dtype.name}")
-            errors[index] += cast_error(dtype, bounds[index] + peak) + cast_error(
+            errors[index] = cast_error(dtype, bounds[index] + peak) + cast_error(
                 leaf.dtype, np.array(peak)
             )
         # Accuracy is judged against the update, so `peaks` stay those of the differences.
-        return dataclasses.replace(decoded, arrays=arrays, error_bounds=errors)
+        return dataclasses.replace(
+            decoded,
+            arrays=arrays,
+            error_bounds=decoded.error_bounds + errors,
+            model_errors=errors.tolist(),
+        )
 
 
 def _difference(own: Array, base: Array, sent: np.dtype[Any]) -> Array:

@@ -22,6 +22,7 @@ _FINER = (
     *("; give a tighter ", Option("float_bound"), " or ", Option("l2_bound")),
     *(", or raise ", Option("precision_bits"), " or ", Option("bits")),
 )
+_WIDER = "; the model's dtype rounds away so small an update, so keep the model in a wider one"
 _VARIANCE = re.compile(r"running_var|moving_variance|batch_stats.*\bvar\b")
 """What PyTorch, Keras and Flax call the variance that BatchNorm keeps."""
 _PACKAGES = "secure_agg.", "secure_agg_crypto.", "federating_strategies.", "contextlib"
@@ -72,23 +73,25 @@ def _is_rough(error: float, peak: float) -> bool:
 
 
 def _advice(decoded: Sequence[Decoded], wiped: Sequence[str]) -> tuple[object, ...]:
-    """Names `max_weight` if it is loose, and nothing else if a tight one would do."""
-    rough = [
-        (error, peak, slack)
-        for x in decoded
-        for error, peak, slack in zip(
-            x.error_bounds, x.peaks, x.weight_slack or [1.0] * len(x.paths), strict=True
+    """Names each cause that has a remedy: `max_weight`, the bounds and bits, the model's dtype."""
+    rough, narrow = [], False
+    for x in decoded:
+        slacks = x.weight_slack or [1.0] * len(x.paths)
+        of_model = x.model_errors or [0.0] * len(x.paths)
+        rows = zip(x.error_bounds.tolist(), x.peaks.tolist(), slacks, of_model, strict=True)
+        for error, peak, slack, own in rows:
+            rough += [(error - own, peak, slack)] * _is_rough(error - own, peak)
+            narrow |= _is_rough(own, peak)
+    advice: list[object] = []
+    if loose := (most := max((slack for *_, slack in rough), default=1)) >= _LOOSE:
+        advice += (
+            *("; ", Option("max_weight"), f" is {most:,.0f} times the mean weight, which makes "),
+            "the error as many times larger, so lower it to the largest weight that you expect",
         )
-        if _is_rough(error, peak)
-    ]
-    if (most := max((slack for *_, slack in rough), default=1)) < _LOOSE:
-        return _FINER
-    cause = (
-        *("; ", Option("max_weight"), f" is {most:,.0f} times the mean weight, which makes the "),
-        "error as many times larger, so lower it to the largest weight that you expect",
-    )
-    others = wiped or any(_is_rough(error / slack, peak) for error, peak, slack in rough)
-    return (*cause, *_FINER) if others else cause
+    finer = any(_is_rough(error / (slack if loose else 1), peak) for error, peak, slack in rough)
+    if wiped or finer or not (loose or narrow):
+        advice += _FINER
+    return (*advice, *[_WIDER] * narrow)
 
 
 def _tensors(decoded: Sequence[Decoded]) -> Iterator[tuple[str, float, float]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-_DETAILS = "unknown_labels", "misfits"
+_DETAILS = "unknown_labels", "_misfits"
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class InputError(SecureAggError, ValueError):
 
     unknown_labels: tuple[object, ...] = ()
     """A table's own labels that are not public, if that is the fault. No message quotes them."""
-    misfits: Mapping[str, float] = types.MappingProxyType({})
+    _misfits: Mapping[str, float] = types.MappingProxyType({})
     """The largest size in each tensor that breaks its bound, by path. No message quotes it."""
 
 

@@ -21,12 +21,12 @@ def advising(terms: Terms, values: Callable[[], Iterable[Any]]) -> Iterator[None
     try:
         yield
     except InputError as error:
-        flags = _for_bounds(error, terms) if error.misfits else []
+        flags = _for_bounds(error, terms) if error._misfits else []
         with contextlib.suppress(InputError):  # The first fault is the one to report.
             flags += _for_names(error, terms, values())
         if flags:
             error.add_note(f"for terms that take this, add {' '.join(flags)}")
-        if error.misfits and any(not flag.startswith("--exclude") for flag in flags):
+        if error._misfits and any(not flag.startswith("--exclude") for flag in flags):
             error.add_note("those bounds follow from private values, and terms are public")
         raise
 
@@ -35,7 +35,7 @@ def _for_bounds(error: InputError, terms: Terms) -> list[str]:
     needs: dict[str, dict[str, float]] = {"float_bound": {}, "max_input": {}}
     out, not_finite = [], []
     for leaf, bound in zip(terms.like.leaves, bounds_of(terms), strict=True):
-        if (peak := error.misfits.get(leaf.path)) is None:
+        if (peak := error._misfits.get(leaf.path)) is None:
             continue
         out.append(name := name_of(leaf))
         if not math.isfinite(peak):

@@ -85,7 +85,7 @@ def test_patterns_name_a_list_whole_and_every_misfit_is_named():
     assert total["q2"] == [3, 3, 0]
     with pytest.raises(sa.InputError, match=OVER) as caught:
         sa.secure_sum([value] * 3, max_total={"*": 1, "*2": 2}, **options)
-    assert list(caught.value.misfits) == ["value['q1']", "value['r']"]
+    assert list(caught.value._misfits) == ["value['q1']", "value['r']"]
 
 
 def test_a_list_that_loses_a_number_is_still_one_tensor():

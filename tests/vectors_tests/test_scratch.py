@@ -150,7 +150,7 @@ def test_a_misfit_names_every_tensor_and_quotes_no_value():
     bad = good | {"a": np.float32([0, 17.5, 0]), "c": np.float32([-np.inf] * 3), "n": np.int8([99])}
     with pytest.raises(sa.InputError, match=r"'a'.*beyond float_bound.*'c'.*'n'") as caught:
         sa.secure_sum([good, bad, good], float_bound=8, max_input=5)
-    assert list(caught.value.misfits.values()) == [17.5, np.inf, 99]
+    assert list(caught.value._misfits.values()) == [17.5, np.inf, 99]
     assert "17" not in str(caught.value) and "99" not in str(caught.value)
 
 

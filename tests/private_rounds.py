@@ -1,9 +1,11 @@
 """Five members whose rounds are carried by hand, and the cases that every setting runs."""
 
+import contextlib
 import dataclasses
 
 import federated_language as fl
 import numpy as np
+import pytest
 
 import secure_agg as sa
 from noise_checks import assert_normal, gaussian_sigma, unit_vectors
@@ -40,8 +42,15 @@ class Case:
 
     def simulate(self, **setting):
         options = {"broadcast": self.broadcast, **self.options, **setting}
-        result = sa.secure_mean(self.values, self.weights, **options)
+        with self.warning():
+            result = sa.secure_mean(self.values, self.weights, **options)
         self.check(result.value, result.report)
+
+    def warning(self):
+        """Twelve bits are too few for 1%. Noise has no error bound to warn of."""
+        if "privacy" in self.options:
+            return contextlib.nullcontext()
+        return pytest.warns(RuntimeWarning, match="the error bound of .* is over 1%")
 
     def check(self, value, report):
         assert len(report.included) == 5

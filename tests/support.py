@@ -1,10 +1,14 @@
 """What many test files share."""
 
+import contextlib
 import os
+import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import secure_agg as sa
@@ -39,3 +43,19 @@ def python(*arguments, cwd=None, **environment):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+@contextlib.contextmanager
+def rounding_warnings():
+    """Gathers the texts of the warnings about rounding, and allows no other."""
+    texts = []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield texts
+    texts += [str(x.message) for x in caught if x.category is RuntimeWarning]
+    assert all(re.match("the error bound of|rounding wipes out", text) for text in texts)
+
+
+def warns_if_rough(texts, bound, result):
+    """Whether the caller was warned just if the error bound is over 1% of the result."""
+    peak, warned = np.abs(np.float64(result)).max(initial=0), any("over 1%" in x for x in texts)
+    return warned == (0 < peak < 100 * bound) or 0.9 * peak < 100 * bound < 1.1 * peak

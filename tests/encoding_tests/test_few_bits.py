@@ -7,6 +7,7 @@ import pytest
 
 import secure_agg as sa
 from noise_checks import unit_vectors
+from support import rounding_warnings, warns_if_rough
 
 BOUNDS = pytest.mark.parametrize("bound", ["float_bound", "l2_bound"])
 WEIGHTS = pytest.mark.parametrize(
@@ -15,7 +16,15 @@ WEIGHTS = pytest.mark.parametrize(
 
 
 def mean(values, weights=None, **options):
-    return sa.secure_mean(values, weights, max_weight=weights and 1000, **options)
+    with rounding_warnings() as warned:
+        result = sa.secure_mean(values, weights, max_weight=weights and 1000, **options)
+    if isinstance(result.value, np.ndarray):
+        change = result.value - options.get("broadcast", 0)
+        bound = 0 if options.get("privacy") else result.report.error_bound
+        assert warns_if_rough(warned, bound, change)
+    else:
+        assert not warned
+    return result
 
 
 @BOUNDS
@@ -110,12 +119,20 @@ def test_with_updates_a_large_value_costs_the_others_nothing(weights, bound):
     values = [
         {"variance": model["variance"] + x[:1], "kernel": model["kernel"] + x[1:]} for x in steps
     ]
-    result = mean(values, weights, bits=16, updates=True, broadcast=model, **{bound: 0.1})
+    options = {"bits": 16, "updates": True, "max_weight": weights and 1000, bound: 0.1}
+    with pytest.warns(RuntimeWarning, match=r"of value\['variance'\] is over.*dtype rounds away"):
+        result = sa.secure_mean(values, weights, broadcast=model, **options)
     for name, tolerance in (("variance", 2e-3), ("kernel", 1e-4)):
         exact = np.average([x[name].astype(np.float64) for x in values], 0, weights)
         (claimed,) = [x for path, x in result.report.error_bounds.items() if name in path]
         assert np.abs(result.value[name] - exact).max() <= claimed < tolerance
     assert result.report.clipped == 0
+
+
+def test_an_update_that_the_dtype_loses_is_not_blamed_on_the_bits():
+    model = np.full(4, 1000, np.float16)
+    with pytest.warns(RuntimeWarning, match="of its result; the model's dtype rounds away[^;]*$"):
+        sa.secure_mean([model, model, model + 1], float_bound=1, updates=True, broadcast=model)
 
 
 def test_updates_need_the_broadcast():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import secure_agg as sa
-from support import each_protocol
+from support import each_protocol, rounding_warnings, warns_if_rough
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*may wrap")
 MOMENTS = st.sampled_from(["before_keys", "before_shares", "before_upload", "after_upload"])
@@ -67,15 +67,17 @@ def test_float_sums_and_means_are_within_the_reported_bound(protocol, data, dtyp
     arguments = {"protocol": protocol, "dropouts": dropouts, "precision_bits": bits}
     kind = data.draw(st.sampled_from(["sum", "mean", "whole", "real"]))
     weights = [1] * clients
-    if kind == "sum":
-        result = sa.secure_sum(values, float_bound=bound, **arguments)
-    elif kind == "mean":
-        result = sa.secure_mean(values, float_bound=bound, **arguments)
-    else:
-        number = st.integers(1, 50) if kind == "whole" else st.floats(1e-5, 50)
-        weights = data.draw(st.lists(number, min_size=clients, max_size=clients))
-        max_weight = data.draw(st.sampled_from([50, 1e4, 1e12]))
-        result = sa.secure_mean(values, weights, bound, max_weight, **arguments)
+    with rounding_warnings() as warned:
+        if kind == "sum":
+            result = sa.secure_sum(values, float_bound=bound, **arguments)
+        elif kind == "mean":
+            result = sa.secure_mean(values, float_bound=bound, **arguments)
+        else:
+            number = st.integers(1, 50) if kind == "whole" else st.floats(1e-5, 50)
+            weights = data.draw(st.lists(number, min_size=clients, max_size=clients))
+            max_weight = data.draw(st.sampled_from([50, 1e4, 1e12]))
+            result = sa.secure_mean(values, weights, bound, max_weight, **arguments)
+    assert warns_if_rough(warned, result.report.error_bound, result.value)
     scales = [Fraction(weights[client]) for client in included]
     divisor = 1 if kind == "sum" else sum(scales)
     for found, column in zip(result.value.ravel().tolist(), columns(values, included), strict=True):

@@ -49,7 +49,8 @@ def test_between_machines(protocol, five):
         values = iter([case.value(name) for case in CASES.values()])
         five.threads.submit(five.client(name, policy=policy).run, lambda _, x=values: next(x))
     for case in CASES.values():
-        result = server.mean(case.broadcast, like=case.values[0], **case.options)
+        with case.warning():
+            result = server.mean(case.broadcast, like=case.values[0], **case.options)
         case.check(result.value, result.report)
 
 
@@ -60,7 +61,9 @@ def test_through_server_round(saved, case):
         policy = sa.Policy(terms=[case.terms])
         return sa.ClientRound(name, lambda _: case.value(name), policy=policy, **options)
 
-    result = carry(sa.ServerRound(case.terms, NAMES, broadcast=case.broadcast), member, saved=saved)
+    server = sa.ServerRound(case.terms, NAMES, broadcast=case.broadcast)
+    with case.warning():
+        result = carry(server, member, saved=saved)
     case.check(result.value, result.report)
 
 
@@ -86,7 +89,7 @@ def test_members_govern_l2_bound_as_clipping():
 @three_protocols
 def test_in_a_simulated_computation(protocol, case, tmp_path):
     sa.save_computation(computation_of(case), tmp_path / "mean")
-    with sa.context(protocol) as context:
+    with sa.context(protocol) as context, case.warning():
         value = sa.load_computation(tmp_path / "mean")(MODEL, list(case.values), WEIGHTS)
         case.check(value, context.last_report)
 
@@ -103,7 +106,8 @@ def test_in_a_computation_between_machines(case, five):
     for name, *own in zip(NAMES, case.values, WEIGHTS, strict=True):
         run = five.client(name).run_computations
         five.threads.submit(run, tuple(own), sa.computation_digest(computation))
-    result = server.run(computation, MODEL, None, None)
+    with case.warning():
+        result = server.run(computation, MODEL, None, None)
     case.check(result.value, result.report)
 
 

@@ -7,14 +7,21 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 PYTEST := pytest --numprocesses 3 --dist loadfile --ignore tests/torch_tests --ignore tests/flower_tests
 KERNEL := hatch_build.py $(wildcard crypto/secure_agg_crypto/vectors/kernel_source/*)
 
-.PHONY: demo test test-torch test-flower test-lowest sanitize lint soak soak-collections crowd protos
+.PHONY: demo docs test test-torch test-flower test-lowest sanitize lint soak soak-collections crowd protos
 .PHONY: benchmark benchmark-flower check-flower check-tff
 
 demo: $(VENV)/core.stamp
 	$(BIN)/python examples/demo.py
 
+# The tests start hundreds of processes, and where Python writes no bytecode each would compile anew.
 test: $(VENV)/dev.stamp
+	$(BIN)/python -m compileall -q secure_agg federating_strategies crypto
 	$(BIN)/python -m $(PYTEST)
+
+# A broken link, to a page, a heading or a file, is a warning, and so fails the build.
+docs: $(VENV)/dev.stamp
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+	@echo "open build/docs/index.html"
 
 # The same tests on the lowest version of each dependency that pyproject.toml allows.
 LOWEST := $(VENV)-lowest

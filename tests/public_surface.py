@@ -20,7 +20,7 @@ OURS = "secure_agg", "federating_strategies"
 UNEXPORTED = "Outcome", "Phase", "_Factory"
 
 
-class _AbsentFlower:
+class AbsentFlower:
     """Lets our Flower classes be defined, and so described, where Flower is not installed."""
 
     def find_spec(self, name, *_):
@@ -118,7 +118,7 @@ def command(label, given):
 
 def surface():
     if importlib.util.find_spec("flwr") is None:
-        sys.meta_path.append(_AbsentFlower())
+        sys.meta_path.append(AbsentFlower())
     things = {}
     for module in map(importlib.import_module, filter(importlib.util.find_spec, MODULES)):
         things |= {f"{module.__name__}.{name}": getattr(module, name) for name in module.__all__}

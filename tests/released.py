@@ -4,6 +4,7 @@ A test module gets a fixture with `release = released.release`. That one is 0.1,
 0.2, and `each_release` gives each in turn.
 """
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -91,6 +92,7 @@ def _unpacked(version, tmp_path_factory):
     subprocess.run([*git, "archive", "--output", archive, commit, *_CONTENTS], check=True)
     subprocess.run(["tar", "-xf", archive, "-C", folder], check=True)
     _register(folder)
+    compileall.compile_dir(folder, quiet=1)  # Many processes will import it.
     return Release(version, folder)
 
 

@@ -64,6 +64,10 @@ def test_links_lead_somewhere(page):
             assert anchor in map(anchor_of, headings), f"{target}#{anchor}"
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text("utf-8").split()) for page in PAGES) <= 32_500
+
+
 def test_the_readme_leads_to_every_page():
     readme = PAGES[0].read_text("utf-8")
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []

@@ -13,6 +13,7 @@ extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 root_doc = "README"
 include_patterns = ["README.md", "docs/**", "tests/vectors/README.md"]
 myst_heading_anchors = 4
+smartquotes = False  # It would make a dash of the hyphens in a flag.
 default_role = "literal"
 autodoc_default_options = {"members": True, "imported-members": True}
 autodoc_member_order = "bysource"

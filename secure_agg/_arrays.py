@@ -91,6 +91,27 @@ def secure_sum(
     Raises:
         InputError: An option is wrong, or a value does not fit. `error.party` is that client.
         TooFewClientsError: So many clients dropped out that no sum can be released.
+
+    The result keeps the floats' dtypes. A sum of integers is int64, or uint64 for that input, and
+    one that does not fit is an error. `Terms` has the rules for bounds, labels and precision.
+
+    A value may hold anything that NumPy can view, and pandas objects, in dicts, lists, tuples,
+    named tuples, dataclasses and attrs classes, up to 32 deep:
+
+    - Tensors of other libraries are read as they are, with any strides, in bfloat16 or float16, or
+      with `requires_grad`. One on another device is copied to the CPU, and a sparse one is made
+      dense. Tied weights are sent once for each name.
+    - Each number of a list is a tensor. A regular list of 256 or more is handled as one array, and
+      has one entry in `error_bounds` for each dtype.
+    - Python numbers of mixed types, such as losses `[0, 0.5, 1.0]`, are read as the widest of bool,
+      int64 and float64 among the clients. The first client's NumPy number widens too, if it cannot
+      hold theirs. With lazy values, give `like` to be sure of that.
+    - These are refused, with the remedy: masked arrays; float8, complex, quantized, meta, lazy and
+      nested tensors; a model in place of its weights; an iterator; an Arrow table, or an Arrow
+      array with nulls. Text, bytes and None may stand only in a broadcast.
+
+    An `observer` is given an object with `phase`, `sender`, `recipient`, `message.size`, and for an
+    upload `masked_values()`.
     """
     options = {"max_input": max_input, "bitwidth": bitwidth, "modulus": modulus}
     options |= {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
@@ -168,6 +189,21 @@ def secure_mean(
     Raises:
         InputError: An option is wrong, a value or weight does not fit, or all weights are zero.
         TooFewClientsError: So many clients dropped out that no mean can be released.
+
+    Values are as for `secure_sum`. The mean of integers is float64. If it is a whole number it
+    comes out as that number, so counters and indices survive averaging.
+
+    A weight that is negative or above `max_weight` is an error. A generous `max_weight` only makes
+    the upload larger, except in these cases:
+
+    - With `bits` or `l2_bound` it costs accuracy, and the warning about rounding then names it.
+      Keep it close to the largest weight that you expect.
+    - For 64-bit integers with fractional weights, one above about 10**9 loses digits, which
+      `error_bound` shows.
+
+    Fractional weights lose accuracy if they average under 10**-6, or under that share of a
+    `max_weight` below 1. Far below that they are refused, so scale them up. With them, a mean of
+    integers that is 10**15 times the mean weight may miss its whole number.
     """
     options = {"float_bound": float_bound, "clip": clip, "precision_bits": precision_bits}
     options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy}

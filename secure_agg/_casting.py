@@ -47,6 +47,18 @@ def cast_like(value: Any, template: Any, *, partial: bool = False) -> Any:
     Example:
         >>> sa.cast_like({"steps": np.float64([1.2, 2.7])}, {"steps": np.zeros(2, np.int16)})
         {'steps': array([1, 3], dtype=int16)}
+
+    What the template holds decides what the result does:
+
+    - A PyTorch tensor gives its dtype, device and layout. Only a `Parameter` keeps `requires_grad`,
+      and a `state_dict` keeps its `_metadata`.
+    - An array of JAX, NumPy or Arrow, a TensorFlow or Keras tensor or variable, and a Python number
+      each give a new one of that kind. Other array types give NumPy.
+    - Integers round a half to even, and refuse NaN. Floats are rounded to the dtype.
+    - Mappings, classes and named tuples are matched by key, so the value may be a dict.
+    - A Series or DataFrame gives its labels and column dtypes. An array is read by position, so
+      pass `result.labelled` if the order may differ.
+    - Text, bytes or None gives the value's own.
     """
     refuse_cycles(template)
     count, arena = 0, Arena()

@@ -200,15 +200,7 @@ def context(
         num_clients: Needed only when no argument is placed at the clients.
         dropouts: When some clients leave the first stage of aggregation, by index: "before_keys",
             "before_shares", "before_upload" or "after_upload".
-        **settings: Any of these.
-            allow_plain_aggregation: False refuses a computation that aggregates in the clear.
-            allow_unsafe_ops: True runs graphs that read or write files or call Python.
-            backend: Where the clients run: "local", "ray" or a `Ray`.
-            channels: The `ChannelGrid` that carries broadcasts and plain aggregates.
-            observer: A function that is called for each protocol message.
-            remote: HOST:PORT of an executor service to run calls in. It has its own protocol and
-                settings, so only `num_clients` and `credentials` go with this.
-            credentials: From `grpc.ssl_channel_credentials`, for a `remote` beyond loopback.
+        **settings: Any of those listed below.
 
     Raises:
         InputError: A setting is wrong, or does not go with the others.
@@ -222,6 +214,31 @@ def context(
         6
         >>> context.last_report.included
         (0, 1, 2)
+
+    The settings are:
+
+    - `allow_plain_aggregation`: False refuses a computation that aggregates in the clear.
+    - `allow_unsafe_ops`: True runs graphs that read or write files or call Python.
+    - `backend`: Where the clients run: "local", "ray" or a `Ray`.
+    - `channels`: The `ChannelGrid` that carries broadcasts and plain aggregates. Protocols take
+      their keys from it, and seal their own messages.
+    - `observer`: A function that is called for each protocol message.
+    - `remote`: HOST:PORT of an executor service to run calls in. It has its own protocol and
+      settings, so only `num_clients` and `credentials` go with this.
+    - `credentials`: From `grpc.ssl_channel_credentials`, for a `remote` beyond loopback.
+
+    A computation runs by these rules:
+
+    - Each aggregation runs in the earliest stage that its inputs allow. A stage has one protocol
+      run and one set of survivors, so a result of two stages can mix two sets.
+    - Dropouts last for the call. In a client-placed result, a dropped client's entry is None.
+    - If a secure sum's type leaves a size open, the clients first tell the server their shapes.
+    - `+`, `-`, `*` and `/` work on matching structures, scalars and Python numbers. Integer
+      overflow is an error.
+    - Types have no labels, so clients' pandas objects are lined up with the first's. Other labels
+      are an error in what is aggregated directly, and a warning in what a local computation reads.
+      With loaders, or between machines, they go by position, with a warning: reindex to the public
+      labels first.
     """
     return SecureExecutionContext(executor_factory(protocol, num_clients, dropouts, **settings))
 

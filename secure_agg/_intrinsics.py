@@ -102,6 +102,13 @@ def federated_secure_mean(
         >>> with sa.context():
         ...     print(mean_loss([1.0, 2.0, 4.0], [10.0, 10.0, 20.0]))
         2.75
+
+    A value with any float64 gets 50 bits for all its floats. It gets 42 if `max_weight` is a
+    parameter of the computation, and fewer for a `max_weight` above 10**17. `precision_bits=22` is
+    the same as the default, so that saved computations get that too.
+
+    With `updates`, `error_bound` is for the mean difference. Adding the broadcast is the
+    computation's own arithmetic, which rounds to the dtype once more.
     """
     value = fl.framework.ensure_federated_value(fl.to_value(value, None), fl.CLIENTS, "value")
     member = value.type_signature.member

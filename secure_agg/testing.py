@@ -33,6 +33,27 @@ def check_protocol(protocol: Protocol | str, *, clients: int | None = None) -> N
         AssertionError: Its message starts with the property that fails: "exact sums", "dropouts",
             "every message in every state", "uniform view", "declared abilities" or "proved inputs".
         InputError: The protocol's settings do not suit this many clients.
+
+    The properties are:
+
+    - Exact sums. For moduli from 2 to 2**128, odd ones too, the sum equals Python's. A stage is
+      named "upload", and payloads fit `max_payload`.
+    - Dropouts. At each stage each client leaves, then each number of clients, and the aggregator;
+      pairs leave at two stages. That must give the exact sum of at least `min_clients`, or
+      `TooFewClientsError` or `ProtocolError`. So a protocol that allows none can pass.
+    - Every message in every state. The server, the last client asked and the aggregator get
+      messages that are early, replayed, another party's, another run's or cut short. The outcomes
+      are as for dropouts, and no client uploads twice with different bytes. The server may accept
+      another's whole upload, since a client can upload any vector.
+    - Uniform view. No reply holds an input's bytes, and no upload repeats. With
+      `uploads_masked_vector`, uploads and their differences look uniform. The statistics fail a
+      sound protocol of 6 clients with a chance below 1e-13, and miss a bias under about 4
+      percentage points.
+    - Declared abilities. Just `clients_needed` clients give a sum, `speaks_once` is true to the
+      run, and `floor_enforcer` is a party that it has.
+    - Proved inputs. With `proves_inputs`, a client past its bound or total uploads and is dropped,
+      and the others' sum is exact. The other checks then keep to 64 bits and to sums that do not
+      wrap.
     """
     protocol = resolve(protocol)
     if clients is None:

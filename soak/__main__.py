@@ -1,4 +1,19 @@
-"""Runs rounds between real processes under random faults, and checks every result."""
+"""Runs rounds between real processes under random faults, and checks every result.
+
+The last line is JSON, with these counts in total, by kind of round and by fault. Ctrl-C gives the
+counts so far.
+
+- `right`: the result matches. The run fails if a kind of round or a protocol has none.
+- `named_errors`: the server raised a `SecureAggError`, such as too few clients.
+- `server_killed`: the soak killed the server before it had a result.
+
+Any of these fails the run:
+
+- `wrong`: the result differs.
+- `hangs`: a round, a start, a close or a redial took over 240 seconds.
+- `tracebacks`: a party printed one, or the server died by itself.
+- `lost_members`: a member exited by itself, or missed the last round.
+"""
 
 import argparse
 import json

@@ -55,7 +55,10 @@ class SecureAggError(Exception):
 
     @property
     def party(self) -> int | str | None:
-        """The first party that the message names: an index, or a name between machines."""
+        """The first party that the message names: an index, or a name between machines.
+
+        The server is -1 and the aggregator -2. It is None if the message names nobody.
+        """
         return next((part.id for part in self.parts if isinstance(part, Party)), None)
 
     def named(self, name_of: Callable[[int], int | str]) -> Self:
@@ -90,6 +93,9 @@ class InputError(SecureAggError, ValueError):
 
     Args:
         *parts: The pieces of the message, which are joined as text.
+
+    For a wrong type it is a `TypeError` too. A switch takes True, False, 0, 1 or None, so
+    `clip="false"` is an error. No error quotes a secret or a private value.
     """
 
     unknown_labels: tuple[object, ...] = ()

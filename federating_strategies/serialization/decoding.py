@@ -43,6 +43,21 @@ def deserialize_value(
         >>> value, type_spec = sa.deserialize_value(data)
         >>> print(value, type_spec)
         7 int32
+
+    Each kind of value has its forms:
+
+    - A tensor is an `Array`, with a list for scalars and strings and otherwise raw bytes. A
+      `TensorProto` in an `Any`, and a literal computation, are read too. It comes back as NumPy,
+      with bytes for strings.
+    - A struct comes back as a dict, a tuple or the hint's container.
+    - A sequence is its elements, or a dataset's graph, and comes back as a list. Only a graph needs
+      TensorFlow, and reading one runs it. A zipped model is refused.
+    - A federated value comes back as a list, or as one member if it or the hint is all-equal. With
+      no member type it takes that of its members, and unnamed struct members take the names that
+      others have.
+
+    Incompatible members, a wrong dtype or shape, and a struct of the wrong length raise an
+    `InputError` that is also a `TypeError`.
     """
     if not isinstance(proto, executor_pb2.Value):
         proto = protos.parse(executor_pb2.Value, proto, "the value")

@@ -18,7 +18,11 @@ def check(
     weight: options.Weight = None,
     like: options.StartedFrom = None,
 ) -> None:
-    """Say whether a file fits the terms or the study, and what it would give. Nothing is sent."""
+    """Say whether a file fits the terms or the study, and what it would give. Nothing is sent.
+
+    It says how many floats would be clipped. Or it lists what does not fit, suggests flags, and
+    exits with status 2. The size of an update is checked only with `--like`.
+    """
     agreed, terms = subject.required()
     with concerning(str(terms)):
         fitting.check_for_files(agreed)

@@ -81,6 +81,11 @@ def collect(
     members, or for the aggregator to answer the file PATH.request beside --out.
     If it waits, a refused file makes it 1, and an unreadable one 2. Run it as
     often as you like.
+
+    It closes for good when everyone has submitted, or when `--until` has passed and enough have.
+    That time is not stored, so give it each time. Files are added first. It goes on past one that
+    it refuses, but one that cannot be opened keeps the deadline from closing it. If writing fails,
+    nothing is lost: run it again.
     """
     deadline = None if until is None else _deadline(until)
     if share_result and listen is None:

@@ -42,6 +42,11 @@ def executor_service(
     """Run other programs' federated computations, TFF's included, with secure aggregation.
 
     This is a simulation: the caller supplies every client's data, and the service sees it all.
+
+    It prints its address once it listens. Callers share the limits on storage and executors. A
+    struct or a selection counts in full, though it shares memory with its source. A struct may have
+    100,000 parts, and as many calls may wait. A value that holds a function can only be called or
+    selected from.
     """
     import secure_agg
     from secure_agg._service import server, store

@@ -67,7 +67,20 @@ def join(
         bool, Option("--skip-unchanged", help="Sit a round out if this input was uploaded before.")
     ] = False,
 ) -> None:
-    """Be a client in one round, or with --stay in every round."""
+    """Be a client in one round, or with --stay in every round.
+
+    With `--terms`, the input is checked before the server is dialled. The input is the template of
+    `--out`, and a model folder's other files are never sent.
+
+    With none of `--terms`, `--study`, `--min-bound` and `--epsilon` there is no policy. If the
+    server then asks for clipping, `join` shows the terms in a terminal, and takes only `y` or
+    `yes`. Anywhere else it warns and goes on, unless over half of 100 floats or more would be
+    clipped. A budget accepts any clipping.
+
+    With `--stay`, each round replaces `--out`, which cannot be a folder. A round without this
+    client, or a result that is not written, is then only a warning. Without it, a client that is
+    left out of a sample exits with status 1 when the server closes.
+    """
     from secure_agg._grpc.client import PreviewingClient
 
     approved = [subject.terms] if subject.terms else None

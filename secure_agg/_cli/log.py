@@ -59,6 +59,14 @@ def log(
     """Show a party's rounds, oldest first, with their evidence, and the privacy spent.
 
     The record holds no values. An auditor needs none: --verify takes the roster alone.
+
+    Each signature is checked, but only with `--roster` is it checked whose that is. The epsilon
+    spent covers the whole record, and uploads without noise are counted beside it.
+
+    A signed result covers the tensors, in any format and with or without `--keep-dtypes`, and the
+    terms' fingerprint. It does not cover excluded tensors, a folder's other files or
+    PATH.labels.json, so take labels from the terms. For a study it covers the shared tables and
+    each file of the report as the server wrote it, and holds no digest of the sums.
     """
     if verify is not None:
         if roster is None or state or add or key or as_json or delta is not None:

@@ -38,9 +38,9 @@ from secure_agg_crypto.vectors import kernel
 
 # Typer's own tracebacks can show local variables, and those hold secrets.
 app = typer.Typer(
-    help="Secure aggregation: a server learns the sum of private tensors, and nothing else.",
     pretty_exceptions_enable=False,
     add_completion=False,
+    rich_markup_mode="markdown",
     no_args_is_help=True,
 )
 app.command("sum", cls=flags.Command)(sum.sum_files)
@@ -84,7 +84,29 @@ def _common_options(
         ),
     ] = False,
 ) -> None:
-    """Typer takes the options that precede a command from this signature."""
+    """Secure aggregation: a server learns the sum of private tensors, and nothing else.
+
+    Results go to standard output or to `--out`, which appears whole or not at all. Progress goes to
+    standard error, with the time in UTC. The exit status is:
+
+    - 0 for success, even if the result is partial.
+    - 1 if the round failed, this client is not in its result or was sent none, evidence is not
+      valid, or `collect` refused a file and still waits.
+    - 2 for bad input, or a fault of the machine such as a full disk. One line says why.
+    - 3 if a result or report was computed but not written. The last line says where it is kept, or
+      to run the command again.
+    - 4 while `collect` waits, for members or for the aggregator.
+    - 130 after Ctrl-C or SIGTERM. `executor-service`, and `collect` once it has written the result,
+      give 0.
+
+    These variables of the environment are read:
+
+    - `SECURE_AGG_PASSPHRASE`: the key file's passphrase, in place of a prompt.
+    - `HTTPS_PROXY`, `NO_PROXY`, `SSL_CERT_FILE`: how members reach the server.
+    - `TMPDIR`: where large models, sums and messages wait. Keep it on a disk, not in memory.
+    - `SECURE_AGG_SHOW_TF_ERRORS=1`: shows TensorFlow's own error text, which can quote private
+      values.
+    """
 
 
 def main() -> None:

@@ -49,7 +49,11 @@ def roster(
     threshold: Annotated[int | None, Option(help="Floor: least pairwise threshold.")] = None,
     max_corrupt: Annotated[float | None, Option(help="Floor: share that may collude.")] = None,
 ) -> None:
-    """Write or change the roster of pinned identities, and print fingerprints to compare."""
+    """Write or change the roster of pinned identities, and print fingerprints to compare.
+
+    It also says how many clients may be absent under each protocol. A roster that is rewritten
+    keeps its floors, and one that was edited by hand is first kept as FILE.bak.
+    """
     old = Roster.load(source) if source else None
     groups: dict[str, list[Source]] = {"server": [], "aggregator": [], "clients": []}
     for party, member in (old.members if old else {}).items():

@@ -62,7 +62,17 @@ def serve(
         bool, Option("--phases", help="Show the time and bytes of each phase.")
     ] = False,
 ) -> None:
-    """Be the server of one round."""
+    """Be the server of one round.
+
+    Give `--terms`, `--study`, or `--like` with the options that make terms. **With `--updates` the
+    values of `--like` are sent to the members.** If a name in `--clients` holds a comma, repeat the
+    option for each name.
+
+    `--report` is written after a round that succeeds. It has the fields of `sa.Report`, the terms'
+    `name` and `fingerprint`, and the `protocol`. Under privacy it has this round's `epsilon`,
+    `delta`, and `total_epsilon` for all rounds, and the error bounds and `clipped` are null.
+    Without privacy those three are null.
+    """
     from secure_agg._grpc.server import PublishingServer
 
     source = Input(like, configs=True) if like else None

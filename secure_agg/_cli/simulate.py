@@ -37,7 +37,16 @@ def simulate(
     backend: options.Backend = "local",
     ray_address: options.RayAddress = None,
 ) -> None:
-    """Show the time, bytes, error and privacy of a round on random values that fit its bounds."""
+    """Show the time, bytes, error and privacy of a round on random values that fit its bounds.
+
+    The values are integers with `--max-input` or `--sensitivity`, and otherwise float32. The noise
+    multiplier is the deviation of the noise that counts, over the bound or sensitivity. With
+    `--sampling-rate` the sample is secret, so in place of an error it shows the expected batch, and
+    the noise in that batch's mean gradient.
+
+    The JSON is that of `serve --report`, with `noise_multiplier`. With `--sampling-rate` it has
+    `records`, `expected_batch` and `mean_noise_std`.
+    """
     check_integer("values", values, least=1, most=_MAX_VALUES)
     dropped = round(check_fraction("dropout", dropout) * check_integer("clients", clients, least=0))
     inputs = RandomInputs(settings, clients, values, records)

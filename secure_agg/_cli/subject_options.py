@@ -19,7 +19,7 @@ _STUDY = Annotated[
 ]
 _DECIMAL = Annotated[
     str | None,
-    Option(metavar="MARK", help="With --study: the decimal mark in the rows, `.` or `,`."),
+    Option(metavar="MARK", help="With --study: the decimal mark in the rows, '.' or ','."),
 ]
 _FOR_ROWS = {"sheet": options.Sheet, "decimal": _DECIMAL}
 _FOR_TENSORS = {

@@ -50,7 +50,10 @@ def submit(
         Option(metavar="SECONDS", help="How long to retry an unreachable server. By default 300."),
     ] = None,
 ) -> None:
-    """Submit to a collection, and leave. The same input gives the same submission again."""
+    """Submit to a collection, and leave. The same input gives the same submission again.
+
+    Each use of `--replace` is charged to the budget, so leave it out to send a correction again.
+    """
     if (to is None) == (out is None):
         raise InputError("give either --to URL or --out FILE")
     options.check_link(to, timeout)

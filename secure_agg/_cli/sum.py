@@ -42,6 +42,33 @@ def sum_files(
     """Sum .npy, .npz or .safetensors files, or model folders, securely, each as one client.
 
     With --study the files hold rows, and --out is the folder for the report.
+
+    Every command reads and writes tensors by these rules:
+
+    - Integers come back in 64 bits, and their mean as float64. If a result does not fit with
+      `--keep-dtypes`, it is kept elsewhere without the cast, and the exit status is 3.
+    - Of repeated bounds an exact name wins, then the last pattern, then the plain number. A pattern
+      that matches nothing is an error in a bound, and a warning in `--exclude`.
+    - Excluded tensors are absent from printed JSON, and from an output that has no template.
+    - A lone array is named `value` where it needs a name.
+    - A file with bytes missing or left over is refused as damaged. Only `.npz` has a checksum, so a
+      changed value in the other formats cannot be noticed.
+    - An input that is saved again or removed meanwhile gives what it held at the start, or an
+      error. On a Ray cluster, all machines must see the same files under the same paths.
+    - Refused before the round are float8, complex numbers and text, even if excluded; a name that
+      comes twice; shapes that need more memory than there is; and names or dtypes that the output's
+      format cannot hold, such as bfloat16 in `.npz`.
+
+    A model folder has `model.safetensors`, `adapter_model.safetensors` or
+    `diffusion_pytorch_model.safetensors`, or shards with their index. Clients may be sharded
+    differently, and files may be symbolic links. A folder with two models is refused, as is an
+    index that disagrees with a shard or points outside the folder.
+
+    If the template is a folder, so is any `--out` without a tensor file's ending. It must be new or
+    empty. It gets the template's shards, metadata and dtypes, and copies of its settings,
+    tokenizer, model code and licence. For sentence-transformers it gets the modules' settings too,
+    unless a module has weights. All else is left out and listed. Without `--like`, the copies are
+    the first client's own.
     """
     fitting.refuse_sampled(settings.sampling_rate)
     given = _read_weights(weights, settings)

@@ -40,7 +40,31 @@ def terms(
         Path | None, Option("--from", metavar="FILE", help="Only show these terms.")
     ] = None,
 ) -> None:
-    """Write the terms that all members agree on, and print a fingerprint to compare."""
+    """Write the terms that all members agree on, and print a fingerprint to compare.
+
+    Equal terms have one fingerprint, whatever their comments, spelling or order. A file that would
+    change is first kept as FILE.bak, then FILE.bak2 and so on. One that is not valid terms is never
+    replaced. The cohort is not known yet, so `--bits` that are too few for it are refused only in
+    the round.
+
+    Each bound of `--propose` is a power of two, at least 1 and twice the tensor's peak. Attention
+    masks, `position_ids` and tensors with NaN or infinity are excluded. Beside `--float-bound`,
+    `--l2-bound` or `--updates`, only exclusions are proposed.
+
+    Terms from a model folder hold a digest of each of its settings, and `check`, `join` and
+    `submit` refuse a folder that differs. `sum` compares its inputs in the same way.
+
+    - Passed over are paths, library versions, `dtype`, dropout, padding, a tokenizer's pre- and
+      post-processing, generation settings, chat templates and licences. So is spelling, such as the
+      order of keys or of `target_modules`, or 8 for 8.0.
+    - Any other setting must be equal, known or not. If it means nothing, edit the file.
+    - If one side leaves out `id2label`, RoPE scaling, or an adapter's or a module's setting, it
+      counts as unset. Any other may be a default that a library filled in, and gets a warning.
+    - A file that a folder lacks is not compared, and a warning names it. Nor is a lone
+      `.safetensors` file, or a Python client's value.
+    - A quantized model is refused, by its settings or by integer tensors with scales beside them.
+      An adapter of floats for a quantized base is fine.
+    """
     if source is not None and (like or out or propose or name is not None or settings.flags()):
         raise InputError("--from only shows terms; to change them, edit the file or use --like")
     if fixed := fixed_terms(Subject(source)):

@@ -71,6 +71,20 @@ class Client(Member):
         ...         result = server.aggregate(terms)
         >>> int(result.value), [outcome.included for (outcome,) in runs]
         (12, [True, True, True])
+
+    An `Outcome` has the `round`, whether this client is `included`, the `reason` if not, the
+    `contributors`, its own count of `clipped` floats, and any shared `value`, also as `labelled`.
+    If the server is killed, the outcome is "not included" even if it had summed, since a client
+    cannot know.
+
+    A client that stays records each refused opening, and `rounds` does not count it. A
+    computation's privacy cost is checked later, and that refusal closes any client.
+
+    Without a policy, it refuses an input of 100 floats or more if over half would be clipped, or if
+    there is no noise and their norm is over twice the `l2_bound`.
+
+    Python 3.12.0 to 3.12.2 start no thread once the main one has ended, so there no party can
+    outlive it. The error says so.
     """
 
     _placement = "clients"

@@ -67,6 +67,20 @@ class Server:
         ...     result = server.sum(like=np.zeros(2, int), max_input=10)
         >>> result.value.tolist()
         [3, 6]
+
+    How long it waits, and what members see:
+
+    - A member whose link breaks has up to 10 seconds to come back, with or without `timeout`. A
+      client dials again even while its callback runs.
+    - A client that restarts before it has sent a key takes part, if the server still waits for
+      others. One whose input did not fit can mend it and return: with `timeout` or `require_all`
+      the server waits for that, and otherwise for 10 seconds.
+    - An exception that leaves the `with` block tells members of a failure. `close` is a normal end,
+      and may be called in a signal handler.
+    - If its `TMPDIR` is full, or a round's description is over the limit, it reports its own fault,
+      and members stay.
+    - It raises its soft limit of descriptors to suit the roster, or refuses to start. It also
+      refuses if the port is taken on any of a name's addresses.
     """
 
     def __init__(
@@ -235,6 +249,9 @@ class Server:
             InputError: An argument is unusable, or the server is closed.
             TooFewClientsError: Too few clients stayed in the round. Nothing was unmasked.
             ProtocolError: The aggregator failed, or the round's messages do not fit together.
+
+        Every party computes a result that has no placement, and they must agree to the bit. So draw
+        random numbers at a placement.
         """
         allow_unsafe_ops = check_flag("allow_unsafe_ops", allow_unsafe_ops)
         parsed = compiled.parse(computation)

@@ -65,6 +65,15 @@ class ClientRound(Secret):
         ...     _ = server.advance()
         >>> int(server.result.value)
         12
+
+    If `answer` raises, send nothing, and the client is a dropout. If the callback returns None,
+    deliver the reply as usual: the client is a dropout, and can answer the next round.
+
+    Without a state folder it can repeat only its last reply. Without a roster its only floor is a
+    sum of 3, since a server that names the cohort could invent its members anyway.
+
+    A client that loses its snapshot, or the folder that the snapshot was made with, cannot go on
+    with that round. Start afresh with the next.
     """
 
     def __init__(

@@ -33,6 +33,12 @@ class Ray(Backend):
 
         >>> sa.Ray(workers=4)
         Ray(address=None, workers=4)
+
+    It needs the `ray` extra. `RAY_ADDRESS` counts as an address. A new local Ray listens on
+    loopback, with no dashboard or usage statistics. Actors are kept between rounds. A lost actor's
+    clients are dropouts, so pairwise masking needs enough workers to lose one.
+
+    Warning: Ray pickles your loaders and data, so use only a cluster that you trust.
     """
 
     address: str | None = None

@@ -49,6 +49,20 @@ class RemoteExecutor(fl.framework.Executor):
         ...     finally:
         ...         service.terminate()
         7
+
+    It never retries. The service's gRPC status becomes an error as follows:
+
+    - `INVALID_ARGUMENT` is an `InputError`: a malformed request, a wrong type, a value out of
+      range, or a refused or failing graph.
+    - `RESOURCE_EXHAUSTED` is one too, for a limit of the service.
+    - So is `NOT_FOUND`: the executor or value was disposed of or idle too long, or the service
+      restarted. The next call opens a new executor. Disposing of what is gone succeeds.
+    - `ABORTED` is the protocol's own `TooFewClientsError` or `ProtocolError`.
+    - `INTERNAL`, whose details the service logs, is a `ProtocolError`. So is `UNAVAILABLE`, which
+      means that the connection or TLS failed.
+
+    The service itself never answers `UNAVAILABLE` or `FAILED_PRECONDITION`, which TFF retries
+    without end. TFF does retry while the service is down.
     """
 
     def __init__(

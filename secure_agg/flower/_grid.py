@@ -73,6 +73,42 @@ class SecureGrid(Grid):
         >>> def fit(grid, arrays):
         ...     grid = SecureGrid(grid, float_bound=8, max_weight=500)
         ...     return FedAvg(fraction_evaluate=0).start(grid, arrays, num_rounds=2).arrays
+
+    Failures:
+
+    - A node that fails, or misses an exchange's `timeout`, is a dropout, and the strategy gets an
+      error reply with the reason. If too few remain it gets only those, and the run goes on. If no
+      round of training gives a result, the last one raises `ProtocolError` with the commonest
+      reason.
+    - A node is also a dropout if its reply lacks an array that was sent (give `like` if that is
+      meant), if its metrics have other names than most nodes', or if another claims its name.
+    - So is a node with no `SecureMod`. It is sent no model, but nothing hides what it replies.
+    - A round fails if the strategy's `weighted_by_key` is not the mod's, and the log names both.
+    - It is an `InputError` to send nodes different arrays or config, since that could single one
+      out: put a node's own settings in its node config. It is one too to train or evaluate through
+      `push_messages`: use `send_and_receive`, as Flower's strategies do.
+
+    Arrays:
+
+    - They are summed in the dtypes in which the grid first sent a model with these keys and shapes,
+      so integers are rounded. `like` sets others.
+    - If nodes return wider floats for float16, that round's mean is narrowed, with a warning. Later
+      ones are float32, unless there is `like`, privacy, or a node with approved terms.
+    - A run may resume from `result.arrays`, where counters are floats. One whole float64 beyond the
+      bound is taken for an integer. So is an array that all nodes return as integers, once the
+      bound touches it, and a round that failed for this is run again. Both warn. `like` with the
+      first run's arrays is sure, and approved terms may need it.
+    - A mean that is within rounding of the weight that was sent comes back as that weight, so
+      frozen weights stay. With `bits` under 32 this would stall training, and is done only with
+      `updates` and `float_bound`, or for `FedAdam`, `FedYogi` and `FedAdagrad`. Those three magnify
+      even their own rounding, so their first reply has all the examples. It is never done under
+      privacy.
+    - A message of 64 KiB or more travels as an array, which Flower splits. The SuperLink keeps one
+      copy of the model, which a roster hides from it.
+
+    Metrics need no bound, and come back as weighted means in floats, rounded to about 1e-10.
+    Numbers after the first 128 are left out, with a warning. One that is NaN or beyond 2**92 in
+    size has the mean NaN, but with a weight between 0 and 2**-17 its node is a dropout.
     """
 
     def __init__(

@@ -50,6 +50,11 @@ class SecureMod:
         ...     arrays = ArrayRecord([x + 1 for x in message.content["arrays"].to_numpy_ndarrays()])
         ...     metrics = MetricRecord({"num-examples": 10})
         ...     return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=message)
+
+    Text, a `ConfigRecord` or further arrays in a reply are left out, with a warning. A legacy app's
+    numeric metrics are kept. Queries, and the legacy `get_parameters` and `get_properties`, get an
+    error reply unless they are in `allow`. With a misspelt `secure-agg-` key in its config, a node
+    refuses every round, and its log names the key.
     """
 
     def __init__(

@@ -56,6 +56,36 @@ class Privacy:
 
     Raises:
         InputError: A number is out of range, or the two shares add up to 1 or more.
+
+    Every tensor must be noised or excluded. So weights, `bitwidth`, `modulus`, `max_total` and
+    `float_bound` are refused, as is an integer beside `l2_bound` or a float beside `sensitivity`. A
+    computation takes no `sensitivity`. `sampling_rate` also refuses a mean, `updates`, `bits`,
+    labels, computations, Flower's strategies, and the commands that read a value from a file.
+
+    With a `sensitivity` for each of `m` tensors, each has `sqrt(m)` times the noise that it would
+    need alone. A number over a container is for each tensor in it, and each number of a list is a
+    tensor, so keep a histogram in an array.
+
+    The server would see a dropout without noise, so no value of the right containers and shapes is
+    refused. Its owner gets a warning in the log, and sends:
+
+    - For a number beyond its dtype or `max_input`, or a fraction among integers, the nearest that
+      fits.
+    - For one that is missing, masked or no number, zero.
+    - For one under a label that the terms lack, nothing. The keys of a `Counter` or `defaultdict`
+      count as labels.
+    - For an array with NaN or infinity under `l2_bound`, zeros in all of its floats.
+
+    Of `n` clients, only the noise of `n - floor(max_dropout * n) - floor(max_corrupt * n)` counts,
+    with at least one corrupt client as above. So by default none of fewer than ten may drop out.
+    Those who unmask enforce that: pairwise clients, or the aggregator. `max_corrupt` also raises
+    the pairwise protocol's own, and so its threshold.
+
+    The noise is drawn from AES-256 under fresh secret keys, at a few draws a value whatever the
+    width. Narrow noise is exact. Wide noise chains a few draws (Micciancio and Walter, 2017), which
+    changes any chance by a factor within 2**-100 of 1. Skellam noise over 8,192 steps is drawn from
+    that by rejection, to within 2**-78, and is cut where under 2**-500 is left. For records, the
+    noise is sized with 2**-40 of `delta` kept for this.
     """
 
     epsilon: float

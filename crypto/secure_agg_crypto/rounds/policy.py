@@ -49,6 +49,25 @@ class Policy:
         ... except sa.ProtocolError as error:
         ...     print(error)
         the server's terms are not approved by this member: ...
+
+    An empty list of `terms` approves none, and `terms` has no bearing on computations. `min_bound`
+    holds even in approved terms. A budget allows clipping at any bound unless there is a
+    `min_bound`. It needs a state folder, as does `skip_unchanged`, which computations refuse.
+
+    With a budget, a member also refuses:
+
+    - A computation that sends anything in the clear.
+    - A protocol that would unmask fewer clients than the noise is sized for, as every member does.
+    - A protocol whose threshold or graph is too weak, by its roster's rules, for the terms'
+      `max_corrupt`. Those clients could unmask its upload.
+    - A `sensitivity` in terms that it has not approved, since the server could understate it.
+    - Pairwise masking without the active mode, or a plugin that leaves the floor to the server,
+      unless its roster says `active = false`. A server that lies about survivors could unmask
+      fewer. Under privacy the active mode is the server's default.
+
+    The member allows for as many corrupt clients as the terms or its roster do, whichever is more,
+    so its cost can be above the report's. It warns at once if its whole budget is too small for the
+    terms' `rounds`.
     """
 
     terms: Sequence[Terms] | None = None

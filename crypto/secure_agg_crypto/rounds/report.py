@@ -56,6 +56,17 @@ class Report:
         >>> report = sa.secure_sum([1, 2, 3, 4], max_input=10, dropouts={3: "before_upload"}).report
         >>> report.included, report.dropped
         ((0, 1, 2), (3,))
+
+    Clients are indices, or roster names between machines. Those outside a sampled cohort are
+    neither included nor dropped.
+
+    A path is like `"value['w']"`. In a computation it starts with the intrinsic's name, and a
+    repeated one ends in `(2)`, `(3)` and so on.
+
+    `clipped` also counts each client that `l2_bound` scaled down. Under privacy it is 0.
+
+    Each of `phases` has a `name`, `role`, `seconds` and `sent_bytes`, added over the role's
+    parties. Between machines, a member's seconds are the server's wait for it.
     """
 
     included: tuple[ClientId, ...]
@@ -115,6 +126,9 @@ class Result(HasLabels):
         >>> result = sa.secure_sum([np.array([1, 2])] * 3, max_input=10)
         >>> result.value.tolist(), result.report.included
         ([3, 6], (0, 1, 2))
+
+    A DataFrame's `value` is one array, of floats if any column is. So take counts above 2**53 from
+    `labelled`.
     """
 
     value: Any

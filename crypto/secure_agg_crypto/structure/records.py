@@ -35,6 +35,13 @@ class Records:
 
     Raises:
         InputError: `count` is no whole number in range, or `values` is no function.
+
+    Each record is drawn by itself, afresh for each upload. Records are added in fixed point, and
+    rounding the sum adds under 0.4% to the norm that is accounted. Renyi orders above 4,096 get no
+    credit for the sampling.
+
+    Outside a simulation, an empty sample reads the first record and discards it, so that unfit
+    terms fail whatever the sample. They still show a site that has no records.
     """
 
     def __init__(self, count: int, values: Callable[[NDArray[np.int64]], Any]) -> None:

@@ -80,6 +80,77 @@ class Terms:
 
     Raises:
         InputError: An option is out of range or clashes with another, or a float has no bound.
+
+    Bounds:
+
+    - A number over a container covers every tensor in it, and None gives no bound. A DataFrame's
+      column is a tensor, and so is a whole Series.
+    - Patterns are a shell's, with `*`, `?` and `[...]`, and `*` crosses dots. Inside a nested dict,
+      names start from there. The same holds for `exclude` and `sensitivity`.
+    - A pattern that matches nothing is an error in a bound. In `exclude` it is not, so check
+      `terms.like` for a typo.
+    - A value outside `[0, 2**bitwidth)` gives a warning. With `modulus`, inputs may be negative.
+      NaN and infinity are errors, also with `clip`.
+    - Give a loss beside an update its own bound, as in `l2_bound=1, float_bound={"loss": 100}`, or
+      it is scaled down and takes the update with it. Under `updates`, broadcast 0 for it.
+    - A container goes with its last excluded tensor. A named tuple or class that loses a field
+      becomes a dict, and so does a list with a gap, by position. A broadcast keeps its excluded
+      tensors, but under `updates` drop a DataFrame's excluded columns from it.
+
+    Precision:
+
+    - A float is rounded to a step of `2 * float_bound / 2**precision_bits`, or a finer one with
+      weights. A sum of float64 gets 50 bits, with the step raised to a power of two. Their mean
+      gets as few as 42 if that keeps a value within 64 bits on the wire, and either gets fewer if
+      it would pass 128.
+    - The caller or the server gets one `RuntimeWarning`, which names up to five tensors, if a
+      tensor's error bound is over 1% of its largest entry. That is usual at few `bits`.
+    - A tensor that rounds to all zeros gives a warning at its client alone, since the server cannot
+      tell it from true zeros. If warnings are errors, the text goes to the `secure_agg` logger, and
+      the round goes on.
+
+    With `bits`, `l2_bound` or `updates`:
+
+    - `bits` with `float_bound` needs `2**bits > 2 * clients`, and `error_bound` always holds.
+    - `l2_bound` rotates the floats, which pads a long vector by under 1% and a short one by more.
+      It takes 32 bits by default. An integer tensor beside it is summed on its own.
+    - With either, weights take no bits from a value, but are scaled by `max_weight`.
+    - An update is measured from the broadcast as the client's float dtype holds it, so a client
+      that changes nothing sends zeros. An integer tensor is averaged as it is. The broadcast needs
+      each float tensor's path and shape, and may hold other things besides.
+
+    Labels:
+
+    - A Series or DataFrame is matched to that of `like` by label. An absent row or column is zeros.
+      An unknown label is an error, and so is a repeated one unless the rows are in exactly the
+      public order. A text column or a missing value is an error too, and a column of another dtype
+      is taken if it converts exactly.
+    - Under `privacy` each of those errors is only a warning in that client's log. Unknown labels
+      are dropped, repeated ones are added, and a cell that is no number is zero.
+    - Levels and axes are matched by name. If names do not settle it and two share several labels,
+      it is an error if `like` names them, and otherwise they are taken in order. A level with
+      another name is taken, with a warning, where no mix-up is possible.
+    - Labels that mean the same match: `(0, 18]` and `(0.0, 18.0]`, a date and its midnight, one
+      instant in two zones, and all of None, NaN, NA and NaT. Those that only look alike differ: `1`
+      and `"1"`, None and `"None"`, and quarters of different fiscal years. True matches 1, and the
+      text of a date or interval the thing itself, if `like` has no closer label.
+    - In a file or at another party, times keep their offsets and lose the zone's name.
+    - A plain array is taken to be in the order of `like`, and a broadcast arrives as one. If `like`
+      has no labels, a client's value is added by position, with a warning unless its labels are 0,
+      1, 2 and so on.
+
+    Terms are immutable and hashable. They are equal if each tensor has the same path, shape, dtype,
+    labels and bound, and the other options agree, `name` included. The order of keys and the kinds
+    of container do not count, nor do names of levels that only one side has.
+
+    A dataclass or attrs class in `like` is rebuilt without running `__init__`. In a file and at
+    another party it is a dict of its fields, and clients may give either. Keys other than strings
+    and integers work only in simulation.
+
+    These are refused: `max_weight` without `mean`; `whole_weights` without `max_weight`; `bitwidth`
+    or `modulus` with `mean`; `max_input` with `max_weight`; `max_total` for single numbers alone;
+    two bounds for one tensor; `precision_bits` with `bits`, or with `l2_bound` alone; `l2_bound` if
+    every float has a `float_bound`. `Privacy` lists what it refuses.
     """
 
     like: Any

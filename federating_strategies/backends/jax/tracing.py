@@ -43,6 +43,25 @@ def jax_computation(*args: Any) -> Any:
         >>> with sa.context():
         ...     print(largest([1, 5, 2]))
         5
+
+    Types:
+
+    - There are no strings, sequences, or sparse or ragged tensors. Pass a random key as
+      `jax.random.key_data(key)`.
+    - A returned dict that has the keys of a parameter's struct takes that struct's order, which
+      undoes JAX's sorting of keys.
+    - In 64-bit mode, defaults such as `jnp.zeros(3)` are 64-bit too.
+    - Each unknown dimension is independent, if the function can be traced that way. If it combines
+      them, as with features and labels, all on the same axis must have one size. None may be empty.
+
+    Tracing may call the function up to four times. It runs on the CPU, each new set of sizes
+    compiles once, and the 128 most recently used are kept. The same JAX release and settings give
+    the same digest. A saved function that is too old for the installed JAX must be traced again,
+    and one from `tff.jax.computation` is in another format and is refused.
+
+    Host callbacks (`jax.pure_callback`, `io_callback`, `jax.debug.print`, infeed and outfeed) are
+    refused when tracing, and again before a loaded function runs. No option allows them.
+    `allow_unsafe_ops` lets a loaded one make custom calls beyond JAX's own numerical kernels.
     """
     artifact.import_jax()
     wrapper = fl.framework.ComputationWrapper(_trace, structures.to_type, structures.infer_type)

@@ -56,6 +56,54 @@ def tf_computation(*args: Any) -> Any:
         >>> with sa.context():
         ...     print(total([3, 4]))
         7
+
+    Types and calls:
+
+    - An `fl.StructType` is a dict if every member has a name, and otherwise a tuple. In a dataset's
+      elements a list is a tuple, and a dataclass a dict.
+    - Results may also be variables, NumPy arrays or Python scalars. The caller gets NumPy values,
+      bytes for strings, and a list for a sequence.
+    - Python's `for`, `while` and `if` work on tensors and datasets if AutoGraph can read the
+      source, which rules out `exec` and the plain interactive prompt.
+    - The function may call other TensorFlow computations. A size that is unknown here and declared
+      there is checked when the graph runs.
+    - Create iterators, and tables of non-scalars, inside the function.
+
+    `tf.random` and `Dataset.shuffle` differ between calls and clients unless they are given a
+    `seed`, even after `tf.random.set_seed`. Keras initializers, `Dropout` and `tf.random.Generator`
+    repeat.
+
+    Tracing again gives the same digest, given the same versions of TensorFlow and Keras and the
+    same captured values. Seed Keras's initializers for that. The text that `tf.debugging` writes
+    into an assertion holds tensor names, which can differ.
+
+    A graph with seeded random operations, a cached dataset, a named table or a sequence result gets
+    a new session for each call, so that no state survives. That compiles it again. Of other graphs,
+    the 512 most recently used are kept, within 256 MiB.
+
+    Sparse and ragged tensors are declared by their specs, and have TFF's types: `<indices, values,
+    dense_shape>` and `<flat_values, nested_row_splits>`.
+
+    - An argument may also be a dict of the components. For an `fl.FederatedType` or
+      `fl.SequenceType`, take the type from `computation.type_signature.parameter`.
+    - Aggregations and arithmetic would treat the indices as data, so they are refused. Make the
+      tensor dense first. A saved computation has no Python classes: it returns dicts of components,
+      and a sum of those is not refused.
+    - Components that contradict each other are an `InputError`. The graph asserts this, so it holds
+      after saving too. A graph that TFF saved has no such check, so there a dict of components can
+      give a wrong result.
+    - The type holds no dense shape or uniform row length. A function declared with the spec sees
+      them statically, and checks them when it runs. Ragged rank 0 is a dense tensor.
+
+    Before a graph runs, its nodes, its function library and the attributes that name functions are
+    checked. Stateless operations that take no string are allowed, and others only by name.
+    `Dataset.cache` and `tf.print` are refused with a file, as are graphs and XLA modules held in
+    strings.
+
+    A failure at run time is an `InputError` that names the client, the operation and the constant
+    text of a failed assertion. TensorFlow's own message can quote a client's values, so only
+    `SECURE_AGG_SHOW_TF_ERRORS=1` shows it. It logs some failures too, so this package sets
+    `TF_CPP_MIN_LOG_LEVEL=2` if that is unset. Set it yourself if you import TensorFlow first.
     """
     tf.function  # noqa: B018 (without TensorFlow, fail here and not at the first call)
     specs = args[1:] if args and callable(args[0]) else args

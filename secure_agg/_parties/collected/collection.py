@@ -70,6 +70,9 @@ class Collection(Secret):
     Raises:
         InputError: A file or setting is unusable, the protocol needs more than one message, the
             folder holds submissions under this name for other terms, or the disk is too small.
+
+    With `updates`, every party but the aggregator gives the same `broadcast`. Messages may be taken
+    in as any buffer, but `submit` and `release` return bytes, which are in memory.
     """
 
     def __init__(

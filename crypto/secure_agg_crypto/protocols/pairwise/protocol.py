@@ -45,6 +45,17 @@ class Pairwise(Protocol):
 
     Raises:
         InputError: A setting is out of range.
+
+    Up to 32 clients are all neighbours, with a threshold above half the cohort where `max_dropout`
+    permits. Larger cohorts get a sparse graph with the fewest neighbours for which privacy fails
+    with a chance under 2**-40, and a round within the allowance under 2**-20. Past `max_dropout`, a
+    sparse round raises `TooFewClientsError`.
+
+    Where all are neighbours, an open `threshold` is at least two more than the clients that
+    `max_corrupt` allows for, so that a sum holds two honest inputs. A cohort too small for that is
+    an error. If that rule, the active mode or a roster allows fewer dropouts than a `max_dropout`
+    that you gave, a `RuntimeWarning` says how many: of five clients with both shares at 0.4, only
+    one may drop.
     """
 
     name: ClassVar[str] = "pairwise"

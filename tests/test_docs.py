@@ -5,7 +5,6 @@ import inspect
 import re
 import shlex
 
-import numpy as np
 import pytest
 
 import secure_agg as sa
@@ -24,14 +23,16 @@ def blocks(page, language):
 
 def commands(page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
-    return [shlex.split(x)[1:] for x in lines if re.match("secure-agg (?!executor-service)", x)]
+    return [x for x in lines if re.match("python -c |secure-agg (?!executor-service)", x)]
 
 
 def run_page(page, cli, tmp_path):
-    for name in ("north", "south", "west"):
-        np.savez(name, cases=[1, 2], cost=9.5)
-    for command in commands(page):
-        assert cli(*command).status == 0, command
+    for line in commands(page):
+        program, *arguments = shlex.split(line, comments=True)
+        if program == "python":
+            python(*arguments, cwd=tmp_path)
+        else:
+            assert cli(*arguments).status == (4 if line.endswith("with status 4.") else 0), line
     (tmp_path / "page.py").write_text("\n\n".join([*blocks(page, "python"), "print('ran')"]))
     assert python("page.py", cwd=tmp_path).endswith("ran\n")
 
@@ -47,6 +48,20 @@ def run_page(page, cli, tmp_path):
 )
 def test_the_code_runs(page, cli, tmp_path):
     run_page(page, cli, tmp_path)
+
+
+@pytest.mark.parametrize(("column", "size"), [(0, 3), (1, 5), (2, 10)])
+def test_the_absences_that_security_promises(column, size, cli):
+    page = (ROOT / "docs/security.md").read_text("utf-8")
+    rows = re.findall(r"(?m)^\| `([\w-]+)` \|.* (\d+) \| (\d+) \| (\d+) \|$", page)
+    names = ["hub", "auditor", *(f"site{i}" for i in range(size))]
+    for name in names:
+        cli("keygen", name)
+    hub, auditor, *sites = (f"{name}.pub" for name in names)
+    done = cli("roster", "--server", hub, "--aggregator", auditor, *sites)
+    said = re.findall(r"([\w-]+): (?:none|up to (\d+)) of the \d+ clients", done.out + done.err)
+    assert len(said) == 5
+    assert {name: x[column] for name, *x in rows} == {name: most or "0" for name, most in said}
 
 
 def anchor_of(heading):

@@ -4,9 +4,11 @@ import contextlib
 import itertools
 import os
 import socket
+import struct
 import sys
 import threading
 
+import grpc
 import numpy as np
 import pytest
 
@@ -182,7 +184,7 @@ class MockProxy:
     """Answers with a status. With 200 it tunnels to the test's own server, whatever is asked."""
 
     def __init__(self, deployment, status):
-        self.requests, self._status = [], status
+        self.requests, self.answers, self._status = [], bytearray(), status
         self._target = "127.0.0.1", int(deployment.address.split(":")[1])
         self._listener = deployment.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.place = f"127.0.0.1:{self._listener.getsockname()[1]}"
@@ -194,12 +196,15 @@ class MockProxy:
             near.sendall(b"HTTP/1.0 %d Status\r\n\r\n" % self._status)
             if self._status == 200:
                 with socket.create_connection(self._target) as far:
-                    threading.Thread(target=self._copy, args=(far, near), daemon=True).start()
-                    self._copy(near, far)
+                    threading.Thread(
+                        target=self._copy, args=(far, near, self.answers), daemon=True
+                    ).start()
+                    self._copy(near, far, bytearray())
 
-    def _copy(self, source, sink):
+    def _copy(self, source, sink, seen):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
+                seen += data
                 sink.sendall(data)
 
 
@@ -223,6 +228,19 @@ def test_only_a_distant_server_is_dialled_through_the_proxy(deployment, environm
     join_others(deployment)
     assert server.sum(like=0).value == 13
     assert [request.split()[:2] for request in proxy.requests] == [[b"CONNECT", b"hub.invalid:443"]]
+
+
+@pytest.mark.skipif(
+    tuple(map(int, grpc.__version__.split(".")[:2])) < (1, 83), reason="needs gRPC 1.83"
+)
+def test_a_link_has_a_hybrid_key_exchange(deployment, environment):
+    server, proxy = deployment.server(timeout=30), MockProxy(deployment, 200)
+    environment.setenv("HTTPS_PROXY", f"http://{proxy.place}")
+    deployment.threads.submit(behind_proxy(deployment).run, lambda _: 10)
+    join_others(deployment)
+    server.sum(like=0)
+    # TLS's ServerHello: the extension key_share, with X25519MLKEM768 and its 1,120 bytes.
+    assert struct.pack(">4H", 51, 1124, 0x11EC, 1120) in proxy.answers[:200]
 
 
 @pytest.mark.parametrize("status", [403, 407])

@@ -1,3 +1,4 @@
+import re
 import runpy
 
 import torch
@@ -10,6 +11,13 @@ EXAMPLE = ROOT / "examples/fedavg_torch.py"
 
 def test_the_page_runs(cli, tmp_path):
     run_page(TORCH_PAGE, cli, tmp_path)
+
+
+def test_a_sum_over_torch_distributed():
+    example = ROOT / "examples/torch_distributed.py"
+    assert python(example) == "sum: [6.0, 60.0]\n"
+    page = (ROOT / "docs/own-transport.md").read_text("utf-8")
+    assert re.search(r"def send\([^`]*", page)[0] in example.read_text("utf-8")
 
 
 def test_the_example_equals_plain_averaging(tmp_path):

@@ -339,7 +339,6 @@ class Codec:
     def encode(self, arrays: Sequence[Array], who: Party, randomness: Randomness) -> Encoded:
         vector = Encoded(rings.empty(self.layout))
         self.write(arrays, who, randomness, 1, vector, vector)
-        vector.mostly_clipped = 2 * vector.flattened > vector.floats
         return vector
 
     def write(

@@ -37,12 +37,18 @@ class StartingModel:
                     f"{leaves[index].shape}"
                 )
 
-    def by_path(self) -> dict[str, Array]:
-        return {self._leaves[index].path: np.asarray(x) for index, x in self._arrays.items()}
+    def by_tensor(self) -> dict[str, Array]:
+        """With each number of a list on its own, so that equal terms give the same."""
+        found: dict[str, Array] = {}
+        for index, array in self._arrays.items():
+            paths = self._leaves[index].paths()
+            each = np.reshape(np.asarray(array), (len(paths), *self._leaves[index].each_shape))
+            found |= {path: each[n, ...] for n, path in enumerate(paths)}
+        return found
 
     def copy(self) -> "StartingModel":
         """One that later changes to the caller's arrays do not reach."""
-        own = self.by_path()
+        own = {self._leaves[index].path: np.asarray(x) for index, x in self._arrays.items()}
         return StartingModel(
             self._leaves, dict(zip(own, scratch.copies([*own.values()]), strict=True))
         )

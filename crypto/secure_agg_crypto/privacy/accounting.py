@@ -78,8 +78,8 @@ class Privacy:
 
     Of `n` clients, only the noise of `n - floor(max_dropout * n) - floor(max_corrupt * n)` counts,
     with at least one corrupt client as above. So by default none of fewer than ten may drop out.
-    Those who unmask enforce that: pairwise clients, or the aggregator. `max_corrupt` also raises
-    the pairwise protocol's own, and so its threshold.
+    Clients or the aggregator hold the server to that, except in pairwise masking outside the active
+    mode. `max_corrupt` also raises the pairwise protocol's own, and so its threshold.
 
     The noise is drawn from AES-256 under fresh secret keys, at a few draws a value whatever the
     width. Narrow noise is exact. Wide noise chains a few draws (Micciancio and Walter, 2017), which

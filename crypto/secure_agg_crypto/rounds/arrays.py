@@ -48,6 +48,7 @@ from secure_agg_crypto.structure.nodes import ROOT, Reading
 from secure_agg_crypto.structure.records import Records, refuse_records
 from secure_agg_crypto.structure.sizes import check_memory
 from secure_agg_crypto.structure.structure import Structure
+from secure_agg_crypto.structure.tables import Table
 from secure_agg_crypto.structure.tensors import Array, as_array
 from secure_agg_crypto.terms.terms import (
     DEFAULT_PRECISION,
@@ -273,6 +274,13 @@ class CallbackWork(ArrayWork):
         """The member's own terms may name levels that the server's do not."""
         if self.terms.like.has_labels and (own := [x for x in approved if x in self.readings]):
             like = informed(self.terms.like, own[0].like)
+            if self.terms.updates and any(
+                isinstance(x, Table) and x.reordered for x in like.root.walk()
+            ):
+                raise ProtocolError(
+                    "the server's terms have a table's columns in another order, so this member "
+                    "would misread the broadcast; agree on one terms file"
+                )
             self.terms = dataclasses.replace(self.terms, like=like)
 
     def value(self, client: int, broadcast: Buffer) -> Any:

@@ -68,6 +68,9 @@ class Policy:
     The member allows for as many corrupt clients as the terms or its roster do, whichever is more,
     so its cost can be above the report's. It warns at once if its whole budget is too small for the
     terms' `rounds`.
+
+    If the server's terms have a DataFrame's columns in another order, the member must give a
+    DataFrame and not a plain array, and refuses `updates`.
     """
 
     terms: Sequence[Terms] | None = None

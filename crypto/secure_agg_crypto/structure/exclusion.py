@@ -10,7 +10,7 @@ from typing import Any
 
 from secure_agg_crypto.errors import InputError, Option
 from secure_agg_crypto.structure.containers import check_depth, contents, fill
-from secure_agg_crypto.structure.labels import Labels, is_frame
+from secure_agg_crypto.structure.labels import Labels, is_frame, oriented, refuse_doubt
 from secure_agg_crypto.structure.names import dotted, matcher
 from secure_agg_crypto.structure.nodes import ROOT, TALLIES, Branch, Leaf, Node, child_path
 from secure_agg_crypto.structure.number_lists import NumberList, check_count
@@ -82,7 +82,12 @@ class Exclusion:
                     tally[key] = self._value(tally[key], child.path, child, depth + 1)
             return tally
         if is_frame(value):
-            stay = [not self._fits(f"{_start(path)}{label}") for label in value.columns]
+            if isinstance(node, Table):  # Only then are its columns those that the patterns mean.
+                value = oriented(
+                    value, node.axes, path, _no_doubt if self._lenient else refuse_doubt
+                )
+            labels = Labels.of(value.columns, public=False).keys
+            stay = [not self._fits(dotted(child_path(path, label))) for label in labels]
             return value if all(stay) else value.loc[:, stay] if expected or any(stay) else _GONE
         if (found := contents(value)) is None or not found.members:
             self._count += 1
@@ -148,8 +153,8 @@ def _is_lone(value: Any) -> bool:
     return contents(value) is None and not is_frame(value)
 
 
-def _start(path: str) -> str:
-    return "" if path == ROOT else f"{dotted(path)}."
+def _no_doubt(text: str, ambiguous: bool) -> None:
+    """A lenient reading refuses nothing."""
 
 
 def _unless_gone(kept: Any) -> Any:

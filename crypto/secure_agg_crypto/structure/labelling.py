@@ -37,14 +37,18 @@ def label_needs(structure: Structure) -> dict[str, int]:
     needs = {}
     for table in tables_of(structure).values():
         needs["matching by label (like=x.to_numpy() adds by position)"] = 1
-        axes = table.axes
-        if any(axis.names and can_be_confused(axis.levels) for axis in axes) or (
-            len(axes) == 2 and all(axis.names for axis in axes) and axes_overlap(*axes)
-        ):
+        if _names_decide(table):
             needs["matching levels by name (a like with no names takes them in order)"] = 2
-        if any(axis.has_lookalikes for axis in axes):
+        if any(axis.has_lookalikes for axis in table.axes):
             needs["different labels that are spelt alike"] = 2
     return needs
+
+
+def _names_decide(table: Column | Table) -> bool:
+    named = [axis for axis in table.axes if axis.names]
+    return any(can_be_confused(axis.levels) for axis in named) or (
+        isinstance(table, Table) and bool(named) and axes_overlap(*table.axes)
+    )
 
 
 def details_of(structure: Structure) -> dict[str, list[dict[str, Any]]]:
@@ -70,7 +74,8 @@ def informed(structure: Structure, approved: Structure) -> Structure:
                 table.columns, names=own.columns.names or table.columns.names
             )
             columns = fuller(table.columns, own.columns) if same else named
-            return dataclasses.replace(table, columns=columns)
+            moved = [x.path for x in own.children] != [x.path for x in table.children]
+            return dataclasses.replace(table, columns=columns, reordered=moved)
         return table
 
     return Structure(_with_tables(structure.root, inform))
@@ -105,11 +110,8 @@ def deciding_details(structure: Structure) -> list[tuple[str, str, Any]]:
     """The names and kinds that tell apart what the keys alone would leave open."""
     found: list[tuple[str, str, Any]] = []
     for path, table in sorted(tables_of(structure).items()):
-        names = [axis.names for axis in table.axes]
-        if any(axis.names and can_be_confused(axis.levels) for axis in table.axes) or (
-            isinstance(table, Table) and any(names) and axes_overlap(*table.axes)
-        ):
-            found.append((path, "names", names))
+        if _names_decide(table):
+            found.append((path, "names", [axis.names for axis in table.axes]))
         if table.rows.has_lookalikes:
             kinds = [[x.kind or type(x.key).__name__ for x in row] for row in table.rows.parts]
             found.append((path, "kinds", kinds))

@@ -47,6 +47,8 @@ class Table(Branch):
 
     rows: Labels
     columns: Labels
+    reordered: bool = field(default=False, compare=False)
+    """Whether the member's own terms have these columns in another order."""
 
     @classmethod
     def of(
@@ -69,6 +71,11 @@ class Table(Branch):
         elif reading.lenient and is_series(value):  # pandas makes one of some empty tables.
             reading.note(f"{self.path}: expected a DataFrame, so this Series counts as zeros")
             reading.arrays += [np.zeros(leaf.shape, leaf.dtype) for leaf in leaves]
+        elif self.reordered:
+            raise InputError(
+                f"{self.path}: the server's terms have the columns in another order, so give a "
+                "DataFrame and not a plain array"
+            )
         else:
             array = (with_gaps if reading.lenient else as_array)(value, self.path)
             if array.shape != shape:
@@ -94,7 +101,8 @@ class Table(Branch):
             return frame.set_axis(self.columns.to_pandas(), axis=1)
         if not columns:
             return np.zeros((len(self.rows.keys), 0))
-        given = np.result_type(*(leaf.dtype for leaf in self.leaves()))
+        pairs = zip(self.leaves(), columns, strict=True)  # A sum of integers outgrows their dtype.
+        given = np.result_type(*(x.dtype if is_float(x.dtype) else y.dtype for x, y in pairs))
         return np.stack(columns, axis=1, dtype=given if is_float(given) else None, casting="unsafe")
 
 

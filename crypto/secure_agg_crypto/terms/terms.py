@@ -121,10 +121,10 @@ class Terms:
 
     Labels:
 
-    - A Series or DataFrame is matched to that of `like` by label. An absent row or column is zeros.
-      An unknown label is an error, and so is a repeated one unless the rows are in exactly the
-      public order. A text column or a missing value is an error too, and a column of another dtype
-      is taken if it converts exactly.
+    - A Series or DataFrame is matched to that of `like` by label. An absent row or column is zeros,
+      and under `updates` too that is its value and not its change. An unknown label is an error,
+      and so is a repeated one unless the rows are in exactly the public order. A text column or a
+      missing value is an error too, and a column of another dtype is taken if it converts exactly.
     - Under `privacy` each of those errors is only a warning in that client's log. Unknown labels
       are dropped, repeated ones are added, and a cell that is no number is zero.
     - Levels and axes are matched by name. If names do not settle it and two share several labels,
@@ -180,6 +180,8 @@ class Terms:
         for name, field in _OPTIONS.items():
             if (given := getattr(self, name)) is not field.default:
                 settle(name, field.metadata["check"](name, given))
+        if isinstance(self.like, Terms):
+            raise InputError("like is an example of a value, found Terms; give those as terms")
         with concerning("like"):
             settle("like", Structure.of(self.like, exclude=self.exclude))
         sizes.check_count(self.like)
@@ -191,6 +193,7 @@ class Terms:
         if (
             self.max_total is not None
             or sensitivities.is_by_tensor(self.privacy)
+            or (self.privacy and self.privacy.sampling_rate)
             or any(bounds.reaches_into_lists(self.like, *given) for given in limits.items())
         ):
             settle("like", self.like.unfolded())
@@ -378,8 +381,8 @@ def read_terms(described: Any) -> Terms:
         structure = structure.in_order()
     owners = structure.tensors().owners.tolist()
     by_leaf = dict(zip(owners, each, strict=True))
-    apart = False
     privacy = options.get("privacy")
+    apart = "max_total" in options or (isinstance(privacy, dict) and "sampling_rate" in privacy)
     if isinstance(privacy, dict) and isinstance(own := privacy.get("sensitivity"), list):
         by_path = ByPath(zip(structure.tensors().paths, own, strict=True))
         options["privacy"], apart = privacy | {"sensitivity": by_path}, True

@@ -81,7 +81,7 @@ class CollectedRound:
         start = program.starting_model
         if start and agreement.own.party == SERVER:  # Its caller may train on until the close.
             start = program.starting_model = start.copy()
-        self.starting_model = digest_of_tensors(start.by_path()) if start else ""
+        self.starting_model = digest_of_tensors(start.by_tensor()) if start else ""
         self.content = dataclasses.replace(
             RoundContent.of_arrays(program), agreed=agreement.agreed(self.starting_model)
         )

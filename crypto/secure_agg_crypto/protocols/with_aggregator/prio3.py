@@ -42,7 +42,7 @@ class Prio3(AggregatedProtocol):
     """Like `TwoServer`, but each client proves that its integers keep to the terms' bounds.
 
     One whose proof fails is a dropout. A proof shows that an input is well formed, not that it is
-    true, and either operator can still falsify the sum. Every tensor needs `max_input`, and
+    true, and either operator can still falsify the sum. Integers need `max_input`, and
     `max_total` needs `max_input=1`. Floats, weights and privacy are refused. An upload is 16 bytes
     for each bit of input, which may have 2**22 bits.
 

@@ -118,9 +118,9 @@ def secure_sum(
     options |= {"bits": bits, "l2_bound": l2_bound, "privacy": privacy, "max_total": max_total}
     options["exclude"] = check_patterns("exclude", exclude) or None
     if terms is not None:
-        like = _agreed(terms, options | {"like": like}, mean=False)
+        _check_agreed(terms, options | {"like": like}, mean=False)
     setting = scenario(protocol, dropouts, backend, channels, observer)
-    return _simulate(setting, values, num_clients, like, options, None)
+    return _simulate(setting, values, num_clients, terms, like, options, None)
 
 
 def secure_mean(
@@ -212,7 +212,7 @@ def secure_mean(
     options["updates"] = updates = check_flag("updates", updates)
     given = None if weights is None else read_weights(weights, values)
     if terms is not None:
-        like = _agreed(terms, options | {"like": like, "max_weight": max_weight}, mean=True)
+        _check_agreed(terms, options | {"like": like, "max_weight": max_weight}, mean=True)
         updates = terms.updates
         if (given is None) != (terms.max_weight is None):
             needs = "need " if given is None else "take no "
@@ -228,11 +228,11 @@ def secure_mean(
         broadcast = like
     setting = scenario(protocol, dropouts, backend, channels, observer)
     return _simulate(
-        setting, values, num_clients, like, {"mean": True, **options}, given, broadcast
+        setting, values, num_clients, terms, like, {"mean": True, **options}, given, broadcast
     )
 
 
-def _agreed(terms: object, options: Mapping[str, Any], *, mean: bool) -> Terms:
+def _check_agreed(terms: object, options: Mapping[str, Any], *, mean: bool) -> None:
     """Checks that nothing else says what the terms do."""
     if not isinstance(terms, Terms):
         raise InputError(
@@ -244,7 +244,6 @@ def _agreed(terms: object, options: Mapping[str, Any], *, mean: bool) -> Terms:
     if terms.mean != mean:
         kind = "mean" if terms.mean else "sum"
         raise InputError(f"these terms are for a {kind}; call secure_{kind}")
-    return terms
 
 
 class _LoadedWork(ArrayWork):
@@ -270,12 +269,13 @@ def _simulate(
     setting: Scenario,
     values: Any,
     num_clients: int | None,
+    terms: Terms | None,
     like: Any,
     options: Mapping[str, Any],
     weights: Array | None,
     broadcast: Any = None,
 ) -> Result:
-    """`like` is a template, whole `Terms`, or None for the first client's structure."""
+    """Without `terms`, they are made from `like` or else from the first client's structure."""
     source = read_values(values, num_clients, setting.never_uploads())
     inputs = ClientInputs(source)
     clients = inputs.count
@@ -287,15 +287,14 @@ def _simulate(
     if first is None:
         raise TooFewClientsError(0, plan.protocol.min_clients, clients, "to upload")
     loaded: dict[int, Any] = {}
-    if like is None:
+    if terms is None and like is None:
         if options["privacy"] and check_privacy("privacy", options["privacy"]).sampling_rate:
             raise InputError(Option("sampling_rate"), " needs like, the structure of one record")
         uploading = [client for client in range(first, clients) if client not in silent]
         floats = options["float_bound"] is not None or options["l2_bound"] is not None
         exclude = options["exclude"] or ()
         like = _infer_like(setting.backend, inputs, uploading, loaded, exclude, floats=floats)
-    terms = like if isinstance(like, Terms) else Terms(like, **options)
-    program = ArrayProgram(terms, clients, broadcast)
+    program = ArrayProgram(terms or Terms(like, **options), clients, broadcast)
     if program.least_clients:
         plan = setting.plan(clients, least=program.least_clients, max_corrupt=program.max_corrupt)
     work = _LoadedWork(program.terms, program.encoding, plan.cohort)

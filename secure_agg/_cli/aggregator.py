@@ -1,6 +1,5 @@
 """The `aggregator` command."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -13,7 +12,7 @@ def aggregator(
     roster: options.RosterFile,
     key: options.KeyFile,
     connect: options.Connect,
-    state: Annotated[Path, Option(metavar="DIR", help="For the record of released rounds.")],
+    state: options.State = None,
     timeout: options.Patience = None,
     stay: Annotated[
         bool, Option("--stay", help="When a server closes, wait for the next one.")

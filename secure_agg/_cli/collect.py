@@ -34,6 +34,10 @@ _LOOK_SECONDS = 1.0
 _REST_SECONDS = 0.1
 _NAMES_SHOWN = 10
 """Of the missing, after a run has listed them all once."""
+_UNCHECKED = (
+    "the terms hold no model's settings, so the members' folders are not compared with --like; "
+    "write the terms from that folder"
+)
 log = logging.getLogger("secure_agg")
 
 
@@ -102,6 +106,8 @@ def collect(
     collection = PublishedCollection(subject, **own.keywords, protocol=protocol, broadcast=start)
     run = _Run(collection, deadline, request)
     display.show_warnings(options.unproved(own.terms.max_total, protocol))
+    if source and source.settings() and not own.terms.model_settings:
+        display.show_warnings([_UNCHECKED])
 
     with contextlib.ExitStack() as stack:
         stack.enter_context(display.status_lines())

@@ -27,6 +27,10 @@ class Command(TyperCommand):
             _flags.reset(token)
 
 
+def flag_for(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
+
+
 def keep_keywords(names: Iterable[str]) -> None:
     """For options that come from a file in this run, since the file is what has to change."""
     for name in names:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from secure_agg._cli import display, proposals
+from secure_agg._cli.flags import flag_for
 from secure_agg._model_files.tensor_files import template_of
 from secure_agg_crypto.encoding.codec import ALSO
 from secure_agg_crypto.errors import InputError
@@ -50,7 +51,7 @@ def _for_bounds(error: InputError, terms: Terms) -> list[str]:
     names = [name_of(leaf) for leaf in terms.like.leaves]
     flags = _excluding(not_finite, names) if len(not_finite) < len(names) else []
     for option, own in needs.items():
-        flags += proposals.spelled(_flag(option), proposals.by_pattern(own, names))
+        flags += proposals.spelled(flag_for(option), proposals.by_pattern(own, names))
     return flags
 
 
@@ -70,10 +71,6 @@ def _for_names(error: InputError, terms: Terms, values: Iterable[Any]) -> list[s
 
 def _excluding(names: Iterable[str], all_names: Iterable[str]) -> list[str]:
     return proposals.spelled("--exclude", suggest(names, all_names))
-
-
-def _flag(option: str) -> str:
-    return f"--{option.replace('_', '-')}"
 
 
 def _list(error: InputError, what: str, names: list[str]) -> None:

@@ -103,4 +103,4 @@ def unproved(max_total: object, protocol: str | None) -> list[str]:
     """A warning for a vote that would run without proofs because a flag was forgotten."""
     if max_total is None or protocol is not None:
         return []
-    return ["without --protocol prio3 at every party, nothing stops a cheat from passing max_total"]
+    return ["without --protocol prio3, nothing stops a cheat from passing max_total"]

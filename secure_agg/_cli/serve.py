@@ -95,6 +95,8 @@ def serve(
     settled = agreed or settings.terms(template.like, name=name or "", model_settings=digests)
     broadcast = starting_model(source, settled.exclude) if settled.updates else None
     display.show_warnings(settings.idle_exclusions([source] if source else []))
+    chosen = None if protocol == "pairwise" else protocol  # The default may be an oversight.
+    display.show_warnings(options.unproved(settled.max_total, chosen))
     published = _publisher(subject, folder)
     unwritten: list[str] = []
     with display.status_lines(), display.holding_warnings() as held:

@@ -99,7 +99,7 @@ class StudySubject(Subject):
         return ReportFolder(path, in_use, self._files)
 
     def occupies(self, path: Path, template: Template) -> bool:
-        return os.path.isfile(path / "report.html")
+        return os.path.isfile(path / _report.PAGE)
 
     def printed(self, value: Any, like: Any, *, keep_dtypes: bool) -> str:
         _show_faults(self._findings(value))

@@ -118,5 +118,5 @@ def _load_terms(path: Path) -> sa.Terms:
     except InputError as error:
         with contextlib.suppress(InputError), reading.Watch().open(path, "cannot be read") as file:
             if b"secure-agg-study" in file.read(_HEAD_BYTES):
-                error.add_note("if it is a study, give it as --study")
+                error.add_note("if it is a study, give it as --study, or read it with study --from")
         raise

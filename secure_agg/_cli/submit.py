@@ -106,7 +106,10 @@ def _send(
     from secure_agg._http import client
 
     if kept := receipt_on_record(submission, own.terms.name, own.state):
-        display.say(f"already submitted to {own.terms.name!r}, at {kept.fields['time']}")
+        display.say(
+            f"already submitted to {own.terms.name!r}, at {kept.fields['time']}, so nothing was "
+            "sent; if the server has lost it, write it again with --out and send that file"
+        )
         return
     with display.sending(len(submission)) as progress:
         receipt = client.send_submission(

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from secure_agg._cli.flags import keep_keywords
+from secure_agg._cli.flags import flag_for, keep_keywords
 from secure_agg._cli.subject import Subject
 from secure_agg._model_files.tensor_files import Input, named
 from secure_agg_crypto.checks import shown
@@ -131,15 +131,15 @@ class TermsOptions:
         given = {name: x for name in _PRIVACY if (x := getattr(self, name)) is not None}
         if not given:
             return None
-        if missing := [_flag(name) for name in ("epsilon", "delta") if name not in given]:
-            raise InputError(f"{_flag(next(iter(given)))} needs {' and '.join(missing)}")
+        if missing := [flag_for(name) for name in ("epsilon", "delta") if name not in given]:
+            raise InputError(f"{flag_for(next(iter(given)))} needs {' and '.join(missing)}")
         given["sensitivity"] = _by_tensor("sensitivity", self.sensitivity, float, like)
         return Privacy(**given)
 
     def flags(self) -> list[str]:
         """Those that were given."""
         given = [name for name, x in vars(self).items() if x is not None and x is not False]
-        return list(map(_flag, given))
+        return list(map(flag_for, given))
 
     def idle_exclusions(self, inputs: Iterable[Input]) -> list[str]:
         """Warnings, since a mistyped pattern lets a tensor be sent."""
@@ -210,10 +210,6 @@ def takes_terms(command: Callable[..., None]) -> Callable[..., None]:
     return expanded
 
 
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def _by_tensor(
     option: str, texts: list[str] | None, number: type[float] | type[int], like: Any
 ) -> Any:
@@ -227,7 +223,7 @@ def _by_tensor(
         except ValueError:
             kind = "a number" if number is float else "a whole number"
             raise InputError(
-                f"{_flag(option)} takes {kind} or PATTERN=NUMBER, found {text!r}"
+                f"{flag_for(option)} takes {kind} or PATTERN=NUMBER, found {text!r}"
             ) from None
         if equals:
             pattern *= 1 + (pattern == "*")  # Here the plain number is the default, and not `*`.
@@ -243,5 +239,5 @@ def _by_tensor(
     if idle:  # `Terms` would pass over a float's bound that names an integer.
         kind = "float" if floats else "integer"
         example = f"; one is named {suited[0]!r}" if suited else ""
-        raise InputError(f"{_flag(option)}: {idle[0]!r} matches no {kind} tensor{example}")
+        raise InputError(f"{flag_for(option)}: {idle[0]!r} matches no {kind} tensor{example}")
     return dict.fromkeys(suited, plain) | own if isinstance(like, dict) else own[suited[0]]

@@ -16,6 +16,7 @@ from secure_agg._grpc.hub import Hub
 from secure_agg._grpc.packets import Packet
 from secure_agg_crypto.encoding.arrays import ArrayEncoding
 from secure_agg_crypto.rounds.arrays import ArrayProgram, ArrayWork
+from secure_agg_crypto.rounds.revisions import RELEASE_0_2
 from secure_agg_crypto.rounds.server import ServerSide
 from secure_agg_crypto.rounds.steps import Workload
 from secure_agg_crypto.terms.schemes import FixedPoint
@@ -80,7 +81,7 @@ def follow_precision(packet: Packet, workload: Workload, clients: int) -> None:
 def warn_of_unchecked_settings(hub: Hub, terms: Terms, included: Iterable[object]) -> None:
     """Releases up to 0.2 do not compare a model's settings with their own."""
     checked = map(str, included if terms.model_settings else ())
-    if old := [name for name in checked if hub.revision(hub.party_of(name)) < 2]:
+    if old := [name for name in checked if hub.revision(hub.party_of(name)) <= RELEASE_0_2]:
         log.warning(
             "the model's settings were not checked at %s, where secure-agg is too old; compare "
             "them by hand, or upgrade it",

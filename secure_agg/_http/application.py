@@ -173,6 +173,11 @@ class Application:
         except (ProtocolError, TooFewClientsError):
             self.aggregator_told.set()
             raise
+        except InputError:  # Its words may tell of the sum.
+            if not self._collection.has_release(data):
+                raise
+            self.aggregator_told.set()
+            raise HTTPException(409, "the release gave no result; its log says why") from None
         finally:
             self.changed.set()  # A release that ends the collection in failure is stored too.
         return _Answer(204)

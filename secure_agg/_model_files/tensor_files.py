@@ -194,7 +194,7 @@ def template_of(structure: Structure) -> Template:
     if not _fits_a_file(like):
         raise InputError(
             "a file holds one tensor, or tensors by name, and these terms have lists or nesting; "
-            "use Server.aggregate from Python"
+            "use sa.Server or sa.Collection from Python"
         )
     return Template(like, {}, None)
 

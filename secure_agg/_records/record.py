@@ -3,6 +3,7 @@
 With a folder it is SQLite on disk, and each entry is synced before its reply leaves.
 """
 
+import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,10 +13,10 @@ from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.files import StrPath
 from secure_agg_crypto.vectors.packing import Buffer
 
-VERSION = 4
 FILE_NAME = "rounds.sqlite"
 KEPT_ANSWER_BYTES = 2**30
 """Older answers are discarded past this total. Their rounds stay on record, and are refused."""
+_DIGEST = "/sha256"
 _VERSION_1 = (
     "CREATE TABLE answered (round TEXT PRIMARY KEY)",
     "CREATE TABLE released (id INTEGER PRIMARY KEY, round TEXT UNIQUE, request BLOB, size INTEGER)",
@@ -114,6 +115,27 @@ class RoundRecord(Database):
         """Records a client's answer, and returns the one that was recorded first."""
         return self.release(_turn_id(round_id, turn), request, lambda: answer)
 
+    def keep_digest(self, round_id: str, turn: int, answer: Buffer) -> None:
+        """Records an answer's SHA-256, which outlasts the answer."""
+        digest = hashlib.sha256(answer).digest()
+        self.release(_turn_id(round_id, turn) + _DIGEST, digest, lambda: b"")
+
+    def digests(self, round_id: str) -> list[str | None]:
+        """The SHA-256 of each turn's answer, in hex, or None if neither of them is kept."""
+        found: list[str | None] = []
+        for turn, request in enumerate(self.requests_answered(round_id)):
+            with self.transaction() as db:
+                query = "SELECT LOWER(HEX(request)) FROM released WHERE round = ?"
+                row = db.execute(query, [_turn_id(round_id, turn) + _DIGEST]).fetchone()
+            found.append(row[0] if row else self._hashed(round_id, turn, request))
+        return found
+
+    def _hashed(self, round_id: str, turn: int, request: bytes) -> str | None:
+        try:
+            return hashlib.sha256(self.answer_to(round_id, turn, request) or b"").hexdigest()
+        except ProtocolError:
+            return None
+
     def release(self, round_id: str, request: bytes, answer: Callable[[], Buffer]) -> Buffer:
         with self.transaction():
             query = "SELECT id, request, size FROM released WHERE round = ?"
@@ -141,7 +163,7 @@ class RoundRecord(Database):
             raise ProtocolError("this round was already released for another set of submissions")
         answer = parts.read(self._db, "answers", "id", row)
         if len(answer) != size:
-            raise ProtocolError("this round was released too long ago for its answer to be kept")
+            raise ProtocolError("this round was answered too long ago for the answer to be kept")
         return answer
 
 

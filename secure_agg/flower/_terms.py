@@ -19,7 +19,7 @@ from secure_agg_crypto.privacy.accounting import refuse_sampling
 from secure_agg_crypto.rounds.policy import Policy
 from secure_agg_crypto.structure.exclusion import check_patterns
 from secure_agg_crypto.structure.tensors import Array, is_float, placeholder
-from secure_agg_crypto.terms import bounds
+from secure_agg_crypto.terms import bounds, sensitivities
 from secure_agg_crypto.terms.terms import Terms, bounds_of, schemes_of
 
 DEFAULT_BITS = 32
@@ -46,6 +46,9 @@ def for_training(terms: Terms, *, metrics: bool = True) -> Terms:
     if totals := schemes_of(terms).totals:
         keys = list(model)
         options["max_total"] = {"arrays": {keys[i]: x.most for x in totals for i in x.leaves}}
+    if terms.privacy and sensitivities.is_by_tensor(terms.privacy):
+        own_limits = dict(zip(model, terms.privacy.sensitivity.values(), strict=True))
+        options["privacy"] = dataclasses.replace(terms.privacy, sensitivity={"arrays": own_limits})
     if not (terms.bits or terms.precision_bits) and any(is_float(x.dtype) for x in model.values()):
         options["bits"] = DEFAULT_BITS
     exclude = options.pop("exclude")

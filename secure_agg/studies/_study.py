@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from secure_agg.studies import _account, _rows, _study_file, _sums, _tables
-from secure_agg.studies._design import MAX_ROWS, Design
+from secure_agg.studies._design import Design
 from secure_agg.studies._findings import Findings, Table
 from secure_agg.studies._statistics import method_of
 from secure_agg.studies._statistics.method import Integers
@@ -140,8 +140,7 @@ class Study:
             rows, self._design, sheet=sheet, decimal=decimal, progress=progress
         ):
             size = len(next(iter(chunk.values())).values)
-            if (seen := seen + size) > MAX_ROWS:
-                raise InputError(f"a site may have {MAX_ROWS:,} rows, and no more")
+            seen += size
             for tally in tallies:
                 tally.add(chunk, size)
         if not seen:

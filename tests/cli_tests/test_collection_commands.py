@@ -15,6 +15,7 @@ import safetensors.numpy
 import secure_agg as sa
 from deployment import CLIENTS
 from secure_agg._model_files import numpy_files
+from secure_agg._records import record
 from secure_agg_crypto.identity import key_files
 
 VALUES = {
@@ -317,3 +318,27 @@ def test_an_older_roster_can_allow_the_protocol(do):
     assert do.cli(*change, "all-or-none").refuses("all-or-none")
     assert do.cli(*change, "all-or-nothing").status == 0
     assert do.submit("ann", *ALONE).status == 0
+
+
+def test_a_receipt_is_kept_for_a_submission_that_the_record_has_discarded(do, monkeypatch):
+    monkeypatch.setattr(record, "KEPT_ANSWER_BYTES", 10)
+    do.collect(*do.submitted(["ann"]))
+    sa.Terms(VALUES["ann"], name="June", float_bound=8).save("t.toml")
+    do.submit("ann")
+    own = "--roster", "roster.toml", "--key", "ann.key"
+    assert do.cli("log", *own, "--add", "ann.sub.receipt.json").status == 0
+    do.agree()
+    assert "too long ago" in do.submit("ann").err
+
+
+def test_an_earlier_results_labels_do_not_stay(do):
+    Path("s.npz.labels.json").write_text('{"format": "secure-agg-labels", "version": 1}')
+    assert do.collect(*ALONE, *do.submitted(CLIENTS, *ALONE)).status == 0
+    assert not Path("s.npz.labels.json").exists()
+
+
+def test_a_folder_that_the_terms_cannot_vouch_for(do):
+    Path("base").mkdir()
+    safetensors.numpy.save_file(VALUES["ann"], "base/model.safetensors")
+    Path("base/config.json").write_text('{"hidden_act": "relu"}')
+    assert "are not compared with --like" in do.collect("--like", "base", out="merged").err

@@ -127,6 +127,15 @@ def test_noisy_counts_stay_within_their_dtype():
     assert 0 < np.abs(found.astype(int) - model["n"]).max() < 60
 
 
+def test_each_array_may_have_its_own_sensitivity():
+    model = {"n": np.full(50, 1000), "cents": np.full(50, 10**6)}
+    privacy = sa.Privacy(1, 1e-5, sensitivity={"n": 1, "cents": 1000})
+    secure = SecureGrid(secured(train=lambda _, arrays: arrays), privacy=privacy)
+    found = ask(secure, model=model)[0][2]["arrays"]
+    off = {key: np.abs(found[key].numpy() - model[key]).max() for key in model}
+    assert off["n"] < 30 < off["cents"] < 30_000
+
+
 def test_a_budget_lasts_across_rounds(tmp_path):
     policy = sa.Policy(epsilon=4.1, delta=1e-5)
     options = {"l2_bound": 9, "privacy": sa.Privacy(4, 1e-5, rounds=2)}

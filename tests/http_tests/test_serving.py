@@ -203,3 +203,14 @@ def test_a_bad_url_is_refused_and_not_shown(url):
     with pytest.raises(sa.InputError, match="expected a URL") as refused:
         client.send_release(url, b"", timeout=0)
     assert "secret" not in str(refused.value)
+
+
+def test_the_aggregator_is_told_for_good_that_there_is_no_result(deployment):
+    terms = sa.Terms(0.0, name="May", mean=True, float_bound=1, max_weight=9)
+    served = Served(deployment, terms).listen()
+    for name in CLIENTS:
+        served.send(name, served.submit(name, sa.Weighted(0.5, 0)))
+    served.collection.close()
+    with pytest.raises(sa.ProtocolError, match="the release gave no result") as caught:
+        served.visit(served.url)
+    assert "weight" not in str(caught.value)

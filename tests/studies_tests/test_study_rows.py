@@ -352,3 +352,14 @@ def test_two_stray_quotes_do_not_swallow_the_rows_between_them(tmp_path):
 def test_a_boolean_takes_aliases():
     column = Boolean("died", (), {"ja": "yes", "nein": "no"})
     assert read(pd.DataFrame({"died": ["Ja", "nein", "TRUE"]}), [column]) == [(1,), (0,), (1,)]
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+@pytest.mark.parametrize("place", ["a later column", "the index"])
+def test_a_row_of_totals_in_a_typed_table(place, as_file, tmp_path):
+    frame = pd.DataFrame({"id": [1, 2, None], "name": ["a", "b", "Total"], "cost": [10, 20, 30]})
+    if place == "the index":
+        frame = frame[["cost"]].set_axis(["a", "b", "Total"])
+    frame.to_parquet(tmp_path / "rows.parquet")
+    with pytest.raises(sa.InputError, match="row 3: it looks like a row of totals"):
+        read(tmp_path / "rows.parquet" if as_file else frame, [COST])

@@ -411,3 +411,10 @@ def test_a_wrong_bound_is_refused_even_where_each_tensor_has_its_own(path):
 
 def test_a_name_is_the_same_in_either_spelling():
     assert sa.Terms(0, name="caf\u00e9") == sa.Terms(0, name="cafe\u0301")
+
+
+@pytest.mark.parametrize("call", [sa.secure_sum, sa.secure_mean])
+def test_terms_are_no_like(call):
+    privacy = sa.Privacy(1, 1e-6, sensitivity=1)
+    with pytest.raises(sa.InputError, match="give those as terms"):
+        call([1, 2, 3], like=sa.Terms(0, max_input=9), privacy=privacy)

@@ -72,6 +72,9 @@ class ServedCollection(Collection):
         sender = self._admit(Kind.SUBMISSION, submission).sender
         return self._agreement.sealer.seal(Kind.RECEIPT, sender, CarriedMessage({}, [receipt]))
 
+    def has_release(self, reply: Buffer) -> bool:
+        return self._read_release(reply).keys() <= self._replies().keys()
+
     def asker(self, question: Buffer) -> int:
         self._admit(Kind.QUESTION, question)
         return self._agreement.sealer.open(Kind.QUESTION, question, self._senders(Kind.QUESTION))[0]
@@ -152,12 +155,8 @@ def keep_evidence(text: bytes, own: Credentials, state: StrPath | None) -> Evide
         else {fields["member"]: fields["submission"]}
     )
     with contextlib.closing(RoundRecord(own.default_state if state is None else state)) as record:
-        made = []
-        for counter, about in enumerate(record.requests_answered(round_id)):
-            with contextlib.suppress(ProtocolError):  # The record discards old, large ones.
-                sent = record.answer_to(round_id, counter, about)
-                made.append(hashlib.sha256(sent or b"").hexdigest())
-        if (digest := named.get(own.name)) not in made:
+        made, digest = record.digests(round_id), named.get(own.name)
+        if digest is None or digest not in made:
             raise ProtocolError(f"the {evidence.kind} is for no submission in this member's record")
         record.keep_evidence(round_id, text)
         entries = Entries(record)

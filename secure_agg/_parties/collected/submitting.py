@@ -162,6 +162,7 @@ def sealed_submission(
         except ProtocolError:
             driver.close("not submitted: another process was first")
             raise _changed(terms.name, collected.protocol) from None
+        record.keep_digest(round_id, len(earlier), kept)
         driver.close("replacement made" if earlier else "submission made")
         return kept
 

@@ -11,25 +11,28 @@ import pyarrow.parquet
 
 from secure_agg.studies._design import Column
 from secure_agg.studies._rows import headers
-from secure_agg.studies._rows.blocks import BLOCK_ROWS, Block, Texts, text_of, texts_of
+from secure_agg.studies._rows.blocks import BLOCK_ROWS, Block, Texts, labels_of, text_of, texts_of
 from secure_agg_crypto.checks import shown
 from secure_agg_crypto.errors import InputError
+
+_INDEX = "__index_level_"
+_TEXT = pa.string(), pa.large_string()
 
 
 def parquet_header(file: BinaryIO) -> list[str]:
     with _parquet(file) as table:
-        return [x for x in table.schema_arrow.names if not x.startswith("__index_level_")]
+        return [x for x in table.schema_arrow.names if not x.startswith(_INDEX)]
 
 
 def parquet_blocks(file: BinaryIO, columns: Sequence[Column], decimal: str) -> Iterator[Block]:
     with _parquet(file) as table:
-        names, done = table.schema_arrow.names, 0
-        wanted = [names[place] for place in headers.places(names, columns)]
-        read = list(dict.fromkeys([names[0], *wanted]))
-        for batch in table.iter_batches(BLOCK_ROWS, columns=read, use_threads=False):
-            found = zip(batch.schema.names, batch.columns, strict=True)
-            texts = {name: _texts(array, decimal) for name, array in found}
-            yield _block([texts[x] for x in wanted], texts[names[0]], done, table.metadata.num_rows)
+        schema, done = table.schema_arrow, 0
+        places = headers.places(schema.names, columns)
+        index = [n for n, x in enumerate(schema) if x.name.startswith(_INDEX) and x.type in _TEXT]
+        for batch in table.iter_batches(BLOCK_ROWS, use_threads=False):
+            cells = [_texts(batch.column(place), decimal) for place in places]
+            every = (_texts(batch.column(n), decimal) for n in [*index, *range(len(schema))])
+            yield _block(cells, every, done, table.metadata.num_rows)
             done += len(batch)
 
 
@@ -37,13 +40,17 @@ def frame_blocks(frame: Any, columns: Sequence[Column], decimal: str) -> Iterato
     places = headers.places([text_of(name) for name in frame.columns], columns)
     for start in range(0, len(frame), BLOCK_ROWS):
         part = frame.iloc[start : start + BLOCK_ROWS]
-        texts = {place: _series_texts(part.iloc[:, place], decimal) for place in {0, *places}}
-        yield _block([texts[place] for place in places], texts[0], start, len(frame))
+        cells = [_series_texts(part.iloc[:, place], decimal) for place in places]
+        index = [part.index.to_series()] if part.index.dtype.kind == "O" else []
+        every = (_series_texts(x, decimal) for x in [*index, *(x for _, x in part.items())])
+        yield _block(cells, every, start, len(frame))
 
 
-def _block(cells: list[Texts], first: Texts, start: int, total: int) -> Block:
-    end = start + len(first)
-    return Block(np.arange(start, end) + 1, cells, pc.utf8_trim_whitespace(first), end, total)
+def _block(cells: list[Texts], every: Iterator[Texts], start: int, total: int) -> Block:
+    """`every` column, after an index of text, which is where pandas puts a row's "Total"."""
+    labels = labels_of(every)
+    end = start + len(labels)
+    return Block(np.arange(start, end) + 1, cells, labels, end, total)
 
 
 @contextlib.contextmanager

@@ -243,7 +243,7 @@ class _Run:
             except TooFewClientsError as error:
                 if not missing:
                     raise
-                when = f", past the deadline ({error})"
+                when = f", past the deadline, since {error.required} are needed"
         everyone = len(self._collection.agreement.cohort)
         news = f"{everyone - len(missing)} of {everyone} have submitted, and it stays open{when}"
         if news != self._said:

@@ -117,8 +117,11 @@ class RoundRecord(Database):
 
     def keep_digest(self, round_id: str, turn: int, answer: Buffer) -> None:
         """Records an answer's SHA-256, which outlasts the answer."""
-        digest = hashlib.sha256(answer).digest()
-        self.release(_turn_id(round_id, turn) + _DIGEST, digest, lambda: b"")
+        row = _turn_id(round_id, turn) + _DIGEST, hashlib.sha256(answer).digest()
+        with self.transaction() as db:  # `release` would discard the answer as an older one.
+            db.execute(
+                "INSERT OR IGNORE INTO released (round, request, size) VALUES (?, ?, 0)", row
+            )
 
     def digests(self, round_id: str) -> list[str | None]:
         """The SHA-256 of each turn's answer, in hex, or None if neither of them is kept."""

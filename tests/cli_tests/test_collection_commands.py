@@ -91,7 +91,7 @@ def test_files_come_over_days_and_a_bad_one_stops_nothing(do):
 def test_the_deadline_a_correction_and_the_aggregators_visit(do):
     early = do.collect(*do.submitted(CLIENTS[:2]), "--until", "now")
     assert early.status == 4
-    assert "stays open, past the deadline" in early.err
+    assert "stays open, past the deadline, since 3 are needed" in early.err
     assert do.submit("ann", source="dan.npz").refuses("already submitted", "--replace")
     assert do.submit("ann", "--replace", source="dan.npz").status == 0
     assert do.collect("ann.sub", *do.submitted(["cat"]), "--until", "2999-01-01").status == 4
@@ -322,7 +322,8 @@ def test_an_older_roster_can_allow_the_protocol(do):
 
 def test_a_receipt_is_kept_for_a_submission_that_the_record_has_discarded(do, monkeypatch):
     monkeypatch.setattr(record, "KEPT_ANSWER_BYTES", 10)
-    do.collect(*do.submitted(["ann"]))
+    do.submit("ann")
+    do.collect(*do.submitted(["ann"]))  # The newest is kept, whatever its size.
     sa.Terms(VALUES["ann"], name="June", float_bound=8).save("t.toml")
     do.submit("ann")
     own = "--roster", "roster.toml", "--key", "ann.key"

@@ -355,11 +355,17 @@ def test_a_boolean_takes_aliases():
 
 
 @pytest.mark.parametrize("as_file", [False, True])
-@pytest.mark.parametrize("place", ["a later column", "the index"])
+@pytest.mark.parametrize(
+    "place", ["a later column", "beside an index", "the index", "a named index"]
+)
 def test_a_row_of_totals_in_a_typed_table(place, as_file, tmp_path):
     frame = pd.DataFrame({"id": [1, 2, None], "name": ["a", "b", "Total"], "cost": [10, 20, 30]})
-    if place == "the index":
-        frame = frame[["cost"]].set_axis(["a", "b", "Total"])
+    frame = {
+        "a later column": frame,
+        "beside an index": frame.set_axis(["r1", "r2", "r3"]),
+        "the index": frame[["cost"]].set_axis(["a", "b", "Total"]),
+        "a named index": frame.set_index("name"),
+    }[place]
     frame.to_parquet(tmp_path / "rows.parquet")
     with pytest.raises(sa.InputError, match="row 3: it looks like a row of totals"):
         read(tmp_path / "rows.parquet" if as_file else frame, [COST])

@@ -14,6 +14,10 @@ Texts: TypeAlias = Any
 """An Arrow array of strings, with no nulls."""
 
 BLOCK_ROWS = 2**16
+_TOTALS = (
+    r"(?i)^((grand |sub[- ]?)?totals?|sum|summe|gesamt|insgesamt|totale|totaal|average|mean)"
+    r"\s*(:.*|\(.*\))?$"
+)
 
 
 class Block(NamedTuple):
@@ -37,6 +41,10 @@ def labels_of(columns: Iterable[Texts]) -> Texts:
             break
         labels = pc.if_else(empty, pc.utf8_trim_whitespace(column), labels)
     return labels
+
+
+def say_total(labels: Texts) -> Any:
+    return pc.match_substring_regex(labels, _TOTALS)
 
 
 def flags(array: Any) -> NDArray[np.bool_]:

@@ -7,13 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from secure_agg.studies._cells import MAX_CHUNK_ROWS, Cells, Chunk
 from secure_agg.studies._design import MAX_ROWS, Design
 from secure_agg.studies._rows import text_files, typed_tables, workbooks
-from secure_agg.studies._rows.blocks import Block, flags
+from secure_agg.studies._rows.blocks import Block, flags, say_total
 from secure_agg.studies._rows.doubts import LastRow, Marks
 from secure_agg.studies._rows.problems import Problems
 from secure_agg.studies._rows.values import Kind, Parsed, Parser
@@ -22,10 +21,6 @@ from secure_agg_crypto.errors import InputError, InputTypeError, Option, concern
 from secure_agg_crypto.structure.labels import is_frame
 
 _WORKBOOK, _PARQUET, _OLD_WORKBOOK = b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0"
-_TOTALS = (
-    r"(?i)^((grand |sub[- ]?)?totals?|sum|summe|gesamt|insgesamt|totale|totaal|average|mean)"
-    r"\s*(:.*|\(.*\))?$"
-)
 
 
 def read(
@@ -130,7 +125,7 @@ def _records(
     """Which rows are neither the header again nor totals."""
     repeated = np.all([cells.names_column for cells in parsed], axis=0)
     keep = ~(repeated & np.any([cells.kinds != Kind.VALUE for cells in parsed], axis=0))
-    for at in np.flatnonzero(keep & flags(pc.match_substring_regex(block.labels, _TOTALS))):
+    for at in np.flatnonzero(keep & flags(say_total(block.labels))):
         label = block.labels[at].as_py()
         if not any(parser.lists(label) for parser in parsers):
             keep[at] = False

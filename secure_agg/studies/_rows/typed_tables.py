@@ -11,28 +11,36 @@ import pyarrow.parquet
 
 from secure_agg.studies._design import Column
 from secure_agg.studies._rows import headers
-from secure_agg.studies._rows.blocks import BLOCK_ROWS, Block, Texts, labels_of, text_of, texts_of
+from secure_agg.studies._rows.blocks import (
+    BLOCK_ROWS,
+    Block,
+    Texts,
+    labels_of,
+    say_total,
+    text_of,
+    texts_of,
+)
 from secure_agg_crypto.checks import shown
 from secure_agg_crypto.errors import InputError
-
-_INDEX = "__index_level_"
-_TEXT = pa.string(), pa.large_string()
 
 
 def parquet_header(file: BinaryIO) -> list[str]:
     with _parquet(file) as table:
-        return [x for x in table.schema_arrow.names if not x.startswith(_INDEX)]
+        return [x for x in table.schema_arrow.names if not x.startswith("__index_level_")]
 
 
 def parquet_blocks(file: BinaryIO, columns: Sequence[Column], decimal: str) -> Iterator[Block]:
     with _parquet(file) as table:
         schema, done = table.schema_arrow, 0
-        places = headers.places(schema.names, columns)
-        index = [n for n, x in enumerate(schema) if x.name.startswith(_INDEX) and x.type in _TEXT]
-        for batch in table.iter_batches(BLOCK_ROWS, use_threads=False):
-            cells = [_texts(batch.column(place), decimal) for place in places]
-            every = (_texts(batch.column(n), decimal) for n in [*index, *range(len(schema))])
-            yield _block(cells, every, done, table.metadata.num_rows)
+        wanted = [schema.names[place] for place in headers.places(schema.names, columns)]
+        read = [x.name for x in schema if x.name in (schema.names[0], *wanted) or _is_text(x.type)]
+        read, named = list(dict.fromkeys(read)), _index_columns(schema)
+        for batch in table.iter_batches(BLOCK_ROWS, columns=read, use_threads=False):
+            arrays = dict(zip(batch.schema.names, batch.columns, strict=True))
+            every = (_texts(arrays[x], decimal) for x in read)
+            index = [_texts(arrays[x], decimal) for x in read if x in named]
+            cells = [_texts(arrays[x], decimal) for x in wanted]
+            yield _block(cells, every, index, done, table.metadata.num_rows)
             done += len(batch)
 
 
@@ -40,17 +48,32 @@ def frame_blocks(frame: Any, columns: Sequence[Column], decimal: str) -> Iterato
     places = headers.places([text_of(name) for name in frame.columns], columns)
     for start in range(0, len(frame), BLOCK_ROWS):
         part = frame.iloc[start : start + BLOCK_ROWS]
+        every = (_series_texts(x, decimal) for _, x in part.items())
+        levels = map(part.index.get_level_values, range(part.index.nlevels))
+        index = [_series_texts(x.to_series(), decimal) for x in levels if x.dtype.kind == "O"]
         cells = [_series_texts(part.iloc[:, place], decimal) for place in places]
-        index = [part.index.to_series()] if part.index.dtype.kind == "O" else []
-        every = (_series_texts(x, decimal) for x in [*index, *(x for _, x in part.items())])
-        yield _block(cells, every, start, len(frame))
+        yield _block(cells, every, index, start, len(frame))
 
 
-def _block(cells: list[Texts], every: Iterator[Texts], start: int, total: int) -> Block:
-    """`every` column, after an index of text, which is where pandas puts a row's "Total"."""
+def _block(
+    cells: list[Texts], every: Iterator[Texts], index: list[Texts], start: int, total: int
+) -> Block:
     labels = labels_of(every)
+    for level in map(pc.utf8_trim_whitespace, index):  # Where pandas puts a row's "Total".
+        labels = pc.if_else(say_total(level), level, labels)
     end = start + len(labels)
     return Block(np.arange(start, end) + 1, cells, labels, end, total)
+
+
+def _is_text(kind: Any) -> bool:
+    return kind in (pa.string(), pa.large_string()) or bool(pa.types.is_dictionary(kind))
+
+
+def _index_columns(schema: Any) -> list[Any]:
+    try:
+        return list(schema.pandas_metadata["index_columns"])
+    except (ValueError, TypeError, LookupError):  # It is not from pandas.
+        return []
 
 
 @contextlib.contextmanager

@@ -15,6 +15,12 @@ _flags: ContextVar[dict[str, str]] = ContextVar("flags")
 class Command(TyperCommand):
     """A command whose errors name its flags. An option that it lacks keeps its keyword."""
 
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        for parameter in self.params:
+            if getattr(parameter, "is_flag", False):  # Typer's help shows a value after it.
+                parameter.metavar = ""
+
     def invoke(self, ctx: Any) -> Any:
         flags = {p.name: p.opts[0] for p in self.params if p.name and p.opts[0].startswith("--")}
         token = _flags.set(flags)

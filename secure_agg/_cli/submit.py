@@ -52,7 +52,8 @@ def submit(
 ) -> None:
     """Submit to a collection, and leave. The same input gives the same submission again.
 
-    Each use of `--replace` is charged to the budget, so leave it out to send a correction again.
+    Each use of `--replace` is charged to the budget. To resend a correction that you have already
+    made, leave it out.
     """
     if (to is None) == (out is None):
         raise InputError("give either --to URL or --out FILE")

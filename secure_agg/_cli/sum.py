@@ -110,6 +110,8 @@ def sum_files(
             output.deliver(value)
     display.show_report(subject.shown_report(result.report), terms.privacy, terms.l2_bound)
     display.show_warnings(doubts)
+    if out is not None:
+        display.show_written(out, len(result.report.included), len(result.report.dropped))
 
 
 def _print(subject: Subject, value: Any, like: Any, *, keep_dtypes: bool) -> None:

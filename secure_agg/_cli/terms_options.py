@@ -101,7 +101,8 @@ class TermsOptions:
         Option(
             metavar="[PATTERN=]S",
             help="For noise on integers: the most that one person changes them all, as an L2 norm. "
-            "Repeat it with names or patterns, and each number is for one tensor.",
+            "Nothing checks it. Repeat it with names or patterns, and each number is for one "
+            "tensor.",
         ),
     ] = None
     sampling_rate: Annotated[

@@ -65,6 +65,8 @@ class Input:
             self._shards = [safetensors_files.read_header(path, self._watch)]
         elif path.suffix.lower() in SUFFIXES:
             self._watch.add(path)
+        elif not (path.suffix or os.path.lexists(path)):
+            raise InputError(f"{path}: there is no such file or folder")
         else:
             raise InputError(
                 f"{path}: expected a model folder, or a name that ends in {', '.join(SUFFIXES)}"

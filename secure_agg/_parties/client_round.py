@@ -66,8 +66,9 @@ class ClientRound(Secret):
         >>> int(server.result.value)
         12
 
-    If `answer` raises, send nothing, and the client is a dropout. If the callback returns None,
-    deliver the reply as usual: the client is a dropout, and can answer the next round.
+    If `answer` raises, send nothing. The client is then a dropout, unless the request was only
+    damaged and comes again. If the callback returns None, deliver the reply as usual: the client is
+    a dropout, and can answer the next round.
 
     Without a state folder it can repeat only its last reply. Without a roster its only floor is a
     sum of 3, since a server that names the cohort could invent its members anyway.

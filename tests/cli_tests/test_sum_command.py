@@ -124,3 +124,10 @@ def test_long_work_shows_a_progress_bar(cli, monkeypatch):
 def test_the_real_process_shows_no_traceback():
     done = subprocess.run([*COMMAND, "sum", *["no.npy"] * 3], capture_output=True, text=True)
     assert (done.returncode, done.stderr.count("\n"), done.stdout) == (2, 1, "")
+
+
+def test_it_says_what_it_wrote_and_what_it_cannot_find(cli):
+    for name in "abc":
+        np.save(name, [1])
+    assert "wrote s.npy, from all 3" in cli("sum", "a.npy", "b.npy", "c.npy", "--out", "s.npy").err
+    assert cli("sum", "a.npy", "b.npy", "nope/").refuses("no such file or folder")

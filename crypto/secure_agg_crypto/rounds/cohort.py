@@ -110,7 +110,7 @@ class Cohort:
         if self.floors and name not in self.floors.protocols:
             raise ProtocolError(
                 f"the roster does not allow the protocol {quoted(str(name))}; to allow it, all "
-                "parties add it to the protocols under [floors]"
+                "parties add it to the protocols under [floors], as roster --allow-protocol does"
             )
         kind = protocol_class(name)
         if version != kind.version:

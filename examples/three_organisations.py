@@ -1,5 +1,9 @@
-"""The walk-through of docs/deployment.md, with every party as a process on this machine."""
+"""The walk-through of docs/deployment.md, with every party as a process on this machine.
 
+Needs the extra `collect`.
+"""
+
+import importlib.util
 import socket
 import subprocess
 import sys
@@ -101,5 +105,7 @@ def main(folder):
 
 
 if __name__ == "__main__":
+    if importlib.util.find_spec("uvicorn") is None:
+        sys.exit('This example listens for HTTP, so run pip install ".[collect]" first.')
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch))

@@ -1,6 +1,7 @@
 """Gathers the commands, and turns errors into one line and an exit status."""
 
 import contextlib
+import gc
 import importlib.metadata
 import io
 import os
@@ -110,6 +111,7 @@ def _common_options(
 
 
 def main() -> None:
+    gc.freeze()  # Or Python searches all that was imported for garbage as it exits.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name must not crash a narrow locale.

@@ -1,8 +1,12 @@
 import dataclasses
+import functools
+import gc
+import os
 import signal
 from pathlib import Path
 
 import pytest
+import typer
 from hypothesis import HealthCheck, settings
 
 from deployment import Deployment
@@ -14,6 +18,15 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell starts a background job with Ctrl-C ignored, and the tests' commands would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The tests start hundreds of processes, and in each an idle thread of OpenBLAS would spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Typer builds every command anew for each call, and the tests make thousands in one process.
+typer.main.get_command = functools.cache(typer.main.get_command)
+
+
+def pytest_collection_finish():
+    """Spares each later search for garbage the objects of TensorFlow, JAX and the tests."""
+    gc.freeze()
 
 
 @dataclasses.dataclass

@@ -20,7 +20,7 @@ _CONTENTS = "secure_agg", "federating_strategies", "crypto", "pyproject.toml"
 
 # Runs a script, and fails if any of the project's code or entry points came from elsewhere.
 _LAUNCHER = """
-import runpy, sys
+import gc, runpy, sys
 from importlib import metadata
 from pathlib import Path
 
@@ -29,6 +29,7 @@ points = metadata.entry_points(group="secure_agg.protocols")
 homes = [p.dist.locate_file("") for p in points if p.dist.name == "secure-agg"]
 assert homes == [folder] * 3, f"the entry points are not the release's: {homes}"
 import secure_agg
+gc.freeze()
 try:
     runpy.run_path(sys.argv[0], run_name="__main__")
 finally:

@@ -239,7 +239,7 @@ def _numbers(value: Any, type_spec: fl.TensorType, path: str) -> NDArray[Any]:
     if source.size and (source.dtype.kind not in kinds or source.dtype.names):
         found = type(value).__name__ if source.dtype.kind == "O" else source.dtype.name
         raise InputTypeError(f"{path}: expected {type_spec}, found {found}")
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         array = source.astype(dtype, copy=False)
     if array is source or not source.size:
         return array

@@ -76,7 +76,7 @@ def _restored(mean: Array, sent: Array, bound: float) -> tuple[Array, float]:
     # The bound allows for the cast of the largest number, which is far too much for small ones.
     rounding = max(0.0, bound - float(cast_error(mean.dtype, np.abs(mean).max(initial=0).item())))
     before = sent.astype(np.float64)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         low, high = (np.asarray(before + x, mean.dtype) for x in (-rounding, rounding))
     restored = np.where((low <= mean) & (mean <= high), sent, mean)
     return restored, float(np.abs(restored.astype(np.float64) - mean).max(initial=0))

@@ -75,3 +75,13 @@ def test_a_scipy_sparse_array_is_refused_by_name(kind):
             sa.secure_sum(values)
     with pytest.raises(sa.InputError, match=kind):
         sa.cast_like(dense, sparse)
+
+
+@pytest.mark.parametrize("bound", ["float_bound", "l2_bound"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_mean_that_underflows_is_no_error_whatever_numpy_is_told(dtype, bound):
+    least = float(np.finfo(dtype).smallest_subnormal)
+    values = [np.array([k * least, 0], dtype) for k in (1, 0, 3)]
+    with np.errstate(all="raise"), warnings.catch_warnings(action="ignore"):
+        mean = sa.secure_mean(values, **{bound: 4 * least}).value
+    assert mean.tolist() == [least, 0]

@@ -206,7 +206,7 @@ class FixedPoint(Rule):
             block = to_float(lanes[start : start + _BLOCK], self.ring, self.largest // 2 * count)
             block *= self.step
             block /= float(divisor)
-            with np.errstate(over="ignore"):
+            with np.errstate(all="ignore"):
                 result[start : start + _BLOCK] = block
         if not math.isfinite(blocks.peak(result)):
             raise UnfitError(f"the sum does not fit {self.dtype.name}; use a wider dtype")

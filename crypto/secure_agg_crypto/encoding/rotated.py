@@ -136,7 +136,7 @@ class RotatedFloats:
         rounding = calibration.deviations(self._length) * math.sqrt(count) / 2 * step
         rounding += count * self._bound / self._whole_norm / float(divisor)
         for leaf, array, start in zip(self._leaves, arrays, self._ends, strict=False):
-            with np.errstate(over="ignore"):
+            with np.errstate(all="ignore"):
                 array.reshape(-1)[:] = vector[start : start + array.size]
             peaks.append(blocks.peak(array))
             if not math.isfinite(peaks[-1]):

@@ -42,7 +42,7 @@ def dtype_range(dtype: np.dtype[Any]) -> tuple[int, int]:
 @functools.lru_cache(maxsize=64)
 def widened_limit(dtype: np.dtype[Any], limit: float) -> float:
     """The limit, or its nearest value in the dtype if larger: float32's 0.1 is within 0.1."""
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         nearest = limit if dtype.kind in "biu" else float(dtype.type(limit))
     return max(limit, nearest) if math.isfinite(nearest) else limit
 

@@ -44,6 +44,7 @@ def _methods(thing):
         (name, method)
         for name, method in members
         if not name.startswith("_") and (getattr(method, "__module__", "") or "").startswith(_OURS)
+        if callable(method)  # A cached property passes for a routine.
     ]
 
 

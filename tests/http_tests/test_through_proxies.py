@@ -6,7 +6,7 @@ import datetime
 import http.server
 import ipaddress
 import os
-import select
+import selectors
 import shutil
 import socket
 import threading
@@ -86,10 +86,11 @@ class Tunnel(http.server.BaseHTTPRequestHandler):
         with socket.create_connection(("127.0.0.1", int(self.path.rpartition(":")[2]))) as far:
             self.send_response(200)
             self.end_headers()
-            other = {far: self.connection, self.connection: far}
-            with contextlib.suppress(ConnectionError):
-                while data := (end := select.select(list(other), [], [])[0][0]).recv(2**16):
-                    other[end].sendall(data)
+            with selectors.DefaultSelector() as ends, contextlib.suppress(ConnectionError):
+                ends.register(far, selectors.EVENT_READ, self.connection)
+                ends.register(self.connection, selectors.EVENT_READ, far)
+                while data := (end := ends.select()[0][0]).fileobj.recv(2**16):
+                    end.data.sendall(data)
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import logging
 from secure_agg._grpc import packets
 from secure_agg._grpc.dialer import ServerGone
 from secure_agg._grpc.member import Member
-from secure_agg._grpc.threads import in_thread
 from secure_agg._parties.recording_aggregator import RecordingAggregator
+from secure_agg._threads import in_thread
 from secure_agg_crypto.errors import ProtocolError
 
 log = logging.getLogger("secure_agg")

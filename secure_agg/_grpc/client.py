@@ -8,10 +8,10 @@ from typing import Any
 
 from secure_agg._grpc.client_loop import ClientLoop, Outcome
 from secure_agg._grpc.member import Member
-from secure_agg._grpc.threads import in_thread
 from secure_agg._parties.approved_computations import ApprovedComputations
 from secure_agg._parties.client_driver import ClientSetup
 from secure_agg._parties.consent import MemberConsent, TermsPreview
+from secure_agg._threads import in_thread
 from secure_agg_crypto.checks import check_flag, check_integer
 from secure_agg_crypto.errors import InputError, PrivateRefusalError, ProtocolError
 from secure_agg_crypto.files import StrPath

@@ -16,7 +16,7 @@ from secure_agg._grpc.connection import BrokenError, Connection
 from secure_agg._grpc.network_pb2 import Frame
 from secure_agg._grpc.packets import Packet
 from secure_agg._grpc.proxies import proxy_for
-from secure_agg._grpc.threads import start_thread
+from secure_agg._threads import start_thread
 from secure_agg_crypto.errors import ProtocolError
 from secure_agg_crypto.identity.identities import Identity
 from secure_agg_crypto.identity.roster import Roster

@@ -17,7 +17,7 @@ from secure_agg._grpc.descriptors import make_room_for
 from secure_agg._grpc.member_link import TURNS, LinkCall, MemberLink, StageLimits
 from secure_agg._grpc.network_pb2 import Frame
 from secure_agg._grpc.packets import Packet, read_frame
-from secure_agg._grpc.threads import start_thread
+from secure_agg._threads import start_thread
 from secure_agg_crypto.errors import InputError, ProtocolError
 from secure_agg_crypto.identity.identities import Identity
 from secure_agg_crypto.identity.roster import Roster

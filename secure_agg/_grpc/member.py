@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Self
 
 from secure_agg._grpc.dialer import Dialer
-from secure_agg._grpc.threads import in_thread
 from secure_agg._parties.credentials import Credentials
 from secure_agg._records.record import RoundRecord
+from secure_agg._threads import in_thread
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.files import StrPath
 

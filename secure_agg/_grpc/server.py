@@ -18,11 +18,11 @@ from secure_agg._grpc.hub import Hub
 from secure_agg._grpc.old_releases import warn_of_unchecked_settings
 from secure_agg._grpc.sampling import Clients, cohort_or_size, draw_cohort
 from secure_agg._grpc.server_loop import RoundOptions, ServerLoop
-from secure_agg._grpc.threads import in_thread
 from secure_agg._parties.computation_rounds import ServerStrategy
 from secure_agg._parties.credentials import Credentials
 from secure_agg._parties.opened_round import OpenedRound, RoundContent, RoundName, plan_round
 from secure_agg._records.server_record import ServerRecord
+from secure_agg._threads import in_thread
 from secure_agg_crypto.checks import check_flag, check_positive
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.files import StrPath

@@ -13,6 +13,7 @@ from federating_strategies.executor import FederatingExecutor
 from federating_strategies.simulation.hosts import Backend
 from federating_strategies.staged.simulated import SimulatedStrategy
 from secure_agg._scenario import scenario
+from secure_agg._threads import wait_for
 from secure_agg_crypto.checks import check_flag, check_integer
 from secure_agg_crypto.errors import InputError
 from secure_agg_crypto.protocols.interface import Protocol
@@ -119,6 +120,9 @@ def executor_factory(
 ) -> fl.framework.ExecutorFactory:
     """Returns a factory of secure executors, for federated-language's own execution contexts.
 
+    Each `SyncExecutionContext` of theirs keeps its threads and three open files until the process
+    ends, so make one and use it again. `context` keeps none between calls.
+
     Args:
         protocol: A protocol, or its name, such as "pairwise" or "two-server".
         num_clients: Needed only when no argument is placed at the clients.
@@ -159,8 +163,7 @@ class _Installable:
 
     executor_factory: Any
 
-    def __init__(self, factory: fl.framework.ExecutorFactory) -> None:
-        super().__init__(factory, cardinality_inference_fn=_cardinalities)  # type: ignore[call-arg]
+    def __init__(self) -> None:
         self._installs: list[contextlib.AbstractContextManager[Any]] = []
 
     @property
@@ -180,9 +183,27 @@ class _Installable:
 class SecureExecutionContext(_Installable, fl.framework.SyncExecutionContext):
     """A computation called in it returns its result."""
 
+    def __init__(self, factory: fl.framework.ExecutorFactory) -> None:
+        # SyncExecutionContext's own would start a loop and a thread that are never freed.
+        _Installable.__init__(self)
+        self._awaited = AsyncSecureExecutionContext(factory)
+
+    @property
+    def executor_factory(self) -> Any:
+        return self._awaited.executor_factory
+
+    def invoke(self, comp: Any, arg: Any) -> Any:
+        return wait_for(lambda: self._awaited.invoke(comp, arg))
+
 
 class AsyncSecureExecutionContext(_Installable, fl.framework.AsyncExecutionContext):
     """A computation called in it returns a coroutine."""
+
+    def __init__(self, factory: fl.framework.ExecutorFactory) -> None:
+        _Installable.__init__(self)
+        fl.framework.AsyncExecutionContext.__init__(
+            self, factory, cardinality_inference_fn=_cardinalities
+        )
 
 
 def context(

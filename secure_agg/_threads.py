@@ -1,12 +1,13 @@
-"""Starts a party's threads, and runs its blocking calls in them for asyncio."""
+"""Starts threads, in which asyncio can await a blocking call, or a blocking call a coroutine."""
 
 import asyncio
 import contextlib
+import contextvars
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from secure_agg_crypto.errors import SecureAggError
 
@@ -37,9 +38,19 @@ async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
         raise
 
 
+def wait_for(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    """Runs `work` on a loop of its own, in another thread, since this one may have a loop."""
+    variables = contextvars.copy_context()
+    return _started(lambda: variables.run(asyncio.run, work()), daemon=True).result()
+
+
 async def _own_thread(work: Callable[[], T]) -> T:
     # Parties wait for one another, so a shared pool that filled up would never drain.
     # Nor can any pool be used once the main thread has ended.
+    return await asyncio.wrap_future(_started(work, daemon=False))
+
+
+def _started(work: Callable[[], T], *, daemon: bool) -> Future[T]:
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -49,5 +60,5 @@ async def _own_thread(work: Callable[[], T]) -> T:
         except BaseException as error:
             future.set_exception(error)
 
-    start_thread(run, daemon=False)
-    return await asyncio.wrap_future(future)
+    start_thread(run, daemon=daemon)
+    return future

@@ -6,7 +6,7 @@ import contextvars
 import sys
 import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from typing import Any, TypeVar
 
 from secure_agg_crypto.errors import SecureAggError
@@ -41,7 +41,16 @@ async def in_thread(work: Callable[[], T], stop: Callable[[], None]) -> T:
 def wait_for(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
     """Runs `work` on a loop of its own, in another thread, since this one may have a loop."""
     variables = contextvars.copy_context()
-    return _started(lambda: variables.run(asyncio.run, work()), daemon=True).result()
+
+    def run() -> T:
+        # In notebooks, nest_asyncio replaces asyncio.run with one that leaves its loop open.
+        with asyncio.Runner() as runner:
+            try:
+                return runner.run(work(), context=variables)
+            except asyncio.CancelledError as error:  # It would cancel the caller's own task.
+                raise CancelledError(*error.args) from error
+
+    return _started(run, daemon=True).result()
 
 
 async def _own_thread(work: Callable[[], T]) -> T:

@@ -1,12 +1,13 @@
 """A program may open a context for each of its rounds, from any thread or loop."""
 
 import contextlib
+import contextvars
 import gc
 import os
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import federated_language as fl
 import numpy as np
@@ -66,6 +67,26 @@ def test_threads_share_a_context():
     with ThreadPoolExecutor(4) as pool:
         sums = pool.map(lambda n: context.invoke(total, [n, 1, 2]), range(8))
     assert list(sums) == [n + 3 for n in range(8)]
+
+
+def test_a_call_runs_with_the_callers_variables_in_a_daemon_thread():
+    variable, seen = contextvars.ContextVar("variable", default="unset"), set()
+    variable.set("the caller's")
+
+    def look(*_):
+        seen.add((variable.get(), threading.current_thread().daemon))
+
+    with sa.context(observer=look):
+        answer()
+    assert ("the caller's", True) in seen
+
+
+def test_a_future_cancelled_inside_a_call_is_an_error_and_does_not_cancel_the_caller():
+    def fail(*_):
+        raise CancelledError
+
+    with sa.context(observer=fail), pytest.raises(CancelledError):
+        total([1, 2, 4])
 
 
 def test_ctrl_c_does_not_wait_for_the_call():

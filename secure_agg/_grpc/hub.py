@@ -18,7 +18,7 @@ from secure_agg._grpc.member_link import TURNS, LinkCall, MemberLink, StageLimit
 from secure_agg._grpc.network_pb2 import Frame
 from secure_agg._grpc.packets import Packet, read_frame
 from secure_agg._threads import start_thread
-from secure_agg_crypto.errors import InputError, ProtocolError
+from secure_agg_crypto.errors import InputError, ProtocolError, SecureAggError
 from secure_agg_crypto.identity.identities import Identity
 from secure_agg_crypto.identity.roster import Roster
 from secure_agg_crypto.parties import SERVER
@@ -46,7 +46,11 @@ class Hub:
         check_free(address)
         self._closing = False
         self._loop = asyncio.new_event_loop()
-        self._thread = start_thread(self._loop.run_forever)
+        try:
+            self._thread = start_thread(self._loop.run_forever)
+        except SecureAggError:
+            self._loop.close()
+            raise
         try:
             port = self._wait(self._listen(identity, str(address)))
         except BaseException:

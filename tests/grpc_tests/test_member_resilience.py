@@ -1,5 +1,6 @@
 """Members outlast cut links, servers and their own bad rounds, and dial through proxies."""
 
+import asyncio
 import contextlib
 import itertools
 import os
@@ -171,13 +172,15 @@ def test_without_threads_parties_name_the_cause_and_a_simulation_goes_on(deploym
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    client = deployment.client("ann")
+    client, loop = deployment.client("ann"), asyncio.new_event_loop()
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", refuse)
+        patch.setattr(asyncio, "new_event_loop", lambda: loop)
         for call in deployment.server, lambda: client.run(lambda _: 1):
             with pytest.raises(sa.SecureAggError, match="could not start a thread .* the limits"):
                 call()
         assert sa.secure_sum([1, 2, 3]).value == 6
+    assert loop.is_closed()
 
 
 class MockProxy:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import weakref
 
 import secure_agg as sa
 from secure_agg._records.record import RoundRecord
@@ -10,6 +11,13 @@ from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.protocols.messages_pb2 import Envelope
 from secure_agg_crypto.vectors.rings import Ring, Segment
+
+
+def memory_record():
+    """Closes once dropped. Python 3.13 would otherwise warn, in whichever test then runs."""
+    record = RoundRecord()
+    weakref.finalize(record, record._db.close)
+    return record
 
 
 def parse(message):
@@ -35,7 +43,7 @@ class Parties:
         self.server = self.protocol.server(self.context, self.keys.keyring(SERVER))
         self.parties = {index: self.client(index) for index in range(clients)}
         if self.protocol.uses_aggregator:
-            self.parties[AGGREGATOR] = self.aggregator(record or RoundRecord())
+            self.parties[AGGREGATOR] = self.aggregator(record or memory_record())
         self.requests, self.replies = {}, {}
 
     def client(self, index, keys=None, **context):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
-from roles import Parties, edited, parse
+from roles import Parties, edited, memory_record, parse
 from secure_agg._records import record as records
 from secure_agg._records.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Message
@@ -122,7 +122,7 @@ def test_a_round_is_released_for_one_set_also_after_a_restart(protocol, tmp_path
 
 def test_old_answers_are_discarded_but_their_rounds_stay_closed(monkeypatch):
     monkeypatch.setattr(records, "KEPT_ANSWER_BYTES", 10)
-    record = RoundRecord()
+    record = memory_record()
     for name in "abc":
         record.release(name, b"set", lambda: b"12345")
     assert record.release("b", b"set", lambda: b"other") == b"12345"
@@ -185,7 +185,7 @@ def test_the_servers_memory_does_not_grow_with_rejected_or_accepted_clients():
         layout = (Segment(run.ring, 250_000, 1),)
         context = dataclasses.replace(run.context, layout=layout)
         run.server = run.protocol.server(context, run.keys.keyring(SERVER))
-        run.parties[AGGREGATOR] = run.aggregator(RoundRecord(), layout=layout)
+        run.parties[AGGREGATOR] = run.aggregator(memory_record(), layout=layout)
         run.reach("upload")
         tracemalloc.start()
         for client in range(clients):

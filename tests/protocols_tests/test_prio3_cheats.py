@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import secure_agg as sa
-from roles import Parties, edited, parse
-from secure_agg._records.record import RoundRecord
+from roles import Parties, edited, memory_record, parse
 from secure_agg.protocols import AGGREGATOR, Message
 from secure_agg_crypto.parties import SERVER
 from secure_agg_crypto.primitives.derivation import Label, digest
@@ -33,7 +32,7 @@ class Poll(Parties):
         )
         self.server = self.protocol.server(self.context, self.keys.keyring(SERVER))
         self.parties = {i: self.holding(i, values) for i, values in enumerate(INPUTS)}
-        self.parties[AGGREGATOR] = self.aggregator(RoundRecord())
+        self.parties[AGGREGATOR] = self.aggregator(memory_record())
         self.reach("upload")
 
     def holding(self, client, values):
@@ -214,7 +213,7 @@ def test_only_the_operators_hold_the_verification_key(monkeypatch):
         assert key not in message.header + bytes(message.payload)
     poll.context = dataclasses.replace(poll.context, round=1 + poll.context.round)
     poll.server = poll.protocol.server(poll.context, poll.keys.keyring(SERVER))
-    poll.parties = {0: poll.holding(0, INPUTS[0]), AGGREGATOR: poll.aggregator(RoundRecord())}
+    poll.parties = {0: poll.holding(0, INPUTS[0]), AGGREGATOR: poll.aggregator(memory_record())}
     poll.reach("upload").deliver(0, poll.answer(0))
     assert len(set(used)) == 2
 

@@ -15,8 +15,8 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 import secure_agg as sa
+from roles import memory_record
 from secure_agg import prio3
-from secure_agg._records.record import RoundRecord
 from secure_agg.protocols import AGGREGATOR, Context
 from secure_agg_crypto.identity.key_store import KeyStore
 from secure_agg_crypto.parties import SERVER
@@ -46,7 +46,7 @@ def play(given, random):
         vector = [s.ring.from_ints(part) for s, part in zip(layout, numbers, strict=True)]
         parties[client] = protocol.client(context, keys[client], vector.copy)
     if protocol.uses_aggregator:
-        parties[AGGREGATOR] = protocol.aggregator(context, keys[AGGREGATOR], RoundRecord())
+        parties[AGGREGATOR] = protocol.aggregator(context, keys[AGGREGATOR], memory_record())
 
     def exchange(party, request):
         reply = parties[party].receive(request)

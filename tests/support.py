@@ -1,11 +1,15 @@
 """What many test files share."""
 
+import ast
 import contextlib
+import gc
 import os
 import re
 import subprocess
 import sys
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -59,3 +63,27 @@ def warns_if_rough(texts, bound, result):
     """Whether the caller was warned just if the error bound is over 1% of the result."""
     peak, warned = np.abs(np.float64(result)).max(initial=0), any("over 1%" in x for x in texts)
     return warned == (0 < peak < 100 * bound) or 0.9 * peak < 100 * bound < 1.1 * peak
+
+
+def on_restless_threads(work, times=30):
+    """The results of calls on three threads, each of which gives way inside Python's parser.
+
+    A finalizer may do that whenever garbage is collected.
+    """
+
+    def give_way(*_):
+        if sys._getframe(1).f_code is ast.parse.__code__:
+            time.sleep(0.001)
+
+    def at_depth(depth):
+        return at_depth(depth - 1) if depth else work()
+
+    thresholds = gc.get_threshold()
+    gc.callbacks.append(give_way)
+    gc.set_threshold(1, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(3) as threads:
+            return list(threads.map(at_depth, range(times)))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(give_way)

@@ -3,6 +3,7 @@
 import io
 import math
 import struct
+import threading
 import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -25,6 +26,8 @@ _ZIP_END = struct.Struct("<4s6xH10x")
 _ZIP_MOST = 0xFFFF
 _MAX_HEADER_BYTES = 2**16
 _SKIP_BYTES = 2**18
+_PARSER = threading.Lock()
+"""NumPy hands a header to Python's parser, and in 3.11.7 that fails if two threads are in it."""
 
 
 def read(path: Path, watch: reading.Watch) -> Iterator[reading.Stored]:
@@ -94,7 +97,8 @@ class _Header:
 
 def _parse(file: IO[bytes], size: int, path: Path, name: str | None) -> reading.Stored:
     header = _Header(file)
-    shape, fortran, dtype = _HEADER_READERS[np.lib.format.read_magic(header)](header)
+    with _PARSER:
+        shape, fortran, dtype = _HEADER_READERS[np.lib.format.read_magic(header)](header)
     if dtype.hasobject:
         raise InputError(f"{path} holds Python objects, which are never loaded; save numbers")
     if dtype.name not in DTYPES:

@@ -15,7 +15,8 @@ import secure_agg as sa
 from deployment import CLIENTS, read_until
 from secure_agg._cli import simulation
 from secure_agg._model_files import numpy_files
-from secure_agg._model_files.tensor_files import Input
+from secure_agg._model_files.tensor_files import Input, named
+from support import on_restless_threads
 
 
 def save(path, number):
@@ -129,6 +130,13 @@ def test_trailing_bytes_are_damage(cli, name):
     save(name, 2)
     Path(name).write_bytes(Path(name).read_bytes() + bytes(4))
     assert cli("sum", name, name, name).refuses(name, "damaged")
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors"])
+def test_threads_that_read_at_once_find_no_damage(tmp_path, name):
+    save(tmp_path / name, 2)
+    loaded = on_restless_threads(Input(tmp_path / name).loader())
+    assert {x.sum() for value in loaded for x in named(value).values()} == {10_000}
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])

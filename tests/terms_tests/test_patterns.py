@@ -8,6 +8,7 @@ import pytest
 import secure_agg as sa
 from secure_agg_crypto.terms import patterns
 from secure_agg_crypto.terms.terms import bounds_of
+from support import on_restless_threads
 
 ONE = np.ones(2)
 MODEL = {"enc": {"w": ONE, "bias": ONE}, "dec": [ONE, {"bias": ONE}], "n": 3}
@@ -60,10 +61,28 @@ def test_a_long_list_is_taken_apart_only_if_its_numbers_differ():
     assert apart == sa.Terms(like, float_bound={"v": [2] * 290 + [3] * 10, "w": 2})
 
 
-@pytest.mark.parametrize("key", ["it's", "a\"b'", "x']['y", "a\\b", "é\n", "w[0]"])
+KEYS = [
+    "it's",
+    "a\"b'",
+    "x']['y",
+    "a\\b",
+    "é\n",
+    "w[0]",
+    "\\é語😀\\u0041",
+    "\0\x80\ud800\U000e0001",
+]
+
+
+@pytest.mark.parametrize("key", KEYS)
 def test_any_text_key_is_its_own_name(key):
     (leaf,) = sa.Terms({"m": {key: [0]}}).like.leaves
     assert patterns.name_of(leaf) == f"m.{key}.0"
+
+
+def test_threads_that_name_tensors_at_once_agree():
+    leaves = sa.Terms({key: 0 for key in KEYS}).like.leaves
+    found = on_restless_threads(lambda: sorted(map(patterns.name_of, leaves)))
+    assert all(names == sorted(KEYS) for names in found)
 
 
 def test_suggestions_cover_what_is_asked_and_no_more():

@@ -1,6 +1,5 @@
 """The names that people give tensors: the keys of a path joined by dots, like `layers.0.bias`."""
 
-import ast
 import fnmatch
 import functools
 import re
@@ -19,7 +18,8 @@ def dotted(path: str, within: str = ROOT) -> str:
 
 
 def _unquoted(text: str) -> str:
-    return str(ast.literal_eval(text)) if "\\" in text else text[1:-1]
+    """Undoes `repr`, without Python's parser, which threads cannot always share."""
+    return text[1:-1].encode("ascii", "backslashreplace").decode("unicode_escape")
 
 
 @functools.lru_cache(maxsize=64)

@@ -106,7 +106,7 @@ def _parse(file: IO[bytes], size: int, path: Path, name: str | None) -> reading.
     if min(shape, default=0) < 0 or file.tell() + math.prod(shape) * dtype.itemsize != size:
         raise ValueError("bytes are missing or left over")
     shape = placeholder(shape, dtype).shape  # Refuses what no array can have.
-    return reading.Stored(name, shape, dtype, fortran, file, InputError(f"{path} {_damage(path)}"))
+    return reading.Stored(name, shape, dtype, fortran, file, path, _damage(path))
 
 
 def _damage(path: Path) -> str:

@@ -1,6 +1,7 @@
 """What the readers of all formats share: files that must hold still, and errors that name them."""
 
 import contextlib
+import errno
 import json
 import math
 import stat
@@ -29,7 +30,8 @@ class Stored:
     """In the file's order of bytes."""
     fortran: bool
     file: IO[bytes]
-    damage: InputError
+    path: Path
+    damage: str
 
     def blocks(self) -> Iterator[Array]:
         """The values, in the file's order."""
@@ -40,8 +42,8 @@ class Stored:
                 block = np.frombuffer(content, self.dtype, count)
             except MemoryError:
                 raise
-            except Exception:  # Each decompressor has its own family of errors.
-                raise self.damage from None
+            except Exception as error:  # Each decompressor has its own family of errors.
+                raise _blame(self.path, error, self.damage) from None
             yield block
 
 
@@ -71,9 +73,9 @@ class Watch:
         except (InputError, MemoryError):
             self.check()
             raise
-        except Exception:  # Each parser has its own family of errors.
+        except Exception as error:  # Each parser has its own family of errors.
             self.check()
-            raise InputError(f"{path} {damage}") from None
+            raise _blame(path, error, damage) from None
 
     def check(self) -> None:
         for path, stamp in self.stamps.items():
@@ -90,7 +92,7 @@ def reporting(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        raise _unreadable(path, error) from None
 
 
 def unsupported(path: Path, name: str | None, dtype: str) -> InputError:
@@ -117,6 +119,17 @@ def parse_json(path: Path, text: bytes) -> Any:
 
 def repeated(path: Path, name: str) -> InputError:
     return InputError(f"{path} holds the name {name!r} twice; save it again")
+
+
+def _unreadable(path: Path, error: OSError) -> InputError:
+    return InputError(f"cannot read {path}: {error.strerror}")
+
+
+def _blame(path: Path, error: Exception, damage: str) -> InputError:
+    """The disk, or else the content. A seek to a damaged offset gives EINVAL."""
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        return _unreadable(path, error)
+    return InputError(f"{path} {damage}")
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -41,13 +41,13 @@ class Shard:
     start: int
 
     def read(self, watch: reading.Watch) -> Iterator[reading.Stored]:
-        start, damage = self.start, InputError(f"{self.path} {_DAMAGE}")
+        start = self.start
         with watch.open(self.path, _DAMAGE) as file:
             for name, like in self.tensors.items():
                 file.seek(start)
                 start += like.nbytes
                 dtype = _DTYPES[_CODES[like.dtype.name]]
-                yield reading.Stored(name, like.shape, dtype, False, file, damage)
+                yield reading.Stored(name, like.shape, dtype, False, file, self.path, _DAMAGE)
 
 
 def read_header(path: Path, watch: reading.Watch) -> Shard:

@@ -1,5 +1,6 @@
 """Files that change, are damaged, or hold awkward names give the right numbers or an error."""
 
+import errno
 import io
 import json
 import os
@@ -137,6 +138,20 @@ def test_threads_that_read_at_once_find_no_damage(tmp_path, name):
     save(tmp_path / name, 2)
     loaded = on_restless_threads(Input(tmp_path / name).loader())
     assert {x.sum() for value in loaded for x in named(value).values()} == {10_000}
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors", "a"])
+@pytest.mark.parametrize("place", [0, 15_000])
+def test_a_failing_disk_is_not_called_damage(cli, monkeypatch, name, place):
+    class Failing(io.FileIO):
+        def read(self, size=-1):
+            if self.tell() <= place < self.tell() + size:
+                raise OSError(errno.EIO, "Input/output error")
+            return super().read(size)
+
+    save(name, 2)
+    monkeypatch.setattr(Path, "open", lambda path, mode: Failing(path))
+    assert cli("sum", name, name, name).refuses(f"read {weights_of(name)}: Input/output error")
 
 
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])

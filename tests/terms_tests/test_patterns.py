@@ -80,7 +80,7 @@ def test_any_text_key_is_its_own_name(key):
 
 
 def test_threads_that_name_tensors_at_once_agree():
-    leaves = sa.Terms({key: 0 for key in KEYS}).like.leaves
+    leaves = sa.Terms(dict.fromkeys(KEYS, 0)).like.leaves
     found = on_restless_threads(lambda: sorted(map(patterns.name_of, leaves)))
     assert all(names == sorted(KEYS) for names in found)
 

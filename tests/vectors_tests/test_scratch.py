@@ -1,6 +1,7 @@
 """Large buffers leave private memory, leave no file, and change no byte of a round."""
 
 import gc
+import math
 import mmap
 import os
 import shutil
@@ -16,7 +17,7 @@ import pytest
 import secure_agg as sa
 from secure_agg_crypto.encoding import rotation
 from secure_agg_crypto.structure import blocks
-from secure_agg_crypto.vectors import masks, packing, rings, scratch
+from secure_agg_crypto.vectors import kernel, masks, packing, rings, scratch
 from secure_agg_crypto.vectors.rings import Ring, Segment
 from secure_agg_crypto.vectors.uploads import Upload
 from support import python
@@ -109,6 +110,23 @@ def test_a_rotation_in_rows_and_columns_equals_the_whole(monkeypatch, values):
     monkeypatch.setattr(rotation, "_TILE_VALUES", 3000)
     assert np.array_equal(rotation.rotate(vector.copy(), 1, b"round", factors), whole)
     assert np.array_equal(rotation.rotate_back(whole, b"round", factors), vector * len(vector))
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_rotation_in_many_passes_equals_the_product_in_integers(monkeypatch, compiled):
+    monkeypatch.setattr(rotation, "ROW_VALUES", 400)
+    monkeypatch.setattr(rotation, "_TILE_VALUES", 3000)
+    if not compiled:
+        monkeypatch.setattr(kernel, "level", lambda: None)
+    factors = 12, 20, 4, 12, 28
+    vector = np.random.default_rng(0).integers(-999, 999, math.prod(factors))
+    flips = np.unpackbits(rotation._flips(b"round", len(vector)), bitorder="little")
+    expected = np.where(flips, -vector, vector).reshape(factors)
+    for order in factors:
+        expected = np.tensordot(expected, rotation.hadamard(order).astype(int), (0, 1))
+    found = rotation.rotate(vector.astype(float), 1, b"round", factors)
+    assert np.array_equal(found, expected.ravel())
+    assert np.array_equal(rotation.rotate_back(found, b"round", factors), vector * len(vector))
 
 
 @pytest.mark.parametrize("modulus", [2**5, 2**16, 2**27, 2**32, 2**64, 2**90, 1000003])

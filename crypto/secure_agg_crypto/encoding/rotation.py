@@ -8,12 +8,12 @@ therefore exact, and every way of computing it gives the same bytes.
 import functools
 import itertools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from secure_agg_crypto import progress
 from secure_agg_crypto.primitives.derivation import Label, digest
-from secure_agg_crypto.structure import blocks
 from secure_agg_crypto.structure.tensors import Array
 from secure_agg_crypto.vectors import kernel
 from secure_agg_crypto.vectors.draws import words
@@ -26,7 +26,6 @@ _SMALL = 84
 _LARGEST_POWER = 5
 ROW_VALUES = 2**20
 _TILE_VALUES = 2**19
-_LEAST_COLUMNS = 8
 
 
 @functools.lru_cache(maxsize=32)
@@ -70,21 +69,32 @@ def rotate(vector: Array, scale: float, context: bytes, factors: tuple[int, ...]
     Norms grow by `scale * sqrt(len(vector))`.
     """
     flips, level = _flips(context, len(vector)), kernel.level()
-    if level is not None:
-        kernel.compiled.scale_and_flip(level, vector, scale, flips)
-    else:
-        for span in blocks.spans(len(vector)):
-            vector[span] = np.rint(vector[span] * scale) * _signs(flips, span)
-    _transform(vector, [hadamard(order).T.copy() for order in factors], level)
+    outer, inner, width = _split([hadamard(order).T.copy() for order in factors])
+    with progress.bar("rotating", (len(outer) + 1) * len(vector)) as advance:
+        spare = np.empty(width)
+        for start in range(0, len(vector), width):
+            row, own = vector[start : start + width], flips[start // 8 :]
+            if level is None:
+                row[:] = np.rint(row * scale) * _signs(own, width)
+            else:
+                kernel.compiled.scale_and_flip(level, row, scale, own)
+            row[:] = _multiply(row, spare, inner, level)
+            advance(width)
+        _mix_columns(vector, outer, width, level, advance)
     return vector
 
 
 def rotate_back(vector: Array, context: bytes, factors: tuple[int, ...]) -> Array:
     """Norms grow by `sqrt(len(vector))` again. It works in place too."""
-    _transform(vector, [hadamard(order) for order in factors], None)
     flips = _flips(context, len(vector))
-    for span in blocks.spans(len(vector)):
-        vector[span] *= _signs(flips, span)
+    outer, inner, width = _split([hadamard(order) for order in factors])
+    with progress.bar("rotating", (len(outer) + 1) * len(vector)) as advance:
+        _mix_columns(vector, outer, width, None, advance)
+        spare = np.empty(width)
+        for start in range(0, len(vector), width):
+            row, signs = vector[start : start + width], _signs(flips[start // 8 :], width)
+            np.multiply(_multiply(row, spare, inner, None), signs, out=row)
+            advance(width)
     return vector
 
 
@@ -93,35 +103,47 @@ def _flips(context: bytes, count: int) -> Array:
     return words(digest(Label.ROTATION, context), -(-count // 32)).view(np.uint8)
 
 
-def _signs(flips: Array, span: slice) -> Array:
-    own, count = flips[span.start // 8 : -(-span.stop // 8)], span.stop - span.start
-    return 1 - 2 * np.unpackbits(own, count=count, bitorder="little").view(np.int8)
+def _signs(flips: Array, count: int) -> Array:
+    bits = np.unpackbits(flips[: -(-count // 8)], count=count, bitorder="little")
+    return 1 - 2 * bits.view(np.int8)
 
 
-def _transform(vector: Array, matrices: list[Array], level: int | None) -> None:
-    """Takes the vector as a table. The last factors mix each row, and the others each column.
+def _split(matrices: list[Array]) -> tuple[list[Array], list[Array], int]:
+    """The vector as a table: the factors that mix columns, those that mix rows, and its width.
 
-    So it passes over the vector twice, and holds only a row or a few columns beside it.
+    Each row starts on a whole byte of the flips.
     """
-    split = len(matrices)
-    while split and math.prod(map(len, matrices[split - 1 :])) <= ROW_VALUES:
+    split, width = len(matrices), 1
+    while split and (width % 8 or width * len(matrices[split - 1]) <= ROW_VALUES):
         split -= 1
-    table = vector.reshape(math.prod(map(len, matrices[:split])), -1)
-    height, width = table.shape
-    with progress.bar("rotating", 2 * len(vector)) as advance:
-        spare = np.empty(width)
-        for row in table:
-            if (mixed := _multiply(row, spare, matrices[split:], level)) is not row:
-                row[:] = mixed
-            advance(width)
-        columns = min(max(_TILE_VALUES // height, _LEAST_COLUMNS), width) * bool(split)
+        width *= len(matrices[split])
+    return matrices[:split], matrices[split:], width
+
+
+def _mix_columns(
+    vector: Array,
+    matrices: list[Array],
+    width: int,
+    level: int | None,
+    advance: Callable[[int], object],
+) -> None:
+    """Takes one pass for each factor, a tile at a time.
+
+    One pass for all would write to thousands of rows in turn, and the system would then write each
+    page of a mapped file to the disk again and again.
+    """
+    for matrix in reversed(matrices):
+        height = len(matrix)
+        columns = min(_TILE_VALUES // height, width)
         tile, spare = np.empty((2, height * columns))
-        for start in range(0, width, columns) if columns else ():
-            part = table[:, start : start + columns]
-            tile[: part.size].reshape(part.shape)[:] = part
-            mixed = _multiply(tile[: part.size], spare[: part.size], matrices[:split], level)
-            part[:] = mixed.reshape(-1, height).T
-            advance(part.size)
+        for table in vector.reshape(-1, height, width):
+            for start in range(0, width, columns):
+                part = table[:, start : start + columns]
+                tile[: part.size].reshape(part.shape)[:] = part
+                mixed = _multiply(tile[: part.size], spare[: part.size], [matrix], level)
+                part[:] = mixed.reshape(-1, height).T
+                advance(part.size)
+        width *= height
 
 
 def _multiply(vector: Array, spare: Array, matrices: list[Array], level: int | None) -> Array:

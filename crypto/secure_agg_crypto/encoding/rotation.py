@@ -80,7 +80,7 @@ def rotate(vector: Array, scale: float, context: bytes, factors: tuple[int, ...]
                 kernel.compiled.scale_and_flip(level, row, scale, own)
             row[:] = _multiply(row, spare, inner, level)
             advance(width)
-        _mix_columns(vector, outer, width, level, advance)
+        _mix_columns(vector, outer, level, advance)
     return vector
 
 
@@ -89,7 +89,7 @@ def rotate_back(vector: Array, context: bytes, factors: tuple[int, ...]) -> Arra
     flips = _flips(context, len(vector))
     outer, inner, width = _split([hadamard(order) for order in factors])
     with progress.bar("rotating", (len(outer) + 1) * len(vector)) as advance:
-        _mix_columns(vector, outer, width, None, advance)
+        _mix_columns(vector, outer, None, advance)
         spare = np.empty(width)
         for start in range(0, len(vector), width):
             row, signs = vector[start : start + width], _signs(flips[start // 8 :], width)
@@ -121,19 +121,17 @@ def _split(matrices: list[Array]) -> tuple[list[Array], list[Array], int]:
 
 
 def _mix_columns(
-    vector: Array,
-    matrices: list[Array],
-    width: int,
-    level: int | None,
-    advance: Callable[[int], object],
+    vector: Array, matrices: list[Array], level: int | None, advance: Callable[[int], object]
 ) -> None:
     """Takes one pass for each factor, a tile at a time.
 
     One pass for all would write to thousands of rows in turn, and the system would then write each
     page of a mapped file to the disk again and again.
     """
-    for matrix in reversed(matrices):
+    width = len(vector)
+    for matrix in matrices:
         height = len(matrix)
+        width //= height
         columns = min(_TILE_VALUES // height, width)
         tile, spare = np.empty((2, height * columns))
         for table in vector.reshape(-1, height, width):
@@ -143,7 +141,6 @@ def _mix_columns(
                 mixed = _multiply(tile[: part.size], spare[: part.size], [matrix], level)
                 part[:] = mixed.reshape(-1, height).T
                 advance(part.size)
-        width *= height
 
 
 def _multiply(vector: Array, spare: Array, matrices: list[Array], level: int | None) -> Array:

@@ -35,10 +35,12 @@ def read(path: Path, watch: reading.Watch) -> Iterator[reading.Stored]:
     with watch.open(path, _damage(path)) as file:
         zipped = file.read(2) == b"PK"
         size = file.seek(0, io.SEEK_END)
-        file.seek(0)
         if not zipped:
+            file.seek(0)
             yield _parse(file, size, path, None)
             return
+        file.seek(max(size - _ZIP_END.size, 0))
+        file.read(_ZIP_END.size)  # Here `zipfile` would report a failing disk as a bad archive.
         with zipfile.ZipFile(file) as archive:
             _check_member_count(archive, file)
             names = set()

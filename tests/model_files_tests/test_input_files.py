@@ -141,15 +141,16 @@ def test_threads_that_read_at_once_find_no_damage(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.safetensors", "a"])
-@pytest.mark.parametrize("place", [0, 15_000])
+@pytest.mark.parametrize("place", [0, 15_000, -1])
 def test_a_failing_disk_is_not_called_damage(cli, monkeypatch, name, place):
     class Failing(io.FileIO):
         def read(self, size=-1):
-            if self.tell() <= place < self.tell() + size:
+            if self.tell() <= place % length < self.tell() + (length if size < 0 else size):
                 raise OSError(errno.EIO, "Input/output error")
             return super().read(size)
 
     save(name, 2)
+    length = weights_of(name).stat().st_size
     monkeypatch.setattr(Path, "open", lambda path, mode: Failing(path))
     assert cli("sum", name, name, name).refuses(f"read {weights_of(name)}: Input/output error")
 

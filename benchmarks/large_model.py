@@ -24,8 +24,7 @@ ENCODINGS = {
 }
 WAYS = [("pairwise", "live"), ("two-server", "live"), ("all-or-nothing", "live")]
 WAYS += [("two-server", "collected"), ("all-or-nothing", "collected")]
-CASES = [(10**8, encoding, *way) for encoding in ENCODINGS for way in WAYS]
-CASES += [(10**9, "fixed point", "pairwise", "live")]
+CASES = [(n, encoding, *way) for n in (10**8, 10**9) for encoding in ENCODINGS for way in WAYS]
 _BLOCK = 1_000_000
 
 

@@ -45,9 +45,9 @@ class Deployment(contextlib.ExitStack):
         callback = value if callable(value) else lambda _: value
         return self.threads.submit(self.client(name).run, callback, **options)
 
-    def aggregator(self):
-        party = self.enter_context(sa.Aggregator(self.roster, self.key("agg"), self.address))
-        return self.threads.submit(party.run)
+    def aggregator(self, **options):
+        party = sa.Aggregator(self.roster, self.key("agg"), self.address, **options)
+        return self.threads.submit(self.enter_context(party).run)
 
     def spawn(self, *command):
         process = subprocess.Popen(

@@ -82,11 +82,12 @@ def test_an_unchanged_input_in_another_cohort_is_warned_of(deployment, order):
 def test_a_rerun_after_one_correction(deployment, protocol, skips):
     terms, corrected = sa.Terms(0, max_input=10**9), VALUES | {"dan": VALUES["dan"] + 7}
     options = {"protocol": protocol, "policy": sa.Policy(terms=[terms], skip_unchanged=skips)}
+    aggregator = deployment.aggregator(stay=True)  # A round that fails early does not wait for it.
 
     def total(values):
-        aggregator = deployment.aggregator() if protocol == "two-server" else None
         result, runs = one_round(deployment, terms, values, **options)
-        assert not any(run.exception() for run in [*runs.values(), aggregator] if run)
+        assert not any(run.exception() for run in runs.values())
+        assert not aggregator.done()
         return result
 
     assert total(VALUES).value == TOTAL

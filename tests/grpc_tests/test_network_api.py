@@ -25,6 +25,7 @@ def test_many_rounds_on_one_connection(deployment, protocol):
         for _ in range(3):
             result = server.mean(model, float_bound=16, max_weight=10)
             model["w"] = result.value["w"]
+        deployment.log.wait_for("connected to hub", 5)  # Pairwise does not await the aggregator.
     assert model["w"] == pytest.approx(np.full((2, 3), 3 * 17 / 8), abs=1e-4)
     assert (result.value["b"], result.report.included) == (7, CLIENTS)
     assert [[(o.round, o.included) for o in run.result()] for run in runs] == [

@@ -24,7 +24,9 @@ ENCODINGS = {
 }
 WAYS = [("pairwise", "live"), ("two-server", "live"), ("all-or-nothing", "live")]
 WAYS += [("two-server", "collected"), ("all-or-nothing", "collected")]
-CASES = [(n, encoding, *way) for n in (10**8, 10**9) for encoding in ENCODINGS for way in WAYS]
+CASES = [(10**8, encoding, *way) for encoding in ENCODINGS for way in WAYS]
+CASES += [(10**9, "fixed point", *way) for way in WAYS]
+CASES += [(10**9, "updates, L2, 16 bits", "all-or-nothing", "collected")]
 _BLOCK = 1_000_000
 
 
